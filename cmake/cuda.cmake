@@ -1,0 +1,34 @@
+# Sets WITH_CUDA. Programs take only headers from the toolkit: they load the driver at run time.
+set(WITH_CUDA OFF)
+if(BRICKCACHE_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+if(CUDAToolkit_FOUND)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE} CACHE FILEPATH "")
+  # Machine code for A100 and H100 and their kin, and PTX that the driver compiles for any other.
+  set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real CACHE STRING "")
+  set(CMAKE_CUDA_STANDARD 20)
+  enable_language(CUDA)
+  set(WITH_CUDA ON)
+  message(STATUS "CUDA ${CUDAToolkit_VERSION}: building the cuda and host back ends")
+else()
+  message(STATUS "No CUDA toolkit of version 12 or later: building the host back end only")
+endif()
+
+# Compiles a .cu file to a fat binary, and sets `variable` to its path.
+function(add_fatbin variable source)
+  cmake_path(GET source STEM name)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
+  list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^([0-9]+)$" "\\1-real;\\1-virtual" OUTPUT_VARIABLE targets)
+  list(TRANSFORM targets REPLACE "^([0-9]+)-real$" "-gencode=arch=compute_\\1,code=sm_\\1")
+  list(TRANSFORM targets REPLACE "^([0-9]+)-virtual$" "-gencode=arch=compute_\\1,code=compute_\\1")
+  list(TRANSFORM targets REPLACE "^(native|all|all-major)$" "-arch=\\1")
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_CUDA_COMPILER} --fatbin -std=c++17 -lineinfo ${targets} -I${PROJECT_SOURCE_DIR}
+            -MD -MF ${output}.d -o ${output} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+    DEPENDS ${source}
+    DEPFILE ${output}.d
+    VERBATIM)
+  set(${variable} ${output} PARENT_SCOPE)
+endfunction()

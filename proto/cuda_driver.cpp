@@ -1,0 +1,135 @@
+#include "proto/cuda_driver.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <array>
+#include <cstring>
+
+#include "proto/error.h"
+
+namespace brickcache {
+namespace {
+
+template <class Function>
+void look_up(void* library, const char* symbol, Function& function) {
+  function = reinterpret_cast<Function>(::dlsym(library, symbol));
+  if (function == nullptr) {
+    throw Error(ErrorCode::device, fmt::format("the NVIDIA driver is too old: it lacks {}", symbol));
+  }
+}
+
+}  // namespace
+
+CudaDriver::CudaDriver() {
+  // Never closed: the driver has threads of its own.
+  void* library = ::dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) throw Error(ErrorCode::device, fmt::format("no NVIDIA driver ({})", ::dlerror()));
+#define BRICKCACHE_QUOTE(name) #name
+#define BRICKCACHE_LOOK_UP(name) look_up(library, BRICKCACHE_QUOTE(name), name);
+  BRICKCACHE_CUDA_FUNCTIONS(BRICKCACHE_LOOK_UP)
+#undef BRICKCACHE_LOOK_UP
+#undef BRICKCACHE_QUOTE
+  check(cuInit(0), "start CUDA");
+}
+
+void CudaDriver::check(CUresult result, const char* action) const {
+  if (result == CUDA_SUCCESS) return;
+  const char* cause = nullptr;
+  cuGetErrorString(result, &cause);
+  throw Error(ErrorCode::device, fmt::format("cannot {}: {} (CUDA error {})", action,
+                                             cause != nullptr ? cause : "unknown", static_cast<int>(result)));
+}
+
+CudaDevice::CudaDevice(int ordinal) {
+  if (ordinal >= count()) {
+    throw Error(ErrorCode::device, fmt::format("there is no GPU {}: CUDA sees {}", ordinal, count()));
+  }
+  check(cuDeviceGet(&device_, ordinal), "open the GPU");
+  retain_context();
+}
+
+CudaDevice::CudaDevice(const DeviceInfo& wanted) {
+  for (int ordinal = 0; ordinal < count(); ++ordinal) {
+    check(cuDeviceGet(&device_, ordinal), "open the GPU");
+    if (describe(device_).uuid == wanted.uuid) {
+      retain_context();
+      return;
+    }
+  }
+  throw Error(
+      ErrorCode::device,
+      fmt::format("the daemon's GPU, {} ({}), is hidden from this process: check CUDA_VISIBLE_DEVICES",
+                  wanted.name, wanted.uuid_text()));
+}
+
+int CudaDevice::count() const {
+  int devices = 0;
+  check(cuDeviceGetCount(&devices), "count the GPUs");
+  return devices;
+}
+
+void CudaDevice::retain_context() {
+  CUcontext context = nullptr;
+  check(cuDevicePrimaryCtxRetain(&context, device_), "create a CUDA context");
+  context_ = {context, [this](CUcontext) { cuDevicePrimaryCtxRelease(device_); }};
+}
+
+DeviceInfo CudaDevice::describe(CUdevice device) const {
+  std::array<char, 256> name{};
+  CUuuid uuid{};
+  check(cuDeviceGetName(name.data(), name.size(), device), "read the GPU's name");
+  check(cuDeviceGetUuid(&uuid, device), "read the GPU's UUID");
+  DeviceInfo info{BackendKind::cuda, name.data()};
+  std::memcpy(info.uuid.data(), uuid.bytes, info.uuid.size());
+  return info;
+}
+
+// A failure here shows in the next call, which has no context. That keeps scopes usable in destructors.
+CudaDevice::Scope::Scope(const CudaDevice& device)
+    : device_(device), pushed_(device.cuCtxPushCurrent(device.context_.get()) == CUDA_SUCCESS) {}
+
+CudaDevice::Scope::~Scope() {
+  CUcontext popped = nullptr;
+  if (pushed_) device_.cuCtxPopCurrent(&popped);
+}
+
+CUmemLocation CudaDevice::location() const {
+  CUmemLocation here{};
+  here.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  here.id = device_;
+  return here;
+}
+
+Handle<CUstream> CudaDevice::make_stream() const {
+  return make("create a stream", cuStreamDestroy,
+              [&](CUstream* stream) { return cuStreamCreate(stream, CU_STREAM_NON_BLOCKING); });
+}
+
+Handle<CUevent> CudaDevice::make_event(unsigned flags) const {
+  return make("create an event", cuEventDestroy,
+              [&](CUevent* event) { return cuEventCreate(event, flags | CU_EVENT_DISABLE_TIMING); });
+}
+
+Handle<CUdeviceptr> CudaDevice::allocate(std::uint64_t bytes) const {
+  return make("allocate GPU memory", cuMemFree,
+              [&](CUdeviceptr* address) { return cuMemAlloc(address, bytes); });
+}
+
+Handle<CUdeviceptr> CudaDevice::map(CUmemGenericAllocationHandle memory, std::uint64_t bytes,
+                                    CUmemAccess_flags access) const {
+  const Scope scope(*this);
+  CUdeviceptr address = 0;
+  check(cuMemAddressReserve(&address, bytes, 0, 0, 0), "reserve GPU addresses for the pool");
+  Handle<CUdeviceptr> mapping(address, [this, bytes](CUdeviceptr mapped) {
+    const Scope inner(*this);
+    cuMemUnmap(mapped, bytes);
+    cuMemAddressFree(mapped, bytes);
+  });
+  check(cuMemMap(address, bytes, 0, memory, 0), "map the pool");
+  const CUmemAccessDesc rights{location(), access};
+  check(cuMemSetAccess(address, bytes, &rights, 1), "get access to the pool");
+  return mapping;
+}
+
+}  // namespace brickcache

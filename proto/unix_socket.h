@@ -1,0 +1,35 @@
+// Finding the daemon's socket, knowing who is at its other end, and passing a descriptor over it.
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "proto/descriptor.h"
+
+namespace brickcache {
+
+/// The per-user folder of the default socket.
+std::filesystem::path default_socket_folder();
+
+/// `chosen` if it is not empty, else $BRICKCACHE_SOCKET, else the per-user default.
+std::string resolve_socket_path(const std::string& chosen);
+
+/// An empty descriptor, with errno set, if nothing accepts connections at `path`.
+Descriptor connect_to(const std::string& path);
+
+/// Listens on a new socket file that only this user can connect to.
+Descriptor listen_at(const std::string& path);
+
+ucred peer_credentials(int socket);
+
+/// Sends all of `bytes`, with `attached` if it is not -1. False, with errno set, on failure.
+bool send_all(int socket, std::span<const std::byte> bytes, int attached = -1);
+
+/// One `recv`, with its result. A descriptor that came with the bytes is put in `attached`.
+ssize_t receive_some(int socket, std::span<std::byte> into, Descriptor& attached);
+
+}  // namespace brickcache

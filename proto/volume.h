@@ -1,0 +1,90 @@
+// How a volume is named, and what the daemon tells about it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "proto/geometry.h"
+
+namespace brickcache {
+
+/// The values travel on the wire.
+enum class VoxelType : std::uint8_t {
+  uint8,
+  int8,
+  uint16,
+  int16,
+  uint32,
+  int32,
+  uint64,
+  int64,
+  float32,
+  float64
+};
+
+struct VoxelTraits {
+  std::string_view name;
+  char kind;          ///< 'u', 'i' or 'f', as NumPy has it.
+  std::size_t width;  ///< Bytes in a voxel.
+};
+
+inline constexpr std::array<VoxelTraits, 10> kVoxelTypes{{{"uint8", 'u', 1},
+                                                          {"int8", 'i', 1},
+                                                          {"uint16", 'u', 2},
+                                                          {"int16", 'i', 2},
+                                                          {"uint32", 'u', 4},
+                                                          {"int32", 'i', 4},
+                                                          {"uint64", 'u', 8},
+                                                          {"int64", 'i', 8},
+                                                          {"float32", 'f', 4},
+                                                          {"float64", 'f', 8}}};
+
+constexpr const VoxelTraits& traits_of(VoxelType type) {
+  return kVoxelTypes.at(static_cast<std::size_t>(type));
+}
+
+constexpr std::size_t width_of(VoxelType type) {
+  return traits_of(type).width;
+}
+
+/// One 3D array of a file, at one time point and channel.
+struct VolumeSpec {
+  std::string path;
+  std::string array{};  ///< May be empty if the file has one candidate.
+  std::string axes{};   ///< A letter of "tczyx" for each stored axis. May be empty for a 3D array.
+  std::uint64_t time = 0;
+  std::uint64_t channel = 0;
+
+  friend bool operator==(const VolumeSpec&, const VolumeSpec&) = default;
+};
+
+struct LevelInfo {
+  VoxelCoord shape;
+  std::optional<VoxelCoord> chunk{};  ///< Absent where the voxels are stored in one run.
+  std::uint64_t chunk_bytes = 0;      ///< Decoded, with any other time points and channels in it.
+
+  // How this daemon caches the level. Sweeps are fastest block by block.
+  std::int64_t block_edge_bricks = 0;
+  std::uint64_t gpu_capacity_bricks = 0;
+  std::uint64_t host_capacity_bricks = 0;
+  std::uint64_t quota_bricks = 0;  ///< How many of its bricks one client may lease at once.
+
+  VoxelBox box() const { return {{}, shape}; }
+};
+
+struct VolumeInfo {
+  VolumeSpec spec;  ///< With the path resolved, and the array and axes filled in.
+  VoxelType type = VoxelType::uint8;
+  std::uint64_t time_points = 1;
+  std::uint64_t channels = 1;
+  std::optional<std::array<double, kAxes>> spacing;  ///< z, y, x. Absent if the file does not say.
+  std::string spacing_unit;
+  std::string codec;              ///< Such as "shuffle+gzip", or "none".
+  std::vector<LevelInfo> levels;  ///< Finest first.
+};
+
+}  // namespace brickcache

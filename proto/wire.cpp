@@ -1,0 +1,105 @@
+#include "proto/wire.h"
+
+#include <algorithm>
+
+namespace brickcache {
+
+Frame make_frame(const flatbuffers::FlatBufferBuilder& finished) {
+  return make_frame(std::as_bytes(std::span(finished.GetBufferPointer(), finished.GetSize())));
+}
+
+wire::Coord to_wire(VoxelCoord coord) {
+  return {coord.z, coord.y, coord.x};
+}
+
+VoxelCoord from_wire(const wire::Coord& coord) {
+  return {coord.z(), coord.y(), coord.x()};
+}
+
+wire::FailureT to_wire(const Error& error) {
+  wire::FailureT failure;
+  failure.code = static_cast<std::uint8_t>(error.code());
+  failure.message = error.what();
+  return failure;
+}
+
+Error from_wire(const wire::FailureT& failure) {
+  return {static_cast<ErrorCode>(failure.code), failure.message};
+}
+
+wire::OpenT to_wire(const VolumeSpec& spec) {
+  wire::OpenT open;
+  open.path = spec.path;
+  open.array = spec.array;
+  open.axes = spec.axes;
+  open.time = spec.time;
+  open.channel = spec.channel;
+  return open;
+}
+
+VolumeSpec from_wire(const wire::OpenT& open) {
+  return {open.path, open.array, open.axes, open.time, open.channel};
+}
+
+wire::OpenedT to_wire(const VolumeInfo& info) {
+  wire::OpenedT opened;
+  opened.spec = std::make_unique<wire::OpenT>(to_wire(info.spec));
+  opened.type = static_cast<std::uint8_t>(info.type);
+  opened.time_points = info.time_points;
+  opened.channels = info.channels;
+  if (info.spacing) opened.spacing.assign(info.spacing->begin(), info.spacing->end());
+  opened.spacing_unit = info.spacing_unit;
+  opened.codec = info.codec;
+  for (const LevelInfo& level : info.levels) {
+    opened.levels.emplace_back(to_wire(level.shape), to_wire(level.chunk.value_or(VoxelCoord{})),
+                               level.chunk_bytes, level.block_edge_bricks, level.gpu_capacity_bricks,
+                               level.host_capacity_bricks, level.quota_bricks);
+  }
+  return opened;
+}
+
+VolumeInfo from_wire(const wire::OpenedT& opened) {
+  if (opened.type >= kVoxelTypes.size() || opened.levels.empty()) {
+    throw Error(ErrorCode::protocol, "the peer described a volume that cannot exist");
+  }
+  VolumeInfo info;
+  info.spec = from_wire(*opened.spec);
+  info.type = static_cast<VoxelType>(opened.type);
+  info.time_points = opened.time_points;
+  info.channels = opened.channels;
+  if (opened.spacing.size() == kAxes) std::ranges::copy(opened.spacing, info.spacing.emplace().begin());
+  info.spacing_unit = opened.spacing_unit;
+  info.codec = opened.codec;
+  for (const wire::Level& level : opened.levels) {
+    const VoxelCoord chunk = from_wire(level.chunk());
+    info.levels.push_back({from_wire(level.shape()),
+                           chunk == VoxelCoord{} ? std::nullopt : std::optional(chunk), level.chunk_bytes(),
+                           level.block_edge_bricks(), level.gpu_capacity_bricks(),
+                           level.host_capacity_bricks(), level.quota_bricks()});
+  }
+  return info;
+}
+
+wire::WelcomeT to_wire(const DaemonInfo& info) {
+  wire::WelcomeT welcome;
+  welcome.version = kProtocolVersion;
+  welcome.backend = static_cast<std::uint8_t>(info.device.backend);
+  welcome.device_name = info.device.name;
+  welcome.device_uuid.assign(info.device.uuid.begin(), info.device.uuid.end());
+  welcome.pool_bytes = info.device.pool_bytes;
+  welcome.brick = info.brick.size;
+  welcome.ghost = info.brick.ghost;
+  welcome.quota_bytes = info.quota_bytes;
+  return welcome;
+}
+
+DaemonInfo from_wire(const wire::WelcomeT& welcome) {
+  DaemonInfo info{{static_cast<BackendKind>(welcome.backend), welcome.device_name, {}, welcome.pool_bytes},
+                  {welcome.brick, welcome.ghost},
+                  welcome.quota_bytes};
+  std::copy_n(welcome.device_uuid.begin(), std::min(welcome.device_uuid.size(), info.device.uuid.size()),
+              info.device.uuid.begin());
+  return info;
+}
+
+}  // namespace brickcache

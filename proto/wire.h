@@ -1,0 +1,57 @@
+// Between the wire schema and the project's own types.
+#pragma once
+
+#include <cstdint>
+
+#include "proto/error.h"
+#include "proto/framing.h"
+#include "proto/request.h"
+#include "proto/volume.h"
+#include "wire_generated.h"
+
+namespace brickcache {
+
+Frame make_frame(const flatbuffers::FlatBufferBuilder& finished);
+
+/// The root table of an untrusted payload. Throws `protocol` if it is malformed.
+template <class Root>
+const Root& verified(Payload payload) {
+  flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(payload.data()), payload.size());
+  if (!verifier.VerifyBuffer<Root>(nullptr)) {
+    throw Error(ErrorCode::protocol, "the peer sent a malformed message");
+  }
+  return *flatbuffers::GetRoot<Root>(payload.data());
+}
+
+template <class Body>
+Frame encode(std::uint64_t id, const Body& body) {
+  using Table = typename Body::TableType;
+  flatbuffers::FlatBufferBuilder builder;
+  const auto packed = Table::Pack(builder, &body);
+  builder.Finish(wire::CreateMessage(builder, id, wire::BodyTraits<Table>::enum_value, packed.Union()));
+  return make_frame(builder);
+}
+
+/// Throws `protocol` if the message holds something else.
+template <class Body>
+Body body_of(const wire::Message& message) {
+  const auto* table = message.body_as<typename Body::TableType>();
+  if (table == nullptr) throw Error(ErrorCode::protocol, "the peer sent a message out of turn");
+  Body body;
+  table->UnPackTo(&body);
+  return body;
+}
+
+wire::Coord to_wire(VoxelCoord coord);
+wire::FailureT to_wire(const Error& error);
+wire::OpenT to_wire(const VolumeSpec& spec);
+wire::OpenedT to_wire(const VolumeInfo& info);
+wire::WelcomeT to_wire(const DaemonInfo& info);
+
+VoxelCoord from_wire(const wire::Coord& coord);
+Error from_wire(const wire::FailureT& failure);
+VolumeSpec from_wire(const wire::OpenT& open);
+VolumeInfo from_wire(const wire::OpenedT& opened);
+DaemonInfo from_wire(const wire::WelcomeT& welcome);
+
+}  // namespace brickcache
