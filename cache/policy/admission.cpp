@@ -1,0 +1,167 @@
+// The scheduler's half that decides when a queued request may start.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cache/policy/scheduler.h"
+#include "proto/byte_size.h"
+
+namespace brickcache {
+
+bool Scheduler::known_zero(const Request& request) {
+  return request.batch->order.levels[request.level]->zeros.contains(request.key.node);
+}
+
+Urgency Scheduler::urgency_of(const Request& request) {
+  const Batch& batch = *request.batch;
+  return {request.priority, batch.arrival + static_cast<std::uint64_t>(&request - batch.requests.data())};
+}
+
+bool Scheduler::admit() {
+  if (!std::exchange(reconsider_, false)) return false;
+  ++round_;
+  std::vector<Batch*> batches;
+  batches.reserve(waiting_.size());
+  for (const auto& [urgency, batch] : waiting_) batches.push_back(batch);
+  for (Batch* batch : batches) {
+    if (std::ranges::any_of(batch->order.levels, &Level::surveying)) continue;
+    if (batch->order.all_or_nothing) {
+      admit_whole(*batch);
+    } else {
+      admit_in_order(*batch);
+    }
+    batch->scanned = true;
+    requeue(*batch);
+  }
+  return true;
+}
+
+void Scheduler::admit_in_order(Batch& batch) {
+  std::size_t run_end = 0;
+  for (std::size_t i = batch.next; i < batch.requests.size(); ++i) {
+    Request& request = batch.requests[i];
+    if (request.state != State::queued) continue;
+    if (known_zero(request)) {
+      fulfil(request, std::nullopt, true);
+    } else if (!fits_quota(batch, i, run_end)) {
+      // The client's less urgent batches must not take the quota that this one waits for.
+      batch.client->blocked_in_round = round_;
+      return;
+    } else if (has_room(request)) {
+      start(request);
+    } else if (batch.scanned) {
+      // Only the first pass looks further, for bricks that are resident.
+      return;
+    }
+  }
+}
+
+/// A bulk batch enters a block at a time, up to `run_end`, or the block would never be wanted whole. If
+/// nothing else of the client's is on its way, it takes what fits.
+bool Scheduler::fits_quota(const Batch& batch, std::size_t first, std::size_t& run_end) const {
+  const Client& client = *batch.client;
+  if (batch.order.target != Target::lease) return true;
+  if (client.blocked_in_round == round_) return false;
+  std::uint64_t requests = 1;
+  if (batch.order.bulk && first >= run_end) {
+    const NodeKey& key = batch.requests[first].key;
+    const int height = batch.order.levels[batch.requests[first].level]->layout.block_height();
+    const auto in_block = [&](const NodeKey& other) {
+      return other.level == key.level && other.node.ancestor(height) == key.node.ancestor(height);
+    };
+    for (run_end = first; run_end < batch.requests.size() && in_block(batch.requests[run_end].key);)
+      ++run_end;
+    if (client.loading_leases > 0) requests = run_end - first;
+  }
+  return client.charged_bytes + requests * batch.charge_bytes <= plan_.quota_bytes;
+}
+
+/// No more leases are loaded than there are slots for. A preload hands its slot straight back.
+bool Scheduler::has_room(const Request& request) const {
+  const Batch& batch = *request.batch;
+  const std::uint64_t spoken_for =
+      batch.order.target == Target::lease ? loading_leases_[width_class(batch.width)] : 0;
+  return !request.needs_slot || slots_.available(batch.width) > spoken_for || slots_.find(request.key);
+}
+
+void Scheduler::admit_whole(Batch& batch) {
+  if (!batch.needed_bytes) {
+    const auto bricks = static_cast<std::uint64_t>(std::ranges::count(batch.requests, false, known_zero));
+    batch.needed_bytes = bricks * batch.charge_bytes;
+    if (bricks * batch.charge_bytes > plan_.quota_bytes) {
+      refuse_open(
+          batch,
+          std::make_shared<Error>(
+              ErrorCode::over_limit,
+              fmt::format("{} bricks at once can never fit a client's quota of {} ({} of these bricks)",
+                          bricks, size_text(plan_.quota_bytes), plan_.quota_bytes / batch.charge_bytes)));
+      return;
+    }
+  }
+  const std::uint64_t charged = batch.client->charged_bytes;
+  if (charged + *batch.needed_bytes > plan_.quota_bytes) return;
+
+  std::uint64_t available = slots_.available(batch.width);
+  std::uint64_t needed_bytes = 0;
+  for (const Request& request : batch.requests) {
+    if (known_zero(request)) continue;
+    needed_bytes += batch.charge_bytes;
+    const auto slot = slots_.find(request.key);
+    if ((!slot || slots_.holds(*slot) == 0) && available-- == 0) return;
+  }
+  if (needed_bytes > *batch.needed_bytes) {
+    // The zero map forgot some bricks since the first look.
+    batch.needed_bytes.reset();
+    reconsider_ = true;
+    return;
+  }
+  for (Request& request : batch.requests) {
+    if (known_zero(request)) {
+      fulfil(request, std::nullopt, true);
+    } else {
+      start(request);
+    }
+  }
+}
+
+void Scheduler::start(Request& request) {
+  Batch& batch = *request.batch;
+  const auto slot = request.needs_slot ? slots_.find(request.key) : std::nullopt;
+  const bool resident = slot && !loader_.copying(request.key);
+  if (request.needs_slot && !std::exchange(request.counted, true)) {
+    ++(resident ? counters_.gpu.hits : counters_.gpu.misses);
+  }
+  if (resident) {
+    slots_.hold(*slot);
+    fulfil(request, slot, false);
+    return;
+  }
+  request.state = State::loading;
+  if (batch.order.target == Target::lease) {
+    batch.client->charged_bytes += batch.charge_bytes;
+    ++batch.client->loading_leases;
+    ++loading_leases_[width_class(batch.width)];
+  }
+  loader_.join(request, batch.order.levels[request.level], urgency_of(request), batch.order.bulk);
+}
+
+void Scheduler::step_back(Batch& batch) {
+  for (Request& request : batch.requests) {
+    if (request.state != State::answered) withdraw(request);
+  }
+  batch.next = 0;
+  requeue(batch);
+}
+
+/// Puts the batch in line for its first queued request, or takes it out if it has none.
+void Scheduler::requeue(Batch& batch) {
+  while (batch.next < batch.requests.size() && batch.requests[batch.next].state != State::queued)
+    ++batch.next;
+  if (batch.next < batch.requests.size()) {
+    waiting_.put(batch, urgency_of(batch.requests[batch.next]));
+  } else {
+    waiting_.remove(batch);
+  }
+}
+
+}  // namespace brickcache

@@ -1,0 +1,41 @@
+// A batch as it enters the scheduler, and the answers that leave it.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "cache/policy/level.h"
+
+namespace brickcache {
+
+struct BrickWant {
+  NodeId node;
+  std::uint16_t level = 0;  ///< Into `BatchOrder::levels`.
+  Priority priority = kDefaultPriority;
+};
+
+struct BatchOrder {
+  std::vector<SharedLevel> levels;  ///< Of one volume, and so of one voxel width.
+  std::vector<BrickWant> wants;
+  Target target = Target::lease;
+  bool bulk = false;
+  bool all_or_nothing = false;
+  TimePoint deadline;
+};
+
+/// The one final answer to a want.
+struct Answer {
+  std::uint32_t index = 0;  ///< Into `BatchOrder::wants`.
+  bool zero = false;
+  LeaseId lease = LeaseId::none;
+  std::uint64_t offset = kZeroSlotOffset;
+  SharedError error{};
+};
+
+struct Reply {
+  ClientId client{};
+  BatchId batch{};
+  std::vector<Answer> answers;
+};
+
+}  // namespace brickcache

@@ -1,0 +1,199 @@
+#include "cache/policy/block_tier.h"
+
+#include <algorithm>
+
+namespace brickcache {
+
+BlockTier::BlockTier(const MemoryPlan& plan)
+    : pool_(plan.blocks, [this](Extent& extent) { blocks_.erase(NodeKey(static_cast<Block&>(extent).key)); }),
+      tiles_(plan) {}
+
+BlockTier::Block& BlockTier::block_for(const SharedLevel& level, NodeId brick) {
+  const LevelLayout& layout = level->layout;
+  const NodeKey key{level->id, layout.block_of(brick)};
+  const auto [found, is_new] = blocks_.try_emplace(key);
+  Block& block = found->second;
+  block.level = level;
+  if (is_new) {
+    block.key = key;
+    block.layout = layout.block(key.node);
+    block.pieces.resize(static_cast<std::size_t>(block.layout.tiles.count()));
+    block.bricks.reserve(static_cast<std::size_t>(block.layout.bricks.count()));
+    block.layout.bricks.for_each([&](BrickCoord at) {
+      block.bricks.emplace_back().missing_pieces = layout.tiles_of(block.layout, at).count();
+    });
+  }
+  return block;
+}
+
+void BlockTier::want(const SharedLevel& level, NodeId brick, Urgency urgency, bool bulk) {
+  Block& block = block_for(level, brick);
+  Brick& state = block.bricks[block.layout.bricks.index_of(brick.coord())];
+  if (state.wanted) {
+    state.urgency = std::min(state.urgency, urgency);
+    state.bulk = state.bulk && bulk;
+  } else {
+    ++(state.missing_pieces == 0 ? counters_.hits : counters_.misses);
+    ++block.wanted_bricks;
+    state.wanted = true;
+    state.reported = false;
+    state.urgency = urgency;
+    state.bulk = bulk;
+  }
+  if (block.placed) {
+    pool_.hold(block);
+    request_pieces(block, brick.coord());
+    mark_changed(block);
+  } else {
+    unplaced_.promote(block, urgency);
+  }
+}
+
+void BlockTier::unwant(const Level& level, NodeId brick) {
+  Block& block = blocks_.at({level.id, level.layout.block_of(brick)});
+  Brick& state = block.bricks[block.layout.bricks.index_of(brick.coord())];
+  invariant(state.wanted, "only a wanted brick is given up");
+  state.wanted = false;
+  if (--block.wanted_bricks > 0) {
+    // Bulk bricks may have been waiting for this one.
+    if (!state.reported) mark_changed(block);
+    return;
+  }
+  withdraw_pieces(block);
+  let_go_if_idle(block);
+}
+
+void BlockTier::request_pieces(Block& block, BrickCoord brick) {
+  const Brick& state = block.bricks[block.layout.bricks.index_of(brick)];
+  if (state.missing_pieces == 0) return;
+  const LevelLayout& layout = block.level->layout;
+  layout.tiles_of(block.layout, brick).for_each([&](TileCoord tile) {
+    const std::size_t index = block.layout.tiles.index_of(tile);
+    const VoxelBox box = layout.tile_box(block.layout, tile);
+    if (block.pieces[index] == PieceState::requested) {
+      tiles_.promote(block.key.level, box, state.urgency);
+    } else if (block.pieces[index] == PieceState::absent) {
+      block.pieces[index] = PieceState::requested;
+      ++block.requested_pieces;
+      tiles_.want(block.level, box, {block.key, index, {block.offset, block.layout.box}}, state.urgency);
+    }
+  });
+}
+
+void BlockTier::withdraw_pieces(Block& block) {
+  if (block.requested_pieces == 0) return;
+  block.layout.tiles.for_each([&](TileCoord tile) {
+    PieceState& piece = block.pieces[block.layout.tiles.index_of(tile)];
+    if (piece == PieceState::requested &&
+        tiles_.withdraw(block.level->layout.tile_box(block.layout, tile), block.key)) {
+      piece = PieceState::absent;
+      --block.requested_pieces;
+    }
+  });
+}
+
+void BlockTier::mark_changed(Block& block) {
+  if (!std::exchange(block.changed, true)) changed_.push_back(block.key);
+}
+
+void BlockTier::let_go_if_idle(Block& block) {
+  if (block.wanted_bricks > 0 || block.requested_pieces > 0) return;
+  const bool worth_keeping = std::ranges::any_of(block.bricks, &Brick::nonzero) &&
+                             std::ranges::none_of(block.bricks, [](const Brick& b) { return bool(b.error); });
+  if (worth_keeping) {
+    block.level.reset();
+    pool_.let_go(block);
+  } else {
+    unplaced_.remove(block);
+    pool_.free(block);
+    blocks_.erase(NodeKey(block.key));
+  }
+}
+
+std::vector<SettledBrick> BlockTier::collect() {
+  // Strictly in order: small blocks that passed a large one could keep it out for ever.
+  while (!unplaced_.empty() && pool_.place(unplaced_.front(), unplaced_.front().layout.bytes)) {
+    Block& block = unplaced_.front();
+    unplaced_.remove(block);
+    block.layout.bricks.for_each([&](BrickCoord at) {
+      if (block.bricks[block.layout.bricks.index_of(at)].wanted) request_pieces(block, at);
+    });
+  }
+  std::vector<SettledBrick> settled;
+  for (const NodeKey& key : changed_) {
+    if (const auto found = blocks_.find(key); found != blocks_.end()) report(found->second, settled);
+  }
+  changed_.clear();
+  return settled;
+}
+
+void BlockTier::report(Block& block, std::vector<SettledBrick>& settled) {
+  block.changed = false;
+  const bool filling =
+      std::ranges::any_of(block.bricks, [](const Brick& b) { return b.wanted && b.missing_pieces > 0; });
+  block.layout.bricks.for_each([&](BrickCoord at) {
+    Brick& state = block.bricks[block.layout.bricks.index_of(at)];
+    if (!state.wanted || state.reported) return;
+    if (!state.error && (state.missing_pieces > 0 || (state.bulk && filling))) return;
+    state.reported = true;
+    settled.push_back(
+        {{block.key.level, NodeId::of_brick(at)}, state.error, !state.nonzero, &block.layout, block.offset});
+  });
+}
+
+void BlockTier::finish(JobId id, ReadResult result) {
+  for (const PastedPiece& pasted : tiles_.finish(id, std::move(result))) {
+    Block& block = blocks_.at(pasted.piece.block);
+    const BrickBox& bricks = block.layout.bricks;
+    const auto for_bricks_touching = [&](const VoxelBox& box, auto change) {
+      (block.level->layout.brick().touching(box) & bricks).for_each([&](BrickCoord at) {
+        change(block.bricks[bricks.index_of(at)]);
+      });
+    };
+    for_bricks_touching(pasted.tile, [](Brick& brick) { --brick.missing_pieces; });
+    for (const Damage& damage : pasted.damage) {
+      for_bricks_touching(damage.box & pasted.tile, [&](Brick& brick) { brick.error = damage.error; });
+    }
+    for (const std::uint16_t index : pasted.nonzero) block.bricks.at(index).nonzero = true;
+    block.pieces[pasted.piece.index] = PieceState::pasted;
+    --block.requested_pieces;
+    mark_changed(block);
+    let_go_if_idle(block);
+  }
+}
+
+TierCounters BlockTier::counters() const {
+  return {counters_.hits, counters_.misses, pool_.evictions(), pool_.used_bytes()};
+}
+
+std::size_t BlockTier::check_invariants() const {
+  std::size_t all_wanted = 0;
+  std::size_t all_requested = 0;
+  std::size_t placed = 0;
+  for (const auto& [key, block] : blocks_) {
+    const auto wanted = static_cast<std::size_t>(std::ranges::count_if(block.bricks, &Brick::wanted));
+    const auto requested = static_cast<std::size_t>(std::ranges::count(block.pieces, PieceState::requested));
+    invariant(wanted == block.wanted_bricks && requested == block.requested_pieces,
+              "a block's totals add up");
+    invariant(block.placed ? block.held() == (wanted + requested > 0) : wanted > 0 && requested == 0,
+              "a block is held while it is wanted or being written");
+    invariant(block.place.has_value() != block.placed, "a block has a place or waits for one");
+    all_wanted += wanted;
+    all_requested += requested;
+    placed += block.placed ? 1 : 0;
+    if (!block.level) continue;
+    block.layout.bricks.for_each([&, &current = block](BrickCoord at) {
+      std::int64_t missing = 0;
+      current.level->layout.tiles_of(current.layout, at).for_each([&](TileCoord tile) {
+        missing += current.pieces[current.layout.tiles.index_of(tile)] == PieceState::pasted ? 0 : 1;
+      });
+      invariant(missing == current.bricks[current.layout.bricks.index_of(at)].missing_pieces,
+                "a brick counts the pieces that it lacks");
+    });
+  }
+  invariant(placed == pool_.check_invariants(), "every placed extent is a block");
+  invariant(all_requested == tiles_.check_invariants(), "every requested piece is with a tile");
+  return all_wanted;
+}
+
+}  // namespace brickcache

@@ -1,0 +1,87 @@
+// The blocks in pinned host memory, each filled piece by piece as its bricks are wanted.
+//
+// Invariants:
+// - A block starts out holding its last tenant's voxels. A brick is reported only when every tile that
+//   touches it, ghost layer included, has been pasted or has failed.
+// - A block is held while any brick of it is wanted, or a reader may write to it.
+// - A block with a failed brick is dropped once it is let go, so the next request reads the file again.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "cache/policy/tile_tier.h"
+
+namespace brickcache {
+
+/// What became of a wanted brick.
+struct SettledBrick {
+  NodeKey key;
+  SharedError error;
+  bool zero = false;
+  const BlockLayout* block = nullptr;  ///< Valid while the brick is wanted.
+  std::uint64_t block_offset = 0;
+};
+
+class BlockTier {
+ public:
+  explicit BlockTier(const MemoryPlan& plan);
+
+  /// Holds the brick's block and has the brick read, unless it is there. Wanting it again can only make
+  /// it more urgent. A bulk brick is reported together with the other wanted bricks of its block.
+  void want(const SharedLevel& level, NodeId brick, Urgency urgency, bool bulk);
+  void unwant(const Level& level, NodeId brick);
+
+  /// Finds room for the blocks that wait for it, and reports each wanted brick once it has settled.
+  std::vector<SettledBrick> collect();
+
+  void dispatch(std::vector<ReadJob>& jobs) { tiles_.dispatch(jobs); }
+  void finish(JobId id, ReadResult result);
+
+  TierCounters counters() const;
+  const TileTier& tiles() const { return tiles_; }
+
+  /// Returns how many bricks are wanted.
+  std::size_t check_invariants() const;
+
+ private:
+  enum class PieceState : std::uint8_t { absent, requested, pasted };
+
+  struct Brick {
+    Urgency urgency;
+    SharedError error;
+    std::int64_t missing_pieces = 0;
+    bool nonzero = false;
+    bool wanted = false;
+    bool bulk = false;
+    bool reported = false;
+  };
+
+  struct Block : Extent {
+    NodeKey key;
+    SharedLevel level;  // Only while the block is wanted or being written.
+    BlockLayout layout;
+    std::vector<Brick> bricks;
+    std::vector<PieceState> pieces;
+    std::size_t wanted_bricks = 0;
+    std::size_t requested_pieces = 0;
+    bool changed = false;  // It is in `changed_`.
+    UrgencyQueue<Block>::Place place;
+  };
+
+  Block& block_for(const SharedLevel& level, NodeId brick);
+  void request_pieces(Block& block, BrickCoord brick);
+  void withdraw_pieces(Block& block);
+  void mark_changed(Block& block);
+  void let_go_if_idle(Block& block);
+  static void report(Block& block, std::vector<SettledBrick>& settled);
+
+  std::unordered_map<NodeKey, Block, NodeKey::Hash> blocks_;
+  ExtentPool pool_;
+  TileTier tiles_;
+  UrgencyQueue<Block> unplaced_;
+  std::vector<NodeKey> changed_;
+  TierCounters counters_;
+};
+
+}  // namespace brickcache

@@ -1,0 +1,131 @@
+#include "cache/policy/extent_pool.h"
+
+#include <iterator>
+
+#include "proto/byte_size.h"
+#include "proto/error.h"
+
+namespace brickcache {
+
+ExtentPool::ExtentPool(const ArenaPlan& plan, std::function<void(Extent&)> evicted)
+    : plan_(plan), evicted_(std::move(evicted)) {
+  for (std::uint64_t i = 0; i < plan.segments; ++i) {
+    add_gap(plan.offset + i * plan.segment_bytes, plan.segment_bytes);
+  }
+}
+
+bool ExtentPool::place(Extent& extent, std::uint64_t bytes) {
+  bytes = round_up(bytes, kAlignmentBytes);
+  invariant(!extent.placed && bytes <= plan_.segment_bytes, "an extent is placed once, and fits a segment");
+  if (gaps_.lower_bound({bytes, 0}) == gaps_.end() && !make_gap(bytes)) return false;
+  const auto [gap_bytes, offset] = *gaps_.lower_bound({bytes, 0});
+  remove_gap(ranges_.find(offset));
+  ranges_[offset] = {bytes, &extent};
+  if (gap_bytes > bytes) add_gap(offset + bytes, gap_bytes - bytes);
+  extent.offset = offset;
+  extent.placed = true;
+  used_bytes_ += bytes;
+  return true;
+}
+
+void ExtentPool::hold(Extent& extent) {
+  if (extent.is_linked()) evictable_.remove(extent);
+}
+
+void ExtentPool::let_go(Extent& extent) {
+  hold(extent);
+  evictable_.push_newest(extent, ++tick_);
+}
+
+void ExtentPool::free(Extent& extent) {
+  if (!extent.placed) return;
+  hold(extent);
+  extent.placed = false;
+  std::uint64_t offset = extent.offset;
+  std::uint64_t bytes = ranges_.at(offset).bytes;
+  used_bytes_ -= bytes;
+  const auto next = ranges_.erase(ranges_.find(offset));
+  if (!starts_segment(offset) && std::prev(next)->second.owner == nullptr) {
+    offset = std::prev(next)->first;
+    bytes += std::prev(next)->second.bytes;
+    remove_gap(std::prev(next));
+  }
+  if (!starts_segment(offset + bytes) && next->second.owner == nullptr) {
+    bytes += next->second.bytes;
+    remove_gap(next);
+  }
+  add_gap(offset, bytes);
+}
+
+void ExtentPool::add_gap(std::uint64_t offset, std::uint64_t bytes) {
+  ranges_[offset] = {bytes, nullptr};
+  gaps_.emplace(bytes, offset);
+}
+
+void ExtentPool::remove_gap(Ranges::iterator gap) {
+  gaps_.erase({gap->second.bytes, gap->first});
+  ranges_.erase(gap);
+}
+
+/// Widens a window from `centre`, always over the older neighbour, until it spans `bytes`. Empty if held
+/// extents or the segment's ends stop it short.
+std::vector<Extent*> ExtentPool::victims_around(const Extent& centre, std::uint64_t bytes) const {
+  const auto usable = [](const Range& range) { return range.owner == nullptr || !range.owner->held(); };
+  const auto last_use = [](const Range& range) { return range.owner == nullptr ? 0 : range.owner->last_use; };
+  auto first = ranges_.find(centre.offset);
+  auto end = std::next(first);
+  std::vector<Extent*> victims{first->second.owner};
+  for (std::uint64_t spanned = first->second.bytes; spanned < bytes;) {
+    const bool left = !starts_segment(first->first) && usable(std::prev(first)->second);
+    const bool right = !starts_segment(first->first + spanned) && usable(end->second);
+    if (!left && !right) return {};
+    const bool go_left = left && (!right || last_use(std::prev(first)->second) < last_use(end->second));
+    const Range& taken = go_left ? (--first)->second : (end++)->second;
+    spanned += taken.bytes;
+    if (taken.owner != nullptr) victims.push_back(taken.owner);
+  }
+  return victims;
+}
+
+bool ExtentPool::make_gap(std::uint64_t bytes) {
+  std::vector<Extent*> victims;
+  for (auto oldest = evictable_.begin(); oldest != evictable_.end() && victims.empty(); ++oldest) {
+    victims = victims_around(*oldest, bytes);
+  }
+  for (Extent* victim : victims) {
+    free(*victim);
+    ++evictions_;
+    evicted_(*victim);
+  }
+  return !victims.empty();
+}
+
+std::size_t ExtentPool::check_invariants() const {
+  std::uint64_t end = plan_.offset;
+  std::uint64_t used = 0;
+  std::size_t placed = 0;
+  std::size_t evictable = 0;
+  bool after_gap = false;
+  for (const auto& [offset, range] : ranges_) {
+    invariant(offset == end, "ranges cover the arena without overlap");
+    invariant((offset - plan_.offset) % plan_.segment_bytes + range.bytes <= plan_.segment_bytes,
+              "no range crosses a segment's end");
+    end += range.bytes;
+    if (range.owner == nullptr) {
+      invariant(gaps_.contains({range.bytes, offset}), "a gap is indexed");
+      invariant(!after_gap || starts_segment(offset), "neighbouring gaps are merged");
+    } else {
+      invariant(range.owner->placed && range.owner->offset == offset, "an extent knows its place");
+      used += range.bytes;
+      ++placed;
+      evictable += range.owner->held() ? 0 : 1;
+    }
+    after_gap = range.owner == nullptr;
+  }
+  invariant(end == plan_.offset + plan_.bytes() && used == used_bytes_ && evictable == evictable_.size() &&
+                placed + gaps_.size() == ranges_.size(),
+            "the arena's totals add up");
+  return placed;
+}
+
+}  // namespace brickcache

@@ -1,0 +1,192 @@
+#include "cache/policy/loader.h"
+
+#include <algorithm>
+
+#include "proto/byte_size.h"
+
+namespace brickcache {
+namespace {
+
+// One lane's turn at direct copies: long enough to keep the link busy, short enough to be overtaken.
+constexpr std::uint64_t kMaxDirectBytes = 8 * kMiB;
+constexpr std::size_t kMaxDirectCopies = 128;
+
+}  // namespace
+
+Loader::Loader(const MemoryPlan& plan, SlotPool& slots) : plan_(plan), slots_(slots), blocks_(plan) {}
+
+void Loader::join(Waiter& waiter, const SharedLevel& level, Urgency urgency, bool bulk) {
+  const auto [found, is_new] = loads_.try_emplace(waiter.key);
+  Load& load = found->second;
+  if (is_new) {
+    load.key = waiter.key;
+    load.level = level;
+    load.urgency = urgency;
+  }
+  if (!waiter.needs_slot && load.stage != Stage::reading) {
+    arrivals_.push_back({&waiter});
+    return;
+  }
+  load.waiters.push_back(waiter);
+  load.urgency = std::min(load.urgency, urgency);
+  load.bulk = load.bulk && bulk;
+  if (load.stage == Stage::reading) blocks_.want(level, load.key.node, load.urgency, load.bulk);
+  if (load.stage == Stage::ready) ready_queue(load).put(load, load.urgency);
+}
+
+void Loader::leave(Waiter& waiter) {
+  if (!waiter.is_linked()) return;
+  Load& load = loads_.at(waiter.key);
+  load.waiters.erase(load.waiters.iterator_to(waiter));
+  if (load.waiters.empty() && load.stage != Stage::copying) end(load, {});
+}
+
+bool Loader::copying(const NodeKey& key) const {
+  const auto found = loads_.find(key);
+  return found != loads_.end() && found->second.stage == Stage::copying;
+}
+
+bool Loader::collect() {
+  const std::vector<SettledBrick> settled = blocks_.collect();
+  for (const SettledBrick& brick : settled) {
+    Load& load = loads_.at(brick.key);
+    if (brick.error) {
+      end(load, {.error = brick.error});
+    } else if (brick.zero) {
+      load.level->zeros.add(brick.key.node);
+      end(load, {.zero = true});
+    } else {
+      load.waiters.remove_and_dispose_if([](const Waiter& waiter) { return !waiter.needs_slot; },
+                                         [&](Waiter* waiter) { arrivals_.push_back({waiter}); });
+      load.stage = Stage::ready;
+      load.block = brick.block;
+      load.block_offset = brick.block_offset;
+      ready_queue(load).put(load, load.urgency);
+      if (load.waiters.empty()) end(load, {});
+    }
+  }
+  return !settled.empty();
+}
+
+void Loader::end(Load& load, const Arrival& outcome) {
+  load.waiters.clear_and_dispose([&](Waiter* waiter) {
+    if (outcome.slot) slots_.hold(*outcome.slot);
+    arrivals_.emplace_back(outcome).waiter = waiter;
+  });
+  ready_queue(load).remove(load);
+  blocks_.unwant(*load.level, load.key.node);
+  loads_.erase(NodeKey(load.key));
+}
+
+Loader::Load* Loader::most_urgent_ready() {
+  Load* best = nullptr;
+  for (const UrgencyQueue<Load>& queue : ready_) {
+    if (queue.empty() || slots_.available(queue.front().width()) == 0) continue;
+    if (best == nullptr || queue.front().urgency < best->urgency) best = &queue.front();
+  }
+  return best;
+}
+
+std::vector<Loader::Load*> Loader::ready_in_block(const Load& first) {
+  std::vector<Load*> loads;
+  first.block->bricks.for_each([&](BrickCoord at) {
+    const auto found = loads_.find({first.key.level, NodeId::of_brick(at)});
+    if (found != loads_.end() && found->second.stage == Stage::ready) loads.push_back(&found->second);
+  });
+  return loads;
+}
+
+/// The head of the ready queue, up to the next block that may go whole.
+std::vector<Loader::Load*> Loader::direct_run(const Load& first, bool allow_whole_blocks) {
+  const std::uint64_t fit =
+      std::max<std::uint64_t>(kMaxDirectBytes / plan_.slots.slot_bytes(first.width()), 1);
+  const std::uint64_t most =
+      std::min({fit, std::uint64_t{kMaxDirectCopies}, slots_.available(first.width())});
+  std::vector<Load*> loads;
+  for (const auto& [urgency, load] : ready_queue(first)) {
+    const bool may_go_whole = allow_whole_blocks && load->bulk && load->block != first.block;
+    if (loads.size() == most || may_go_whole || urgency.priority != first.urgency.priority) break;
+    loads.push_back(load);
+  }
+  return loads;
+}
+
+void Loader::start_uploads(bool allow_whole_blocks, std::vector<Upload>& uploads) {
+  for (std::size_t lane = 0; lane < kLanes; ++lane) {
+    if (!lanes_[lane].empty()) continue;
+    const Load* first = most_urgent_ready();
+    if (first == nullptr) return;
+    std::vector<Load*> loads;
+    if (allow_whole_blocks && first->bulk && first->block->bytes <= plan_.staging_bytes) {
+      loads = ready_in_block(*first);
+    }
+    const bool whole_block = loads.size() > 1 && 2 * std::ssize(loads) > first->block->bricks.count() &&
+                             loads.size() <= slots_.available(first->width());
+    if (!whole_block) loads = direct_run(*first, allow_whole_blocks);
+    uploads.push_back(start_copies(lane, std::move(loads), whole_block));
+  }
+}
+
+Upload Loader::start_copies(std::size_t lane, std::vector<Load*> loads, bool whole_block) {
+  const Load& first = *loads.front();
+  Upload upload{lane, first.width(), whole_block, {}};
+  for (Load* load : loads) {
+    ready_queue(*load).remove(*load);
+    load->stage = Stage::copying;
+    load->slot = slots_.take(load->key, upload.width);
+    const VoxelBox& block = load->block->box;
+    upload.copies.push_back({load->block_offset, block.shape(),
+                             plan_.brick.extent(load->key.node.coord()).lo - block.lo,
+                             slots_.offset(load->slot)});
+  }
+  (whole_block ? counters_.whole_block_bricks : counters_.direct_bricks) += loads.size();
+  counters_.bytes += whole_block ? first.block->bytes : loads.size() * plan_.brick.voxels() * upload.width;
+  lanes_[lane] = std::move(loads);
+  return upload;
+}
+
+void Loader::finish_upload(std::size_t lane) {
+  for (Load* load : std::exchange(lanes_[lane], {})) {
+    const SlotId slot = load->slot;
+    end(*load, {.slot = slot});
+    slots_.let_go(slot);
+  }
+}
+
+Waiter* Loader::starved() {
+  for (const UrgencyQueue<Load>& queue : ready_) {
+    if (queue.empty()) continue;
+    const std::size_t width = queue.front().width();
+    const auto copies_this_width = [&](const std::vector<Load*>& lane) {
+      return !lane.empty() && lane.front()->width() == width;
+    };
+    if (slots_.available(width) == 0 && std::ranges::none_of(lanes_, copies_this_width)) {
+      return &std::prev(queue.end())->second->waiters.back();
+    }
+  }
+  return nullptr;
+}
+
+std::size_t Loader::check_invariants() const {
+  std::size_t ready = 0;
+  std::size_t copying = 0;
+  for (const auto& [key, load] : loads_) {
+    const bool is_copying = load.stage == Stage::copying;
+    invariant(load.place.has_value() == (load.stage == Stage::ready), "a load is queued while it is ready");
+    invariant(is_copying || !load.waiters.empty(), "a load that nobody waits for ends");
+    invariant(!is_copying || (slots_.find(key) == load.slot && slots_.holds(load.slot) == 1),
+              "a slot that is being written is held by its copy alone");
+    invariant(is_copying || !slots_.find(key) || std::ranges::none_of(load.waiters, &Waiter::needs_slot),
+              "nobody waits for a resident brick");
+    ready += load.place ? 1 : 0;
+    copying += is_copying ? 1 : 0;
+  }
+  std::size_t in_lanes = 0;
+  for (const auto& lane : lanes_) in_lanes += lane.size();
+  for (const auto& queue : ready_) ready -= queue.size();
+  invariant(ready == 0 && in_lanes == copying, "the load totals add up");
+  invariant(loads_.size() == blocks_.check_invariants(), "each load holds its block");
+  return copying;
+}
+
+}  // namespace brickcache

@@ -1,0 +1,116 @@
+// Takes bricks from the file to a slot. Everyone who wants a brick shares its one load.
+//
+// Invariants:
+// - A load holds its block from start to end, and its slot from the start of the copy.
+// - A slot is taken only for a brick that has been read and is not zero. So zero bricks, failed bricks
+//   and slow files evict nothing.
+// - A load that nobody waits for ends at once, unless its copy is in flight.
+#pragma once
+
+#include <array>
+#include <boost/intrusive/list.hpp>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "cache/policy/block_tier.h"
+#include "cache/policy/slot_pool.h"
+
+namespace brickcache {
+
+/// The base of whatever waits for a load. It is linked while it waits, and must not move then.
+struct Waiter : boost::intrusive::list_base_hook<> {
+  NodeKey key;
+  bool needs_slot = true;  ///< If not, the brick has arrived once it is in its block.
+};
+
+/// The end of a wait. With neither slot nor error, the brick is zero or was wanted on the host only.
+struct Arrival {
+  Waiter* waiter = nullptr;
+  std::optional<SlotId> slot{};  ///< Held for the waiter, who must let it go.
+  bool zero = false;
+  SharedError error{};
+};
+
+struct UploadCounters {
+  std::uint64_t direct_bricks = 0;
+  std::uint64_t whole_block_bricks = 0;
+  std::uint64_t bytes = 0;  ///< That crossed the link.
+};
+
+class Loader {
+ public:
+  Loader(const MemoryPlan& plan, SlotPool& slots);
+
+  /// Requires that the brick is not resident, if the waiter needs a slot. `bulk` allows the whole-block
+  /// path.
+  void join(Waiter& waiter, const SharedLevel& level, Urgency urgency, bool bulk);
+
+  /// Does nothing if the waiter has arrived.
+  void leave(Waiter& waiter);
+
+  /// True while the brick's slot is still being written.
+  bool copying(const NodeKey& key) const;
+
+  /// Moves on the loads whose bricks have been read. False if there were none.
+  bool collect();
+
+  /// Starts the most urgent copies on the free lanes.
+  void start_uploads(bool allow_whole_blocks, std::vector<Upload>& uploads);
+  void finish_upload(std::size_t lane);
+
+  void start_reads(std::vector<ReadJob>& jobs) { blocks_.dispatch(jobs); }
+  void finish_read(JobId id, ReadResult result) { blocks_.finish(id, std::move(result)); }
+
+  std::vector<Arrival> take_arrivals() { return std::exchange(arrivals_, {}); }
+
+  /// A waiter whose brick is ready while every slot it could have is held, and no copy in flight will
+  /// change that. The least urgent one, or null.
+  Waiter* starved();
+
+  const BlockTier& blocks() const { return blocks_; }
+  const UploadCounters& counters() const { return counters_; }
+
+  /// Returns how many slots the copies in flight hold.
+  std::size_t check_invariants() const;
+
+ private:
+  enum class Stage : std::uint8_t {
+    reading,  ///< Its block is being placed or filled.
+    ready,    ///< It is whole in its block, and waits for a lane and a slot.
+    copying,  ///< It has a slot, and a lane is writing it.
+  };
+
+  struct Load {
+    NodeKey key;
+    SharedLevel level;
+    Stage stage = Stage::reading;
+    Urgency urgency;
+    bool bulk = true;
+    boost::intrusive::list<Waiter> waiters;
+    const BlockLayout* block = nullptr;
+    std::uint64_t block_offset = 0;
+    SlotId slot{};
+    UrgencyQueue<Load>::Place place;
+
+    std::size_t width() const { return level->layout.width(); }
+  };
+
+  UrgencyQueue<Load>& ready_queue(const Load& load) { return ready_[width_class(load.width())]; }
+  Load* most_urgent_ready();
+  std::vector<Load*> ready_in_block(const Load& first);
+  std::vector<Load*> direct_run(const Load& first, bool allow_whole_blocks);
+  Upload start_copies(std::size_t lane, std::vector<Load*> loads, bool whole_block);
+  void end(Load& load, const Arrival& outcome);
+
+  MemoryPlan plan_;
+  SlotPool& slots_;
+  BlockTier blocks_;
+  std::unordered_map<NodeKey, Load, NodeKey::Hash> loads_;
+  std::array<UrgencyQueue<Load>, kWidthClasses> ready_;
+  std::array<std::vector<Load*>, kLanes> lanes_;
+  std::vector<Arrival> arrivals_;
+  UploadCounters counters_;
+};
+
+}  // namespace brickcache

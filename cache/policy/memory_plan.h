@@ -1,0 +1,82 @@
+// How the two budgets are spent. docs/architecture.md gives the shares.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "proto/geometry.h"
+
+namespace brickcache {
+
+/// Uploads in flight. Each has a lane: a thread, a stream and a staging buffer.
+inline constexpr std::size_t kLanes = 4;
+
+/// Slots and extents start at multiples of this.
+inline constexpr std::uint64_t kAlignmentBytes = 256;
+
+/// Decoded. Whatever the budget, no larger chunk is read.
+inline constexpr std::uint64_t kMaxChunkBytes = std::uint64_t{1} << 30;
+
+/// The slot pool: the zero slot, then one home slot for each voxel width, then the slabs.
+struct SlotPlan {
+  std::uint64_t unit_bytes = 0;  ///< A slot for voxels of one byte.
+  std::size_t max_width = 0;     ///< The widest voxel that the budget has room for.
+  std::uint64_t slabs = 0;
+
+  std::uint64_t slot_bytes(std::size_t width) const { return unit_bytes * width; }
+  std::uint64_t slab_bytes() const { return slot_bytes(max_width); }
+  std::uint64_t home_offset(std::size_t width) const { return slab_bytes() + slot_bytes(width - 1); }
+  std::uint64_t slab_offset(std::uint64_t slab) const {
+    return home_offset(2 * max_width) + slab * slab_bytes();
+  }
+  std::uint64_t pool_bytes() const { return slab_offset(slabs); }
+  std::uint64_t capacity(std::size_t width) const { return 1 + slabs * (max_width / width); }
+};
+
+/// Part of the host memory that readers share, cut into segments that no extent crosses.
+struct ArenaPlan {
+  std::uint64_t offset = 0;
+  std::uint64_t segment_bytes = 0;
+  std::uint64_t segments = 1;
+
+  std::uint64_t bytes() const { return segment_bytes * segments; }
+};
+
+struct Budgets {
+  std::uint64_t gpu_bytes = 0;
+  std::uint64_t host_bytes = 0;
+  std::optional<std::uint64_t> quota_bytes{};  ///< Half the slabs by default.
+  std::size_t cores = 1;
+  std::uint64_t gpu_page_bytes = 1;  ///< The device allocates in multiples of this.
+};
+
+struct MemoryPlan {
+  BrickFormat brick;
+  Budgets budgets;
+  SlotPlan slots;
+  std::uint64_t quota_bytes = 0;
+  std::uint64_t staging_bytes = 0;  ///< For each lane. 0 turns the whole-block path off.
+  ArenaPlan blocks;
+  ArenaPlan tiles;
+  std::uint64_t decoding_bytes = 0;  ///< Tiles being decoded at once, and so the largest chunk.
+  std::size_t readers = 1;           ///< Jobs in flight for one level.
+  std::size_t max_zero_nodes = 0;    ///< Remembered for one level.
+
+  std::uint64_t arena_bytes() const { return tiles.offset + tiles.bytes(); }
+
+  /// The lanes' staging buffers follow the slots in the same allocation.
+  std::uint64_t staging_offset(std::size_t lane) const { return slots.pool_bytes() + lane * staging_bytes; }
+  std::uint64_t device_bytes() const;
+};
+
+/// Throws `over_limit`, naming the option to raise, if a budget is too small to serve any volume.
+MemoryPlan plan_memory(BrickFormat brick, const Budgets& budgets);
+
+/// The least `--gpu-memory` that serves voxels of this width.
+std::uint64_t gpu_budget_for(const MemoryPlan& plan, std::size_t width);
+
+/// A `--host-memory` that holds this block, or decodes this chunk.
+std::uint64_t host_budget_for_block(const MemoryPlan& plan, std::uint64_t block_bytes);
+std::uint64_t host_budget_for_chunk(std::uint64_t chunk_bytes);
+
+}  // namespace brickcache

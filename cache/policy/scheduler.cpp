@@ -1,0 +1,327 @@
+#include "cache/policy/scheduler.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "proto/byte_size.h"
+
+namespace brickcache {
+namespace {
+
+void validate(const BatchOrder& order) {
+  if (order.wants.empty()) throw Error(ErrorCode::bad_request, "the batch has no bricks");
+  if (order.wants.size() > kMaxBatchBricks) {
+    throw Error(ErrorCode::over_limit, fmt::format("a batch of {} bricks is past the limit of {}",
+                                                   order.wants.size(), kMaxBatchBricks));
+  }
+  if (order.all_or_nothing && order.target != Target::lease) {
+    throw Error(ErrorCode::bad_request, "a preload cannot be all-or-nothing");
+  }
+  for (const BrickWant& want : order.wants) {
+    if (!want.node.is_brick()) {
+      throw Error(ErrorCode::bad_request, fmt::format("node {:#x} is not a brick", want.node.bits()));
+    }
+    if (want.level >= order.levels.size()) {
+      throw Error(ErrorCode::bad_request,
+                  fmt::format("there is no level {}: the volume has {}", want.level, order.levels.size()));
+    }
+  }
+}
+
+/// By priority, then as given. A bulk batch goes in Morton order, which keeps each block together.
+std::vector<std::uint32_t> serving_order(const BatchOrder& order) {
+  std::vector<std::uint32_t> indices(order.wants.size());
+  std::iota(indices.begin(), indices.end(), 0U);
+  const auto rank = [&](std::uint32_t index) {
+    const BrickWant& want = order.wants[index];
+    return std::tuple(-want.priority, order.bulk ? want.level : 0, order.bulk ? want.node : NodeId(), index);
+  };
+  if (!std::ranges::is_sorted(indices, {}, rank)) std::ranges::sort(indices, {}, rank);
+  return indices;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const MemoryPlan& plan) : plan_(plan), slots_(plan.slots), loader_(plan, slots_) {}
+
+ClientId Scheduler::add_client() {
+  const ClientId id{next_client_++};
+  clients_[id].id = id;
+  return id;
+}
+
+void Scheduler::stop_serving(ClientId id) {
+  for (const auto& [batch_id, batch] : clients_.at(id).batches) cancel(id, batch_id);
+  flush_answers();
+}
+
+void Scheduler::remove_client(ClientId id) {
+  stop_serving(id);
+  set_interactive(id, false);
+  for (const auto& [lease, slot] : leases_.owned_by(id)) {
+    leases_.remove(id, lease);
+    slots_.let_go(slot);
+  }
+  clients_.erase(id);
+  reconsider_ = true;
+}
+
+void Scheduler::set_interactive(ClientId id, bool interactive) {
+  counters_.interactive_clients -= std::exchange(clients_.at(id).interactive, interactive) ? 1 : 0;
+  counters_.interactive_clients += interactive ? 1 : 0;
+}
+
+void Scheduler::submit(ClientId client_id, BatchId id, BatchOrder order) {
+  Client& client = clients_.at(client_id);
+  if (client.batches.contains(id)) throw Error(ErrorCode::protocol, "the id of an open batch was used again");
+  validate(order);
+  if (client.batches.size() >= kMaxOpenBatches ||
+      client.batched_requests + order.wants.size() > kMaxQueuedBricks) {
+    throw Error(ErrorCode::over_limit,
+                fmt::format("a client may have {} batches open, with {} bricks in all: wait for some to end",
+                            kMaxOpenBatches, kMaxQueuedBricks));
+  }
+  Batch& batch = client.batches[id];
+  batch.id = id;
+  batch.client = &client;
+  batch.open = order.wants.size();
+  batch.arrival = std::exchange(next_arrival_, next_arrival_ + batch.open);
+  batch.width = order.levels.front()->layout.width();
+  batch.charge_bytes = order.target == Target::lease ? plan_.slots.slot_bytes(batch.width) : 0;
+  batch.deadline = deadlines_.emplace(order.deadline, &batch);
+  batch.requests.reserve(batch.open);
+  for (const std::uint32_t index : serving_order(order)) {
+    const BrickWant& want = order.wants[index];
+    Request& request = batch.requests.emplace_back();
+    request.key = {order.levels[want.level]->id, want.node};
+    request.needs_slot = order.target != Target::host;
+    request.batch = &batch;
+    request.index = index;
+    request.level = want.level;
+    request.priority = want.priority;
+  }
+  batch.order = std::move(order);
+  client.batched_requests += batch.open;
+  counters_.open_requests += batch.open;
+  requeue(batch);
+  reconsider_ = true;
+}
+
+void Scheduler::cancel(ClientId client, BatchId id) {
+  auto& batches = clients_.at(client).batches;
+  if (const auto found = batches.find(id); found != batches.end()) {
+    refuse_open(found->second, std::make_shared<Error>(ErrorCode::cancelled, "the batch was cancelled"));
+  }
+}
+
+std::size_t Scheduler::release(ClientId client_id, std::span<const std::uint64_t> leases) {
+  Client& client = clients_.at(client_id);
+  std::size_t unknown = 0;
+  for (const std::uint64_t lease : leases) {
+    if (const auto slot = leases_.remove(client_id, LeaseId{lease})) {
+      client.charged_bytes -= slots_.bytes(*slot);
+      slots_.let_go(*slot);
+    } else {
+      ++unknown;
+    }
+  }
+  reconsider_ = true;
+  return unknown;
+}
+
+void Scheduler::finish_upload(std::size_t lane) {
+  loader_.finish_upload(lane);
+  deliver_arrivals();
+  reconsider_ = true;
+}
+
+Work Scheduler::advance(TimePoint now) {
+  for (bool moved = true; moved;) {
+    moved = admit();
+    moved = loader_.collect() || moved;
+    deliver_arrivals();
+    loader_.start_uploads(counters_.interactive_clients == 0, work_.uploads);
+    if (Waiter* starved = loader_.starved()) step_back(*static_cast<Request*>(starved)->batch);
+    // Last, so that a batch with no time to wait still gets the bricks that are resident.
+    for (auto due = deadlines_.begin(); due != deadlines_.end() && due->first <= now; ++due) {
+      if (due->second->open > 0) refuse_open(*due->second, timeout_error(*due->second));
+    }
+    moved = moved || reconsider_;
+  }
+  loader_.start_reads(work_.reads);
+  flush_answers();
+  return std::exchange(work_, {});
+}
+
+std::optional<TimePoint> Scheduler::next_deadline() const {
+  return deadlines_.empty() ? std::nullopt : std::optional(deadlines_.begin()->first);
+}
+
+void Scheduler::deliver_arrivals() {
+  for (const Arrival& arrival : loader_.take_arrivals()) {
+    auto& request = static_cast<Request&>(*arrival.waiter);
+    if (request.state != State::loading) {
+      // An earlier arrival failed its all-or-nothing batch.
+      if (arrival.slot) slots_.let_go(*arrival.slot);
+    } else if (arrival.error && request.batch->order.all_or_nothing) {
+      refuse_open(*request.batch, arrival.error);
+    } else if (arrival.error) {
+      refuse(request, arrival.error);
+    } else {
+      stop_loading(request);
+      fulfil(request, arrival.slot, arrival.zero);
+    }
+  }
+}
+
+void Scheduler::stop_loading(Request& request) {
+  Batch& batch = *request.batch;
+  loader_.leave(request);
+  if (batch.order.target == Target::lease) {
+    batch.client->charged_bytes -= batch.charge_bytes;
+    --batch.client->loading_leases;
+    --loading_leases_[width_class(batch.width)];
+  }
+  reconsider_ = true;
+}
+
+/// Takes over the hold on `slot`.
+void Scheduler::fulfil(Request& request, std::optional<SlotId> slot, bool zero) {
+  Batch& batch = *request.batch;
+  if (slot) batch.client->charged_bytes += batch.charge_bytes;
+  if (!batch.order.all_or_nothing) {
+    grant(request, slot, zero);
+    return;
+  }
+  request.state = State::gathered;
+  request.slot = slot;
+  if (++batch.gathered < batch.requests.size()) return;
+  for (Request& each : batch.requests) grant(each, each.slot, !each.slot);
+}
+
+void Scheduler::grant(Request& request, std::optional<SlotId> slot, bool zero) {
+  const Batch& batch = *request.batch;
+  Answer granted{.zero = zero};
+  if (slot && batch.order.target == Target::lease) {
+    granted.lease = leases_.add(batch.client->id, *slot);
+    granted.offset = slots_.offset(*slot);
+  } else if (slot) {
+    slots_.let_go(*slot);
+  }
+  counters_.zero_bricks += zero ? 1 : 0;
+  answer(request, std::move(granted));
+}
+
+/// Makes an open request hold nothing.
+void Scheduler::withdraw(Request& request) {
+  Batch& batch = *request.batch;
+  if (request.state == State::loading) stop_loading(request);
+  if (request.state == State::gathered) --batch.gathered;
+  if (const auto slot = std::exchange(request.slot, std::nullopt)) {
+    slots_.let_go(*slot);
+    batch.client->charged_bytes -= batch.charge_bytes;
+  }
+  request.state = State::queued;
+  reconsider_ = true;
+}
+
+void Scheduler::refuse(Request& request, const SharedError& error) {
+  withdraw(request);
+  const ErrorCode code = error->code();
+  ++(code == ErrorCode::cancelled   ? counters_.cancelled
+     : code == ErrorCode::timed_out ? counters_.timed_out
+                                    : counters_.failed);
+  answer(request, {.error = error});
+}
+
+void Scheduler::refuse_open(Batch& batch, const SharedError& error) {
+  for (Request& request : batch.requests) {
+    if (request.state != State::answered) refuse(request, error);
+  }
+  waiting_.remove(batch);
+}
+
+void Scheduler::answer(Request& request, Answer answer) {
+  Batch& batch = *request.batch;
+  request.state = State::answered;
+  answer.index = request.index;
+  if (batch.answers.empty()) with_answers_.push_back(&batch);
+  batch.answers.push_back(std::move(answer));
+  --batch.open;
+  --counters_.open_requests;
+}
+
+SharedError Scheduler::timeout_error(const Batch& batch) const {
+  const bool reading =
+      std::ranges::any_of(batch.requests, [](const Request& r) { return r.state == State::loading; });
+  const std::uint64_t charged = batch.client->charged_bytes;
+  std::string cause = "the bricks were still being loaded";
+  if (!reading && batch.scanned) {
+    cause = charged + batch.needed_bytes.value_or(batch.charge_bytes) > plan_.quota_bytes
+                ? fmt::format("this client holds {} of its quota of {}; release some bricks first",
+                              size_text(charged), size_text(plan_.quota_bytes))
+                : "the slots that it needs are leased";
+  }
+  return std::make_shared<Error>(ErrorCode::timed_out, "the batch timed out: " + cause);
+}
+
+/// The only place where batches end, so that no step before it meets a dangling request.
+void Scheduler::flush_answers() {
+  for (Batch* batch : with_answers_) {
+    Client& client = *batch->client;
+    work_.replies.push_back({client.id, batch->id, std::exchange(batch->answers, {})});
+    if (batch->open > 0) continue;
+    waiting_.remove(*batch);
+    deadlines_.erase(batch->deadline);
+    client.batched_requests -= batch->requests.size();
+    client.batches.erase(BatchId{batch->id});
+  }
+  with_answers_.clear();
+}
+
+CacheCounters Scheduler::counters() const {
+  CacheCounters all = counters_;
+  const TileTier& tiles = loader_.blocks().tiles();
+  all.gpu.evictions = slots_.evictions();
+  all.gpu.used_bytes = slots_.used_bytes();
+  all.host = loader_.blocks().counters();
+  all.tiles = tiles.counters();
+  all.uploads = loader_.counters();
+  all.resident_bricks = slots_.bricks();
+  all.leases = leases_.size();
+  all.clients = clients_.size();
+  return all;
+}
+
+void Scheduler::check_invariants() const {
+  std::uint64_t holds = loader_.check_invariants() + leases_.size();
+  std::uint64_t open = 0;
+  std::array<std::uint64_t, kWidthClasses> loading{};
+  for (const auto& [id, client] : clients_) {
+    std::uint64_t charged = 0;
+    for (const auto& [lease, slot] : leases_.owned_by(id)) charged += slots_.bytes(slot);
+    for (const auto& [batch_id, batch] : client.batches) {
+      std::size_t queued = 0;
+      for (const Request& request : batch.requests) {
+        const bool is_loading = request.state == State::loading;
+        const bool has_slot = request.state == State::gathered && request.slot;
+        invariant(request.is_linked() == is_loading, "a loading request is with its load");
+        charged += is_loading || has_slot ? batch.charge_bytes : 0;
+        holds += has_slot ? 1 : 0;
+        loading[width_class(batch.width)] += is_loading && batch.charge_bytes > 0 ? 1 : 0;
+        queued += request.state == State::queued ? 1 : 0;
+        open += request.state == State::answered ? 0 : 1;
+      }
+      invariant(batch.place.has_value() == (queued > 0), "a batch waits while a request of it is queued");
+      invariant(!batch.order.all_or_nothing || queued == 0 || queued == batch.requests.size(),
+                "an all-or-nothing batch holds nothing while it waits");
+    }
+    invariant(charged == client.charged_bytes && charged <= plan_.quota_bytes, "a client keeps to its quota");
+  }
+  invariant(holds == slots_.check_invariants(), "each hold on a slot is a lease, a gathered brick or a copy");
+  invariant(open == counters_.open_requests && loading == loading_leases_, "the request totals add up");
+}
+
+}  // namespace brickcache

@@ -1,0 +1,176 @@
+// The whole policy as one state machine. It has no thread, clock or I/O: events go in, and `advance`
+// returns what to do next. So a test can replay it from a seed.
+//
+// Invariants:
+// - Every request gets exactly one answer, by its batch's deadline at the latest.
+// - A client's leases and the requests admitted towards more never pass its quota.
+// - Nothing that waits for a slot holds anything. When a brick is ready and every slot is held, its batch
+//   steps back to the queue: it gives up its blocks and, if it is all-or-nothing, the slots it has
+//   gathered. So only clients' leases can keep a request waiting, never other requests.
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cache/policy/batch.h"
+#include "cache/policy/lease_table.h"
+#include "cache/policy/loader.h"
+
+namespace brickcache {
+
+struct Work {
+  std::vector<ReadJob> reads;
+  std::vector<Upload> uploads;
+  std::vector<Reply> replies;
+};
+
+struct CacheCounters {
+  TierCounters gpu;
+  TierCounters host;
+  TierCounters tiles;
+  UploadCounters uploads;
+  std::uint64_t resident_bricks = 0;
+  std::uint64_t zero_bricks = 0;
+  std::uint64_t failed = 0;
+  std::uint64_t cancelled = 0;
+  std::uint64_t timed_out = 0;
+  std::uint64_t leases = 0;
+  std::uint64_t clients = 0;
+  std::uint64_t interactive_clients = 0;
+  std::uint64_t open_requests = 0;
+};
+
+class Scheduler {
+ public:
+  explicit Scheduler(const MemoryPlan& plan);
+
+  ClientId add_client();
+
+  /// Cancels the client's batches. Its leases stay: its kernels may still be reading them.
+  void stop_serving(ClientId id);
+
+  /// Ends the client's leases too.
+  void remove_client(ClientId id);
+
+  /// While any client is interactive, nothing is cut on the GPU.
+  void set_interactive(ClientId id, bool interactive);
+
+  /// Throws `bad_request` or `over_limit` if it refuses the batch as a whole, and `protocol` if the id is
+  /// in use.
+  void submit(ClientId client, BatchId id, BatchOrder order);
+
+  /// Answers whatever is still open in the batch. It may have ended already.
+  void cancel(ClientId client, BatchId id);
+
+  /// Returns how many of the ids were not live leases of this client. Those change nothing.
+  std::size_t release(ClientId client, std::span<const std::uint64_t> leases);
+
+  void finish_read(JobId id, ReadResult result) { loader_.finish_read(id, std::move(result)); }
+  void finish_upload(std::size_t lane);
+
+  /// Call it after clearing a level's `surveying`.
+  void reconsider() { reconsider_ = true; }
+
+  /// Call it after any event, and at `next_deadline`.
+  Work advance(TimePoint now);
+  std::optional<TimePoint> next_deadline() const;
+
+  CacheCounters counters() const;
+
+  /// Recomputes every total from scratch. For use right after `advance`.
+  void check_invariants() const;
+
+ private:
+  struct Batch;
+  struct Client;
+
+  enum class State : std::uint8_t {
+    queued,    ///< It waits for quota, or for a slot to be available. It holds nothing.
+    loading,   ///< It is charged to the quota, and waits for a load.
+    gathered,  ///< It has its brick, and waits for the rest of an all-or-nothing batch.
+    answered,
+  };
+
+  struct Request : Waiter {
+    Batch* batch = nullptr;
+    std::uint32_t index = 0;
+    std::uint16_t level = 0;
+    Priority priority = 0;
+    State state = State::queued;
+    bool counted = false;        // As a hit or a miss.
+    std::optional<SlotId> slot;  // While gathered, unless the brick is zero.
+  };
+
+  struct Batch {
+    BatchId id{};
+    Client* client = nullptr;
+    BatchOrder order;
+    std::vector<Request> requests;  // Most urgent first.
+    std::uint64_t arrival = 0;
+    std::size_t width = 1;
+    std::uint64_t charge_bytes = 0;  // For each request that may take a slot. 0 in a preload.
+    std::size_t next = 0;            // No request before this one is queued.
+    std::size_t open = 0;
+    std::size_t gathered = 0;
+    std::optional<std::uint64_t> needed_bytes;  // Known after the first look at an all-or-nothing batch.
+    bool scanned = false;
+    std::vector<Answer> answers;
+    std::multimap<TimePoint, Batch*>::iterator deadline;
+    UrgencyQueue<Batch>::Place place;
+  };
+
+  struct Client {
+    ClientId id{};
+    std::map<BatchId, Batch> batches;
+    std::uint64_t charged_bytes = 0;
+    std::size_t batched_requests = 0;
+    std::size_t loading_leases = 0;
+    std::uint64_t blocked_in_round = 0;
+    bool interactive = false;
+  };
+
+  // Admission, in admission.cpp.
+  bool admit();
+  void admit_in_order(Batch& batch);
+  void admit_whole(Batch& batch);
+  bool fits_quota(const Batch& batch, std::size_t first, std::size_t& run_end) const;
+  bool has_room(const Request& request) const;
+  void start(Request& request);
+  void step_back(Batch& batch);
+  void requeue(Batch& batch);
+  static bool known_zero(const Request& request);
+  static Urgency urgency_of(const Request& request);
+
+  // Answers.
+  void deliver_arrivals();
+  void stop_loading(Request& request);
+  void fulfil(Request& request, std::optional<SlotId> slot, bool zero);
+  void grant(Request& request, std::optional<SlotId> slot, bool zero);
+  void withdraw(Request& request);
+  void refuse(Request& request, const SharedError& error);
+  void refuse_open(Batch& batch, const SharedError& error);
+  void answer(Request& request, Answer answer);
+  SharedError timeout_error(const Batch& batch) const;
+  void flush_answers();
+
+  MemoryPlan plan_;
+  std::map<ClientId, Client> clients_;  // Before the loader, whose lists point into the batches.
+  SlotPool slots_;
+  Loader loader_;
+  LeaseTable leases_;
+  UrgencyQueue<Batch> waiting_;
+  std::multimap<TimePoint, Batch*> deadlines_;
+  std::vector<Batch*> with_answers_;
+  std::array<std::uint64_t, kWidthClasses> loading_leases_{};
+  Work work_;
+  CacheCounters counters_;
+  std::uint64_t next_client_ = 1;
+  std::uint64_t next_arrival_ = 0;
+  std::uint64_t round_ = 0;
+  bool reconsider_ = false;
+};
+
+}  // namespace brickcache

@@ -1,0 +1,160 @@
+#include "cache/policy/slot_pool.h"
+
+#include <span>
+
+namespace brickcache {
+
+SlotPool::SlotPool(const SlotPlan& plan) : plan_(plan), unused_slabs_(plan.slabs) {
+  for (std::size_t width = 1; width <= plan.max_width; width *= 2) {
+    Slab& slab = add_slab(plan.home_offset(width));
+    slab.home = true;
+    cut(slab, width);
+  }
+}
+
+std::optional<SlotId> SlotPool::find(const NodeKey& brick) const {
+  const auto found = index_.find(brick);
+  return found == index_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::uint64_t SlotPool::available(std::size_t width) const {
+  const WidthLists& own = lists_[width_class(width)];
+  std::uint64_t slabs = unused_slabs_;
+  for (const WidthLists& other : lists_) slabs += &other == &own ? 0 : other.idle.size();
+  return own.free.size() + own.evictable.size() + slabs * (plan_.max_width / width);
+}
+
+SlotId SlotPool::take(const NodeKey& brick, std::size_t width) {
+  WidthLists& lists = lists_[width_class(width)];
+  if (lists.free.size() == 0) free_a_slot(width);
+  Slot& slot = *lists.free.oldest();
+  hold(slot.id);
+  slot.brick = brick;
+  invariant(index_.emplace(brick, slot.id).second, "a brick has one slot");
+  used_bytes_ += plan_.slot_bytes(width);
+  return slot.id;
+}
+
+void SlotPool::hold(SlotId id) {
+  Slab& slab = slab_of(id);
+  Slot& slot = slab.slots[place_of(id)];
+  if (slot.holds++ > 0) return;
+  WidthLists& lists = lists_[width_class(slab.width)];
+  (slot.brick ? lists.evictable : lists.free).remove(slot);
+  if (slab.held_slots++ == 0 && !slab.home) lists.idle.remove(slab);
+}
+
+void SlotPool::let_go(SlotId id) {
+  Slab& slab = slab_of(id);
+  Slot& slot = slab.slots[place_of(id)];
+  invariant(slot.holds > 0, "only a held slot is let go");
+  if (--slot.holds > 0) return;
+  WidthLists& lists = lists_[width_class(slab.width)];
+  lists.evictable.push_newest(slot, ++tick_);
+  if (--slab.held_slots == 0 && !slab.home) lists.idle.push_newest(slab, tick_);
+}
+
+std::uint32_t SlotPool::holds(SlotId id) const {
+  return slab_of(id).slots[place_of(id)].holds;
+}
+
+std::uint64_t SlotPool::offset(SlotId id) const {
+  return slab_of(id).offset + place_of(id) * bytes(id);
+}
+
+std::uint64_t SlotPool::bytes(SlotId id) const {
+  return plan_.slot_bytes(slab_of(id).width);
+}
+
+SlotPool::Slab& SlotPool::add_slab(std::uint64_t offset) {
+  auto id = static_cast<std::uint32_t>(slabs_.size() * kSlotsPerSlab);
+  Slab& slab = slabs_.emplace_back();
+  slab.offset = offset;
+  for (Slot& slot : slab.slots) slot.id = SlotId{id++};
+  return slab;
+}
+
+void SlotPool::cut(Slab& slab, std::size_t width) {
+  WidthLists& lists = lists_[width_class(width)];
+  slab.width = width;
+  slab.slot_count = slab.home ? 1 : static_cast<std::uint32_t>(plan_.max_width / width);
+  for (Slot& slot : std::span(slab.slots).first(slab.slot_count)) lists.free.push_newest(slot, tick_);
+  if (!slab.home) lists.idle.push_newest(slab, tick_);
+}
+
+void SlotPool::free_a_slot(std::size_t width) {
+  if (unused_slabs_ > 0) {
+    cut(add_slab(plan_.slab_offset(plan_.slabs - unused_slabs_--)), width);
+    return;
+  }
+  // A slab is as old as its newest brick, so taking one never evicts a brick newer than the other choice.
+  WidthLists& own = lists_[width_class(width)];
+  Slab* slab = nullptr;
+  for (WidthLists& other : lists_) {
+    Slab* oldest = &other == &own ? nullptr : other.idle.oldest();
+    if (oldest != nullptr && (slab == nullptr || oldest->last_use < slab->last_use)) slab = oldest;
+  }
+  if (Slot* slot = own.evictable.oldest();
+      slot != nullptr && (slab == nullptr || slot->last_use < slab->last_use)) {
+    evict(*slot);
+    return;
+  }
+  invariant(slab != nullptr, "a slot is taken only when one is available");
+  WidthLists& former = lists_[width_class(slab->width)];
+  for (Slot& slot : std::span(slab->slots).first(slab->slot_count)) {
+    evict(slot);
+    former.free.remove(slot);
+  }
+  former.idle.remove(*slab);
+  cut(*slab, width);
+}
+
+void SlotPool::evict(Slot& slot) {
+  if (!slot.brick) return;
+  index_.erase(*slot.brick);
+  slot.brick.reset();
+  WidthLists& lists = lists_[width_class(slab_of(slot.id).width)];
+  lists.evictable.remove(slot);
+  lists.free.push_newest(slot, tick_);
+  used_bytes_ -= bytes(slot.id);
+  ++evictions_;
+}
+
+std::uint64_t SlotPool::check_invariants() const {
+  std::uint64_t all_holds = 0;
+  std::uint64_t used = 0;
+  std::uint64_t filled = 0;
+  std::uint64_t end = plan_.slab_bytes();
+  std::array<std::array<std::size_t, 3>, kWidthClasses> listed{};
+  for (const Slab& slab : slabs_) {
+    auto& [free, evictable, idle] = listed[width_class(slab.width)];
+    std::uint32_t held = 0;
+    for (const Slot& slot : std::span(slab.slots).first(slab.slot_count)) {
+      invariant(offset(slot.id) >= end, "slots do not overlap each other or the zero slot");
+      invariant(slot.is_linked() == (slot.holds == 0), "a slot is listed unless it is held");
+      invariant(slot.brick ? find(*slot.brick) == slot.id : slot.holds == 0, "a slot's brick is indexed");
+      end = offset(slot.id) + bytes(slot.id);
+      all_holds += slot.holds;
+      filled += slot.brick ? 1 : 0;
+      used += slot.brick ? bytes(slot.id) : 0;
+      if (slot.holds > 0) {
+        ++held;
+      } else {
+        ++(slot.brick ? evictable : free);
+      }
+    }
+    invariant(held == slab.held_slots, "a slab counts its held slots");
+    invariant(slab.is_linked() == (held == 0 && !slab.home), "a slab is idle unless it is held");
+    idle += slab.is_linked() ? 1 : 0;
+  }
+  for (std::size_t i = 0; i < kWidthClasses; ++i) {
+    const WidthLists& lists = lists_[i];
+    invariant(listed[i] == std::array{lists.free.size(), lists.evictable.size(), lists.idle.size()},
+              "slots and slabs are on their own width's lists");
+  }
+  invariant(end <= plan_.pool_bytes(), "slots lie inside the pool");
+  invariant(used == used_bytes_ && filled == index_.size(), "the slot totals add up");
+  return all_holds;
+}
+
+}  // namespace brickcache

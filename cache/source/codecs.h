@@ -1,0 +1,29 @@
+// Decoders of stored chunks. Each fills `out` exactly or throws `unreadable`: a stream that ends early
+// would leave the buffer's last contents to pass for voxels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace brickcache {
+
+using Bytes = std::span<std::byte>;
+using ConstBytes = std::span<const std::byte>;
+
+void inflate_zlib(ConstBytes in, Bytes out);
+
+/// HDF5's filter 32004: the decoded size (8 bytes) and the block size (4), then each block after its own
+/// stored size (4), all big-endian. A block that did not shrink is stored as it is.
+void decode_hdf5_lz4(ConstBytes in, Bytes out);
+std::uint64_t hdf5_lz4_decoded_bytes(ConstBytes in);
+
+/// Undoes the byte shuffle, which stores all first bytes of the elements, then all second bytes.
+void unshuffle(ConstBytes in, Bytes out, std::size_t element_bytes);
+
+/// HDF5's variant, over big-endian 16-bit words.
+std::uint32_t fletcher32(ConstBytes in);
+
+void swap_byte_order(Bytes voxels, std::size_t width);
+
+}  // namespace brickcache

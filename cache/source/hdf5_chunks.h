@@ -1,0 +1,53 @@
+// The chunks of an HDF5 array: decoding them without libhdf5's pipeline, and listing the written ones.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cache/source/codecs.h"
+#include "cache/source/hdf5_array.h"
+
+namespace brickcache {
+
+class Hdf5Chunks {
+ public:
+  explicit Hdf5Chunks(const Hdf5Array& array);
+
+  const StoredIndex& shape() const { return shape_; }
+  std::uint64_t bytes() const { return bytes_; }
+
+  /// Such as "shuffle+gzip".
+  std::string codec() const;
+
+  /// A filter of the array that is neither built in nor installed, as "filter 32015 (zstd)".
+  std::optional<std::string> missing_filter() const;
+
+  /// Decodes the chunk that starts at `origin` into `out`, in native byte order, checking every length,
+  /// which libhdf5 does not. False if the chunk is one for libhdf5: it has other filters, or it cannot be
+  /// fetched, and then only libhdf5 can tell an unwritten chunk from a damaged index.
+  bool decode(const StoredIndex& origin, Bytes out) const;
+
+  /// The origins of all written chunks, unless they are too many or the index is in doubt.
+  std::optional<std::vector<StoredIndex>> written() const;
+
+ private:
+  struct Filter {
+    H5Z_filter_t id = 0;
+    std::string name;
+    unsigned first_parameter = 0;
+  };
+
+  std::uint64_t stored_bytes(const StoredIndex& origin) const;
+  bool is_partial(const StoredIndex& origin) const;
+  bool unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) const;
+
+  const Hdf5Array& array_;
+  StoredIndex shape_;
+  std::uint64_t bytes_ = 0;
+  std::vector<Filter> filters_;  // In the order of writing.
+  bool partial_chunks_unfiltered_ = false;
+  bool decodable_ = false;
+};
+
+}  // namespace brickcache

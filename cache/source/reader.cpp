@@ -1,0 +1,147 @@
+#include "cache/source/reader.h"
+
+#include <malloc.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <unordered_set>
+
+#include "cache/source/paste.h"
+#include "proto/byte_size.h"
+#include "proto/unix_socket.h"
+
+namespace brickcache {
+namespace {
+
+constexpr std::size_t kMaxOpenSources = 4;
+constexpr std::size_t kMaxWrittenNodes = 1 << 16;
+
+void require_unchanged(const SourceRef& ref) {
+  if (!has_identity(ref.spec.path, ref.identity)) {
+    throw Error(ErrorCode::changed, "the file changed after it was opened: open it again");
+  }
+}
+
+/// The lowest layer of the octree that covers the written voxels in few enough nodes.
+std::vector<NodeId> nodes_over(const std::vector<VoxelBox>& written, BrickFormat brick) {
+  std::unordered_set<std::uint64_t> nodes;
+  const auto fits_at = [&](int height) {
+    const Grid<struct NodeUnit, BrickUnit> grid{BrickCoord::all(std::int64_t{1} << height)};
+    nodes.clear();
+    return std::ranges::all_of(written, [&](const VoxelBox& box) {
+      const auto cells = grid.cells_touching(brick.touching(box) & NodeId::kAllBricks);
+      if (static_cast<std::size_t>(cells.count()) > kMaxWrittenNodes) return false;
+      cells.for_each(
+          [&](auto at) { nodes.insert(NodeId::of_brick(grid.cell(at).lo).ancestor(height).bits()); });
+      return nodes.size() <= kMaxWrittenNodes;
+    });
+  };
+  for (int height = 0; !fits_at(height);) ++height;
+  std::vector<NodeId> sorted(nodes.begin(), nodes.end());
+  std::ranges::sort(sorted);
+  return sorted;
+}
+
+}  // namespace
+
+ReaderOutcome Reader::run(const ReaderTask& task) {
+  ReaderOutcome failed;
+  try {
+    if (task.kind == ReaderTask::Kind::open) return describe(task.source.spec);
+    return task.kind == ReaderTask::Kind::survey ? survey(task) : read(task);
+  } catch (const Error& error) {
+    failed.result.error = std::make_shared<Error>(error);
+  } catch (const std::bad_alloc&) {
+    failed.result.error = std::make_shared<Error>(ErrorCode::system, "its reader ran out of memory");
+  }
+  return failed;
+}
+
+Reader::OpenSource& Reader::open(VolumeSpec spec, const FileIdentity& identity) {
+  // libhdf5 shares one file's metadata among all its ids, so a stale id would leak into the new one.
+  std::erase_if(sources_,
+                [](const OpenSource& old) { return !has_identity(old.ref.spec.path, old.ref.identity); });
+  if (sources_.size() == kMaxOpenSources) sources_.pop_back();
+  const SourceRef ref{std::move(spec), identity};
+  std::unique_ptr<Source> source;
+  try {
+    source = open_hdf5(ref.spec);
+  } catch (const Error&) {
+    require_unchanged(ref);
+    throw;
+  }
+  require_unchanged(ref);
+  return sources_.emplace_front(OpenSource{{source->info().spec, identity}, std::move(source)});
+}
+
+Source& Reader::find(const SourceRef& ref) {
+  require_unchanged(ref);
+  const auto found = std::ranges::find(sources_, ref, &OpenSource::ref);
+  if (found == sources_.end()) return *open(ref.spec, ref.identity).source;
+  sources_.splice(sources_.begin(), sources_, found);
+  return *found->source;
+}
+
+ReaderOutcome Reader::describe(const VolumeSpec& spec) {
+  ReaderOutcome outcome;
+  outcome.identity = identify(spec.path);
+  VolumeSpec resolved = spec;
+  std::error_code lost;
+  resolved.path = std::filesystem::canonical(spec.path, lost);
+  const Source& source = *open(resolved, outcome.identity).source;
+  outcome.info = source.info();
+  outcome.may_be_sparse = source.may_be_sparse();
+  return outcome;
+}
+
+ReaderOutcome Reader::survey(const ReaderTask& task) {
+  ReaderOutcome outcome;
+  if (const auto written = find(task.source).written()) outcome.written = nodes_over(*written, task.brick);
+  require_unchanged(task.source);
+  return outcome;
+}
+
+ReaderOutcome Reader::read(const ReaderTask& task) {
+  Source& source = find(task.source);
+  const std::size_t width = width_of(source.info().type);
+  ReaderOutcome outcome;
+  for (const TileStep& step : task.steps) {
+    StepResult& result = outcome.result.steps.emplace_back();
+    const VoxelView tile{&arena_[step.offset], step.box, width};
+    if (step.decode) {
+      result.damage = source.read(tile);
+      // Before the paste: nothing from a changed file may reach a block.
+      require_unchanged(task.source);
+    }
+    for (const BlockPlace& block : step.blocks) {
+      result.nonzero.push_back(paste(tile.as_const(), {&arena_[block.offset], block.box, width},
+                                     source.info().levels[0].box(), task.brick));
+    }
+  }
+  return outcome;
+}
+
+int reader_main() {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ::prctl(PR_SET_NAME, "brick-reader");
+  // Chunk buffers come and go at one size: keep them, rather than fault them in each time.
+  ::mallopt(M_MMAP_THRESHOLD, 16 * kMiB);
+  ::mallopt(M_TRIM_THRESHOLD, 4 * kMiB);
+  const Descriptor socket(kReaderSocket);
+  const Mapping arena(Descriptor(kReaderArena), Mapping::Access::write);
+  Reader reader(arena.bytes());
+  FrameReader frames;
+  Descriptor none;
+  for (;;) {
+    while (const auto payload = frames.next()) {
+      if (!send_all(socket.get(), encode_outcome(reader.run(decode_task(*payload))))) return 0;
+    }
+    const ssize_t received = receive_some(socket.get(), frames.space(), none);
+    if (received <= 0) return 0;
+    frames.commit(static_cast<std::size_t>(received));
+  }
+}
+
+}  // namespace brickcache

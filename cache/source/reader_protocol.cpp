@@ -1,0 +1,118 @@
+#include "cache/source/reader_protocol.h"
+
+#include "proto/wire.h"
+#include "reader_generated.h"
+
+namespace brickcache {
+namespace {
+
+template <class T>
+std::unique_ptr<T> boxed(T value) {
+  return std::make_unique<T>(std::move(value));
+}
+
+reading::Box to_wire(const VoxelBox& box) {
+  return {brickcache::to_wire(box.lo), brickcache::to_wire(box.hi)};
+}
+
+VoxelBox from_wire(const reading::Box& box) {
+  return {brickcache::from_wire(box.lo()), brickcache::from_wire(box.hi())};
+}
+
+reading::Identity to_wire(const FileIdentity& id) {
+  return {id.device, id.inode, id.size_bytes, id.modified_ns, id.changed_ns};
+}
+
+FileIdentity from_wire(const std::unique_ptr<reading::Identity>& id) {
+  if (!id) return {};
+  return {id->device(), id->inode(), id->size_bytes(), id->modified_ns(), id->changed_ns()};
+}
+
+template <class Native>
+Frame pack(const Native& root) {
+  flatbuffers::FlatBufferBuilder builder;
+  builder.Finish(Native::TableType::Pack(builder, &root));
+  return make_frame(builder);
+}
+
+template <class Native>
+Native unpack(Payload payload) {
+  Native root;
+  verified<typename Native::TableType>(payload).UnPackTo(&root);
+  return root;
+}
+
+}  // namespace
+
+Frame encode_task(const ReaderTask& task) {
+  reading::TaskT out;
+  out.kind = static_cast<reading::Kind>(task.kind);
+  out.spec = boxed(to_wire(task.source.spec));
+  out.identity = boxed(to_wire(task.source.identity));
+  out.brick = task.brick.size;
+  out.ghost = task.brick.ghost;
+  for (const TileStep& step : task.steps) {
+    reading::StepT& packed = *out.steps.emplace_back(boxed(reading::StepT()));
+    packed.box = boxed(to_wire(step.box));
+    packed.offset = step.offset;
+    packed.decode = step.decode;
+    for (const BlockPlace& block : step.blocks) packed.blocks.emplace_back(block.offset, to_wire(block.box));
+  }
+  return pack(out);
+}
+
+ReaderTask decode_task(Payload payload) {
+  const auto in = unpack<reading::TaskT>(payload);
+  ReaderTask task{static_cast<ReaderTask::Kind>(in.kind),
+                  {from_wire(*in.spec), from_wire(in.identity)},
+                  {in.brick, in.ghost}};
+  for (const auto& packed : in.steps) {
+    TileStep& step =
+        task.steps.emplace_back(TileStep{from_wire(*packed->box), packed->offset, packed->decode, {}});
+    for (const reading::Block& block : packed->blocks)
+      step.blocks.push_back({block.offset(), from_wire(block.box())});
+  }
+  return task;
+}
+
+Frame encode_outcome(const ReaderOutcome& outcome) {
+  reading::OutcomeT out;
+  if (outcome.result.error) out.failure = boxed(to_wire(*outcome.result.error));
+  if (outcome.info) out.info = boxed(to_wire(*outcome.info));
+  out.identity = boxed(to_wire(outcome.identity));
+  out.may_be_sparse = outcome.may_be_sparse;
+  out.surveyed = outcome.written.has_value();
+  for (const NodeId node : outcome.written.value_or(std::vector<NodeId>()))
+    out.written.push_back(node.bits());
+  for (const StepResult& step : outcome.result.steps) {
+    reading::StepResultT& packed = *out.steps.emplace_back(boxed(reading::StepResultT()));
+    for (const Damage& damage : step.damage) {
+      reading::DamageT& entry = *packed.damage.emplace_back(boxed(reading::DamageT()));
+      entry.box = boxed(to_wire(damage.box));
+      entry.failure = boxed(to_wire(*damage.error));
+    }
+    for (const auto& nonzero : step.nonzero)
+      packed.blocks.emplace_back(boxed(reading::PastedT()))->nonzero = nonzero;
+  }
+  return pack(out);
+}
+
+ReaderOutcome decode_outcome(Payload payload) {
+  auto in = unpack<reading::OutcomeT>(payload);
+  ReaderOutcome outcome;
+  if (in.failure) outcome.result.error = std::make_shared<Error>(from_wire(*in.failure));
+  if (in.info) outcome.info = from_wire(*in.info);
+  outcome.identity = from_wire(in.identity);
+  outcome.may_be_sparse = in.may_be_sparse;
+  if (in.surveyed) outcome.written.emplace(in.written.begin(), in.written.end());
+  for (const auto& packed : in.steps) {
+    StepResult& step = outcome.result.steps.emplace_back();
+    for (const auto& damage : packed->damage) {
+      step.damage.push_back({from_wire(*damage->box), std::make_shared<Error>(from_wire(*damage->failure))});
+    }
+    for (const auto& block : packed->blocks) step.nonzero.push_back(std::move(block->nonzero));
+  }
+  return outcome;
+}
+
+}  // namespace brickcache
