@@ -1,0 +1,188 @@
+#include "server/connection.h"
+
+#include <spdlog/spdlog.h>
+
+#include "proto/byte_size.h"
+#include "proto/unix_socket.h"
+#include "proto/wire.h"
+
+namespace brickcache {
+namespace {
+
+// Several times what the answers to all of a client's open batches come to.
+constexpr std::size_t kMaxUnsentBytes = 64 * kMiB;
+constexpr std::size_t kMaxRefusalsInMessage = 256;
+
+}  // namespace
+
+Connection::Connection(boost::asio::io_context& io, Descriptor socket, Engine& engine)
+    : engine_(engine),
+      pid_(peer_credentials(socket.get()).pid),
+      channel_(std::make_shared<Channel>(io, std::move(socket))),
+      id_(engine.scheduler().add_client()) {}
+
+void Connection::start(std::function<void()> ended) {
+  channel_->start({.frame = [this](Payload payload) { on_frame(payload); },
+                   .drained = [this] { engine_.advance(); },
+                   .broken = [this](const Error& error) { drop(error); },
+                   .closed =
+                       [this, ended = std::move(ended)] {
+                         engine_.scheduler().remove_client(id_);
+                         engine_.advance();
+                         ended();
+                       }});
+}
+
+// The leases stay until the client's end closes: its kernels may still be reading them.
+void Connection::drop(const Error& why) {
+  spdlog::warn("no longer serving process {}: {}", pid_, why.what());
+  channel_->send(encode(0, to_wire(why)));
+  engine_.scheduler().stop_serving(id_);
+  volumes_.clear();
+}
+
+void Connection::on_frame(Payload payload) {
+  if (channel_->unsent_bytes() > kMaxUnsentBytes) {
+    throw Error(ErrorCode::over_limit,
+                "the client has left " + size_text(kMaxUnsentBytes) + " of replies unread");
+  }
+  const auto& message = verified<wire::Message>(payload);
+  if (!greeted_) {
+    greet(message);
+    return;
+  }
+  try {
+    dispatch(message);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::protocol) throw;
+    channel_->send(encode(message.id(), to_wire(error)));
+  }
+}
+
+void Connection::greet(const wire::Message& message) {
+  const std::uint32_t version = body_of<wire::HelloT>(message).version;
+  if (version != kProtocolVersion) {
+    throw Error(ErrorCode::protocol,
+                fmt::format("the client speaks protocol {} and the daemon {}: use the same release for both",
+                            version, kProtocolVersion));
+  }
+  channel_->send_with_descriptor(encode(message.id(), to_wire(engine_.info())), engine_.pool_descriptor());
+  greeted_ = true;
+}
+
+void Connection::dispatch(const wire::Message& message) {
+  if (message.id() == 0) throw Error(ErrorCode::protocol, "a message has the id 0, which is the daemon's");
+  switch (message.body_type()) {
+    case wire::Body::Open:
+      open(message);
+      break;
+    case wire::Body::Close: {
+      const std::uint64_t handle = body_of<wire::CloseT>(message).volume;
+      volume(handle);
+      volumes_.erase(handle);
+      break;
+    }
+    case wire::Body::Acquire:
+      acquire(message);
+      break;
+    case wire::Body::Cancel:
+      engine_.scheduler().cancel(id_, BatchId{message.id()});
+      break;
+    case wire::Body::Release:
+      release(message);
+      break;
+    case wire::Body::SetInteractive:
+      engine_.scheduler().set_interactive(id_, body_of<wire::SetInteractiveT>(message).interactive);
+      channel_->send(encode(message.id(), wire::DoneT()));
+      break;
+    case wire::Body::GetStats: {
+      // So that the figures include what this client has just sent.
+      engine_.advance();
+      wire::StatsT stats;
+      stats.json = stats_json(engine_.snapshot());
+      channel_->send(encode(message.id(), stats));
+      break;
+    }
+    default:
+      throw Error(ErrorCode::bad_request, "the daemon does not take this kind of message");
+  }
+}
+
+void Connection::open(const wire::Message& message) {
+  if (volumes_.size() + opening_ >= kMaxOpenVolumes) {
+    throw Error(ErrorCode::over_limit, fmt::format("a client may have {} volumes open", kMaxOpenVolumes));
+  }
+  const auto reply = [weak = weak_from_this(), id = message.id()](const SharedEntry& entry,
+                                                                  const SharedError& error) {
+    const auto self = weak.lock();
+    if (!self) return;
+    --self->opening_;
+    if (error) {
+      self->channel_->send(encode(id, to_wire(*error)));
+      return;
+    }
+    wire::OpenedT opened = to_wire(entry->info);
+    opened.volume = self->next_handle_++;
+    self->volumes_.emplace(opened.volume, entry);
+    self->channel_->send(encode(id, opened));
+  };
+  engine_.catalog().open(from_wire(body_of<wire::OpenT>(message)), reply);
+  ++opening_;
+}
+
+const SharedEntry& Connection::volume(std::uint64_t handle) const {
+  const auto found = volumes_.find(handle);
+  if (found == volumes_.end())
+    throw Error(ErrorCode::bad_request, fmt::format("volume {} is not open", handle));
+  return found->second;
+}
+
+void Connection::acquire(const wire::Message& message) {
+  const auto acquire = body_of<wire::AcquireT>(message);
+  if (acquire.target > static_cast<std::uint8_t>(Target::host)) {
+    throw Error(ErrorCode::bad_request, fmt::format("there is no target {}", acquire.target));
+  }
+  CatalogEntry& entry = *volume(acquire.volume);
+  BatchOrder order{entry.levels,
+                   {},
+                   static_cast<Target>(acquire.target),
+                   acquire.bulk,
+                   acquire.all_or_nothing,
+                   std::chrono::steady_clock::now() + std::chrono::milliseconds(acquire.timeout_ms)};
+  order.wants.reserve(acquire.wants.size());
+  for (const wire::Want& want : acquire.wants)
+    order.wants.push_back({NodeId(want.node()), want.level(), want.priority()});
+  engine_.scheduler().submit(id_, BatchId{message.id()}, std::move(order));
+  engine_.catalog().survey_once(entry);
+}
+
+void Connection::release(const wire::Message& message) {
+  const std::size_t unknown = engine_.scheduler().release(id_, body_of<wire::ReleaseT>(message).leases);
+  if (unknown > 0) {
+    throw Error(ErrorCode::bad_request,
+                fmt::format("{} of the released leases were not this client's", unknown));
+  }
+}
+
+void Connection::send(const Reply& reply) {
+  const auto id = static_cast<std::uint64_t>(reply.batch);
+  wire::AnswersT message;
+  const Error* last_error = nullptr;
+  for (const Answer& answer : reply.answers) {
+    if (!answer.error) {
+      message.grants.emplace_back(static_cast<std::uint64_t>(answer.lease), answer.offset, answer.index,
+                                  answer.zero);
+      continue;
+    }
+    if (std::exchange(last_error, answer.error.get()) != answer.error.get()) {
+      if (message.refusals.size() == kMaxRefusalsInMessage)
+        channel_->send(encode(id, std::exchange(message, {})));
+      message.refusals.push_back(std::make_unique<wire::RefusalT>());
+      message.refusals.back()->failure = std::make_unique<wire::FailureT>(to_wire(*answer.error));
+    }
+    message.refusals.back()->indices.push_back(answer.index);
+  }
+  channel_->send(encode(id, message));
+}
+
+}  // namespace brickcache

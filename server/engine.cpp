@@ -1,0 +1,80 @@
+#include "server/engine.h"
+
+#include <boost/asio/io_context.hpp>
+
+namespace brickcache {
+namespace {
+
+// Beyond the policy's own jobs, so that an open need not queue behind them.
+constexpr std::size_t kReadersForOpens = 2;
+
+}  // namespace
+
+Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPlan& plan,
+               std::chrono::seconds read_timeout)
+    : plan_(plan),
+      arena_("brickcache blocks", plan.arena_bytes()),
+      backend_(device.make_backend(plan, arena_.mapping.bytes())),
+      info_{backend_->describe(), plan.brick, plan.quota_bytes},
+      scheduler_(plan),
+      readers_(io, arena_.file, plan.readers + kSpareReaders + kReadersForOpens, read_timeout),
+      catalog_(io, plan_, readers_,
+               [this] {
+                 scheduler_.reconsider();
+                 advance();
+               }),
+      uploader_(io, *backend_, plan.blocks, arena_.mapping.bytes()),
+      deadline_(io) {}
+
+void Engine::advance() {
+  Work work = scheduler_.advance(std::chrono::steady_clock::now());
+  for (Upload& upload : work.uploads) {
+    const std::size_t lane = upload.lane;
+    uploader_.upload(std::move(upload), [this, lane] {
+      scheduler_.finish_upload(lane);
+      advance();
+    });
+  }
+  for (const Reply& reply : work.replies) deliver_(reply);
+  for (ReadJob& job : work.reads) start_read(std::move(job));
+  watch_deadline();
+}
+
+void Engine::start_read(ReadJob job) {
+  for (const TileStep& step : job.steps) {
+    for (const BlockPlace& block : step.blocks) uploader_.will_use(block.offset);
+  }
+  readers_.run({ReaderTask::Kind::read, *job.level->source, plan_.brick, std::move(job.steps)},
+               [this, id = job.id](ReaderOutcome outcome) {
+                 scheduler_.finish_read(id, std::move(outcome.result));
+                 advance();
+               });
+}
+
+// The timer only ever moves earlier. Waking once for a batch that has ended is cheaper than resetting it
+// for every batch.
+void Engine::watch_deadline() {
+  const auto next = scheduler_.next_deadline();
+  if (!next || *next >= watched_deadline_) return;
+  watched_deadline_ = *next;
+  deadline_.expires_at(*next);
+  deadline_.async_wait([this](boost::system::error_code cancelled) {
+    if (cancelled) return;
+    watched_deadline_ = TimePoint::max();
+    advance();
+  });
+}
+
+Snapshot Engine::snapshot() const {
+  return {.daemon = info_,
+          .plan = plan_,
+          .cache = scheduler_.counters(),
+          .volumes = catalog_.size(),
+          .readers = readers_.processes(),
+          .readers_lost = readers_.lost(),
+          .segments_pinning = uploader_.segments_pinning(),
+          .uptime_seconds = static_cast<std::uint64_t>(
+              std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - started_).count())};
+}
+
+}  // namespace brickcache

@@ -1,0 +1,49 @@
+// Runs the policy against the real world: its clock, the readers and the back end.
+#pragma once
+
+#include <boost/asio/steady_timer.hpp>
+#include <functional>
+
+#include "cache/policy/scheduler.h"
+#include "server/catalog.h"
+#include "server/reader_pool.h"
+#include "server/stats.h"
+#include "server/uploader.h"
+
+namespace brickcache {
+
+class Engine {
+ public:
+  Engine(boost::asio::io_context& io, const Device& device, const MemoryPlan& plan,
+         std::chrono::seconds read_timeout);
+
+  void on_reply(std::function<void(const Reply&)> deliver) { deliver_ = std::move(deliver); }
+
+  Scheduler& scheduler() { return scheduler_; }
+  Catalog& catalog() { return catalog_; }
+  const DaemonInfo& info() const { return info_; }
+  int pool_descriptor() const { return backend_->pool_descriptor(); }
+  Snapshot snapshot() const;
+
+  /// Lets the policy act on what it has been told. Call it after each run of events.
+  void advance();
+
+ private:
+  void start_read(ReadJob job);
+  void watch_deadline();
+
+  MemoryPlan plan_;
+  SharedMemory arena_;
+  std::unique_ptr<Backend> backend_;
+  DaemonInfo info_;
+  Scheduler scheduler_;
+  ReaderPool readers_;
+  Catalog catalog_;
+  Uploader uploader_;
+  boost::asio::steady_timer deadline_;
+  TimePoint watched_deadline_ = TimePoint::max();
+  TimePoint started_ = std::chrono::steady_clock::now();
+  std::function<void(const Reply&)> deliver_;
+};
+
+}  // namespace brickcache

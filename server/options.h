@@ -1,0 +1,29 @@
+// The daemon's command line.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "proto/geometry.h"
+#include "server/http_endpoint.h"
+
+namespace brickcache {
+
+struct DaemonOptions {
+  std::string socket;
+  std::optional<BackendKind> backend;  ///< Absent for `auto`.
+  int gpu_ordinal = 0;
+  std::optional<std::uint64_t> gpu_bytes;
+  std::optional<std::uint64_t> host_bytes;
+  std::optional<std::uint64_t> quota_bytes;
+  BrickFormat brick;
+  std::optional<HttpAddress> http;
+  std::chrono::seconds read_timeout{60};
+};
+
+/// The options, or the exit status if the call asked for help or was wrong.
+std::variant<DaemonOptions, int> parse_options(int argc, char** argv);
+
+}  // namespace brickcache

@@ -1,0 +1,77 @@
+#include "server/socket_file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "proto/error.h"
+#include "proto/unix_socket.h"
+
+namespace brickcache {
+namespace {
+
+/// The default folder may be in /tmp, where anyone could have made it first.
+void make_private_folder(const std::string& folder) {
+  struct stat status{};
+  if ((::mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) || ::lstat(folder.c_str(), &status) != 0) {
+    throw_errno("cannot create " + folder);
+  }
+  if (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() ||
+      (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+    throw Error(ErrorCode::denied,
+                folder + " is not a folder private to this user: remove it, or use --socket");
+  }
+}
+
+std::string lock_path(const std::string& socket_path) {
+  return socket_path + ".lock";
+}
+
+/// The kernel drops the lock however the daemon ends, so only a live daemon holds it.
+Descriptor take_lock(const std::string& socket_path) {
+  const std::string path = lock_path(socket_path);
+  Descriptor lock(
+      ::open(path.c_str(), O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  if (!lock) throw_errno("cannot create " + path);
+  if (::flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno != EWOULDBLOCK) throw_errno("cannot lock " + path);
+  throw Error(ErrorCode::denied,
+              "a daemon is already running at " + socket_path + ": stop it, or use another --socket");
+}
+
+}  // namespace
+
+SocketFile::SocketFile(std::string path) : path_(std::move(path)) {
+  if (std::filesystem::path(path_).parent_path() == default_socket_folder()) {
+    make_private_folder(default_socket_folder());
+  }
+  struct stat status{};
+  if (::lstat(path_.c_str(), &status) == 0 && !S_ISSOCK(status.st_mode)) {
+    throw Error(ErrorCode::denied, path_ + " exists and is not a socket: use another --socket");
+  }
+  const bool answered = static_cast<bool>(connect_to(path_));
+  const int refusal = errno;
+  lock_ = take_lock(path_);
+  if (answered)
+    throw Error(ErrorCode::denied, "a program is already listening at " + path_ + ": use another --socket");
+  if (refusal == ECONNREFUSED && ::unlink(path_.c_str()) != 0)
+    throw_errno("cannot remove the stale socket " + path_);
+  if (refusal != ECONNREFUSED && refusal != ENOENT) {
+    errno = refusal;
+    throw_errno("cannot use the socket " + path_, ErrorCode::denied);
+  }
+}
+
+// The lock file stays: removing it would let two daemons lock two different files.
+SocketFile::~SocketFile() {
+  ::unlink(path_.c_str());
+}
+
+Descriptor SocketFile::listen() const {
+  return listen_at(path_);
+}
+
+}  // namespace brickcache

@@ -1,0 +1,40 @@
+// The threads that call the back end, so that the policy's thread never waits for a device.
+#pragma once
+
+#include <boost/asio/thread_pool.hpp>
+#include <functional>
+#include <vector>
+
+#include "cache/backend/backend.h"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace brickcache {
+
+class Uploader {
+ public:
+  Uploader(boost::asio::io_context& io, Backend& backend, const ArenaPlan& blocks,
+           std::span<std::byte> arena);
+
+  /// `done` runs on the daemon's thread. A failed copy means a lost device, and is thrown there instead.
+  void upload(Upload upload, std::function<void()> done);
+
+  /// Starts to pin the segment that holds this block, the first time that one is used.
+  void will_use(std::uint64_t block_offset);
+
+  std::size_t segments_pinning() const { return segments_pinning_; }
+
+ private:
+  boost::asio::io_context& io_;
+  Backend& backend_;
+  ArenaPlan blocks_;
+  std::span<std::byte> arena_;
+  std::vector<bool> segment_used_;
+  std::size_t segments_pinning_ = 0;
+  boost::asio::thread_pool lanes_{kLanes};
+  boost::asio::thread_pool pinner_{1};
+};
+
+}  // namespace brickcache
