@@ -1,0 +1,97 @@
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "client/brickcache.h"
+#include "client/daemon_link.h"
+#include "proto/unix_socket.h"
+
+namespace brickcache {
+
+struct Volume::State {
+  std::shared_ptr<DaemonLink> link;
+  Handle<std::uint64_t> handle;
+  VolumeInfo info;
+};
+
+Client::Client(const std::string& socket)
+    : link_(std::make_shared<DaemonLink>(resolve_socket_path(socket))) {}
+
+const DaemonInfo& Client::daemon() const {
+  return link_->daemon();
+}
+
+Volume Client::open(VolumeSpec spec) const {
+  std::error_code failure;
+  const std::string path = std::filesystem::absolute(spec.path, failure);
+  if (failure)
+    throw Error(ErrorCode::bad_request,
+                fmt::format("'{}' is not a usable path: {}", spec.path, failure.message()));
+  spec.path = path;
+  const auto opened = link_->ask<wire::OpenedT>(to_wire(spec));
+  const auto close = [link = link_.get()](std::uint64_t handle) {
+    wire::CloseT message;
+    message.volume = handle;
+    link->tell(message);
+  };
+  return Volume(
+      std::make_shared<Volume::State>(Volume::State{link_, {opened.volume, close}, from_wire(opened)}));
+}
+
+void Client::set_interactive(bool interactive) const {
+  wire::SetInteractiveT message;
+  message.interactive = interactive;
+  link_->ask<wire::DoneT>(message);
+}
+
+std::string Client::stats_json() const {
+  return link_->ask<wire::StatsT>(wire::GetStatsT()).json;
+}
+
+const VolumeInfo& Volume::info() const {
+  return state_->info;
+}
+
+BrickBox Volume::bricks(std::uint16_t level) const {
+  const std::vector<LevelInfo>& levels = state_->info.levels;
+  if (level >= levels.size()) {
+    throw Error(ErrorCode::bad_request,
+                fmt::format("there is no level {}: the volume has {}, counted from 0", level, levels.size()));
+  }
+  return state_->link->daemon().brick.covering(levels[level].box());
+}
+
+Batch Volume::submit(std::span<const BrickRequest> requests, Target target, bool all_or_nothing,
+                     const BatchOptions& options) const {
+  return {state_->link, state_->handle.get(), width_of(state_->info.type), requests, target, all_or_nothing,
+          options};
+}
+
+std::vector<Lease> Volume::acquire(std::span<const BrickRequest> requests,
+                                   const BatchOptions& options) const {
+  std::vector<Lease> leases(requests.size());
+  for (Batch batch = submit(requests, Target::lease, true, options); !batch.done();) {
+    for (BrickResult& result : batch.wait()) {
+      if (result.error) throw Error(*result.error);
+      leases[result.index] = std::move(result.lease);
+    }
+  }
+  return leases;
+}
+
+Lease Volume::acquire(const BrickRequest& request, const BatchOptions& options) const {
+  return std::move(acquire({&request, 1}, options).front());
+}
+
+Batch Volume::acquire_async(std::span<const BrickRequest> requests, const BatchOptions& options) const {
+  return submit(requests, Target::lease, false, options);
+}
+
+Batch Volume::preload(std::span<const BrickRequest> requests, Target target,
+                      const BatchOptions& options) const {
+  if (target == Target::lease)
+    throw Error(ErrorCode::bad_request, "a preload goes to the GPU or to the host");
+  return submit(requests, target, false, options);
+}
+
+}  // namespace brickcache

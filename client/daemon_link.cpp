@@ -1,0 +1,155 @@
+#include "client/daemon_link.h"
+
+#include <fmt/format.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+
+#include "proto/unix_socket.h"
+
+namespace brickcache {
+namespace {
+
+using std::chrono::steady_clock;
+
+constexpr std::chrono::seconds kHandshakeTimeout{20};
+
+Descriptor connect_to_daemon(const std::string& path) {
+  Descriptor socket = connect_to(path);
+  if (!socket && (errno == ENOENT || errno == ECONNREFUSED)) {
+    const std::string option = path == resolve_socket_path("") ? "" : fmt::format(" --socket {:?}", path);
+    throw Error(ErrorCode::disconnected,
+                fmt::format("no daemon is running at {}. Start one with: brickcached{} &", path, option));
+  }
+  if (!socket)
+    throw_errno("cannot connect to " + path, errno == EACCES ? ErrorCode::denied : ErrorCode::disconnected);
+  // Before a byte is sent: another user's server would learn our paths, and could hand out any voxels.
+  if (const uid_t user = peer_credentials(socket.get()).uid; user != ::geteuid()) {
+    throw Error(ErrorCode::denied,
+                fmt::format("the server at {} belongs to user {}, not to you", path, user));
+  }
+  return socket;
+}
+
+}  // namespace
+
+DaemonLink::DaemonLink(const std::string& socket_path)
+    : path_(socket_path), process_(::getpid()), socket_(connect_to_daemon(socket_path)) {
+  wire::HelloT hello;
+  hello.version = kProtocolVersion;
+  const auto welcome = ask<wire::WelcomeT>(hello, steady_clock::now() + kHandshakeTimeout);
+  if (welcome.version != kProtocolVersion)
+    throw Error(ErrorCode::protocol, "the daemon speaks another protocol version");
+  if (!pool_descriptor_)
+    throw Error(ErrorCode::system, "the pool's descriptor did not arrive: too many files are open");
+  daemon_ = from_wire(welcome);
+}
+
+DaemonLink::Inbox::Inbox(DaemonLink& link) : link_(link), id_(link.next_id_++) {
+  link.require_same_process();
+  const std::scoped_lock lock(link.mutex_);
+  link.inboxes_[id_];
+}
+
+DaemonLink::Inbox::~Inbox() {
+  const std::scoped_lock lock(link_.mutex_);
+  link_.inboxes_.erase(id_);
+}
+
+void DaemonLink::require_same_process() const {
+  if (::getpid() != process_)
+    throw Error(ErrorCode::disconnected, "a forked child must make its own connection");
+}
+
+const PoolView& DaemonLink::pool() {
+  const std::scoped_lock lock(mapping_);
+  if (!pool_) {
+    pool_ = daemon_.device.backend == BackendKind::cuda ? map_cuda_pool(pool_descriptor_, daemon_.device)
+                                                        : map_host_pool(pool_descriptor_);
+  }
+  return *pool_;
+}
+
+void DaemonLink::send(const Frame& frame) noexcept {
+  // A forked child's copies of the leases must not release its parent's slots.
+  if (::getpid() != process_) return;
+  const std::scoped_lock lock(sending_);
+  // After half a frame, nothing more can be sent or expected. Shutting only this side keeps the leases.
+  if (!send_all(socket_.get(), frame) && errno != EPIPE && errno != ECONNRESET)
+    ::shutdown(socket_.get(), SHUT_RD);
+}
+
+std::optional<Frame> DaemonLink::receive(std::uint64_t id, Deadline deadline) {
+  require_same_process();
+  std::unique_lock lock(mutex_);
+  std::deque<Frame>& inbox = inboxes_.at(id);
+  for (bool looked = false; inbox.empty(); looked = true) {
+    if (lost_) throw Error(*lost_);
+    if (looked && steady_clock::now() >= deadline) return std::nullopt;
+    if (reading_) {
+      mail_came_.wait_until(lock, deadline);
+      continue;
+    }
+    reading_ = true;
+    lock.unlock();
+    Mail mail;
+    std::optional<Error> failure;
+    try {
+      read_socket(deadline, mail);
+    } catch (const Error& error) {
+      failure = error;
+    }
+    lock.lock();
+    reading_ = false;
+    lost_ = failure;
+    for (auto& [addressee, payload] : mail) {
+      if (const auto found = inboxes_.find(addressee); found != inboxes_.end())
+        found->second.push_back(std::move(payload));
+    }
+    mail_came_.notify_all();
+  }
+  Frame payload = std::move(inbox.front());
+  inbox.pop_front();
+  return payload;
+}
+
+void DaemonLink::read_socket(Deadline deadline, Mail& mail) {
+  if (deadline != Deadline::max()) {
+    const auto now = steady_clock::now();
+    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(std::max(deadline, now) - now);
+    pollfd readable{socket_.get(), POLLIN, 0};
+    if (::poll(&readable, 1, static_cast<int>(std::min<std::int64_t>(wait.count(), INT_MAX))) <= 0) return;
+  }
+  const ssize_t received = receive_some(socket_.get(), frames_.space(), pool_descriptor_);
+  if (received <= 0) throw Error(ErrorCode::disconnected, "the daemon at " + path_ + " has gone away");
+  frames_.commit(static_cast<std::size_t>(received));
+  while (const auto payload = frames_.next()) {
+    const auto& message = verified<wire::Message>(*payload);
+    // The daemon's own messages say why it has stopped serving us.
+    if (message.id() == 0) throw from_wire(body_of<wire::FailureT>(message));
+    mail.emplace_back(message.id(), Frame(payload->begin(), payload->end()));
+  }
+}
+
+void DaemonLink::release(const ReleaseQueue::Leases& leases) {
+  for (std::span rest(leases); !rest.empty();) {
+    const auto part = rest.first(std::min(rest.size(), kMaxBatchBricks));
+    wire::ReleaseT message;
+    message.leases.assign(part.begin(), part.end());
+    tell(message);
+    rest = rest.subspan(part.size());
+  }
+}
+
+void DaemonLink::release_after(CUstream_st* stream, const ReleaseQueue::Leases& leases) {
+  if (PoolView::Fence fence = pool().fence(stream)) {
+    releases_.add(std::move(fence), leases);
+  } else {
+    release(leases);
+  }
+}
+
+}  // namespace brickcache

@@ -1,0 +1,107 @@
+// The connection that a client's objects share.
+//
+// It has no thread that reads. Whoever waits for a reply reads the socket, and files what is meant for
+// others; so a lone caller is woken by the kernel directly, with no hand-over.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+
+#include "client/pool_view.h"
+#include "client/release_queue.h"
+#include "proto/wire.h"
+
+namespace brickcache {
+
+class DaemonLink {
+ public:
+  using Deadline = std::chrono::steady_clock::time_point;
+
+  /// The replies to one message. They are kept from its making until it is destroyed.
+  class Inbox {
+   public:
+    explicit Inbox(DaemonLink& link);
+    Inbox(const Inbox&) = delete;
+    Inbox& operator=(const Inbox&) = delete;
+    ~Inbox();
+
+    std::uint64_t id() const { return id_; }
+
+    /// The next payload, verified; empty at the deadline. Throws once the connection is lost.
+    std::optional<Frame> next(Deadline deadline) { return link_.receive(id_, deadline); }
+
+   private:
+    DaemonLink& link_;
+    std::uint64_t id_;
+  };
+
+  explicit DaemonLink(const std::string& socket_path);
+
+  const DaemonInfo& daemon() const { return daemon_; }
+
+  /// Mapped at its first use, so that a client that reads no voxels needs no CUDA.
+  const PoolView& pool();
+
+  /// A lost connection shows at the next wait for a reply.
+  void send(const Frame& frame) noexcept;
+
+  /// For a message that has no reply.
+  template <class Body>
+  void tell(const Body& body) {
+    send(encode(next_id_++, body));
+  }
+
+  template <class Reply, class Body>
+  Reply ask(const Body& body, Deadline deadline = Deadline::max()) {
+    Inbox inbox(*this);
+    send(encode(inbox.id(), body));
+    const std::optional<Frame> reply = inbox.next(deadline);
+    if (!reply) throw Error(ErrorCode::disconnected, "the daemon at " + path_ + " does not answer");
+    return reply_in<Reply>(*reply);
+  }
+
+  /// Throws the error if the payload is a failure.
+  template <class Reply>
+  static Reply reply_in(Payload payload) {
+    const auto& message = *flatbuffers::GetRoot<wire::Message>(payload.data());
+    if (message.body_type() == wire::Body::Failure) throw from_wire(body_of<wire::FailureT>(message));
+    return body_of<Reply>(message);
+  }
+
+  void release(const ReleaseQueue::Leases& leases);
+  void release_after(CUstream_st* stream, const ReleaseQueue::Leases& leases);
+
+ private:
+  using Mail = std::vector<std::pair<std::uint64_t, Frame>>;
+
+  std::optional<Frame> receive(std::uint64_t id, Deadline deadline);
+  void read_socket(Deadline deadline, Mail& mail);
+  void require_same_process() const;
+
+  // In this order, the release thread stops and the GPU drains before the socket closes and ends the leases.
+  std::string path_;
+  pid_t process_;
+  Descriptor socket_;
+  Descriptor pool_descriptor_;
+  DaemonInfo daemon_;
+  std::atomic<std::uint64_t> next_id_ = 1;
+  std::mutex sending_;
+
+  std::mutex mutex_;
+  std::condition_variable mail_came_;
+  std::unordered_map<std::uint64_t, std::deque<Frame>> inboxes_;
+  std::optional<Error> lost_;
+  bool reading_ = false;  // Whoever set it owns `frames_`.
+  FrameReader frames_;
+
+  std::mutex mapping_;
+  std::unique_ptr<PoolView> pool_;
+  ReleaseQueue releases_{[this](const ReleaseQueue::Leases& leases) { release(leases); }};
+};
+
+}  // namespace brickcache

@@ -1,0 +1,45 @@
+#include "client/release_queue.h"
+
+#include <algorithm>
+#include <chrono>
+
+namespace brickcache {
+namespace {
+
+constexpr std::chrono::microseconds kShortestPause{20};
+constexpr std::chrono::microseconds kLongestPause{1000};
+
+}  // namespace
+
+void ReleaseQueue::add(PoolView::Fence fence, Leases leases) {
+  const std::scoped_lock lock(mutex_);
+  added_.push_back({std::move(fence), std::move(leases)});
+  if (!thread_.joinable()) thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
+  wake_.notify_one();
+}
+
+// It polls. Waiting for one event would hold up the leases of every other stream, and a host function in
+// the stream would stall the client's next kernel.
+void ReleaseQueue::watch(const std::stop_token& stop) {
+  std::list<Entry> waiting;
+  auto pause = kShortestPause;
+  while (!stop.stop_requested()) {
+    {
+      std::unique_lock lock(mutex_);
+      const auto has_news = [&] { return !added_.empty(); };
+      const bool news =
+          waiting.empty() ? wake_.wait(lock, stop, has_news) : wake_.wait_for(lock, stop, pause, has_news);
+      pause = news ? kShortestPause : std::min(2 * pause, kLongestPause);
+      waiting.splice(waiting.end(), added_);
+    }
+    Leases finished;
+    waiting.remove_if([&](const Entry& entry) {
+      if (!entry.fence()) return false;
+      finished.insert(finished.end(), entry.leases.begin(), entry.leases.end());
+      return true;
+    });
+    release_(finished);
+  }
+}
+
+}  // namespace brickcache
