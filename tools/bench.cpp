@@ -1,0 +1,225 @@
+// `bench`: bricks from the host pool into cold slots, through the socket, beside two baselines.
+// docs/performance.md gives the method.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "tools/baseline.h"
+#include "tools/commands.h"
+#include "tools/interrupt.h"
+#include "tools/parallel.h"
+#include "tools/private_daemon.h"
+#include "tools/sweep.h"
+#include "tools/synthetic.h"
+
+namespace brickcache {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::uint64_t kWindows = 4;
+constexpr std::uint64_t kMaxBaselineBytes = kGiB;
+
+template <class F>
+double seconds_for(F work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double gigabytes_per_second(std::uint64_t bytes, double seconds) {
+  return static_cast<double>(bytes) / seconds / 1e9;
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+/// Whole layers of 256³ blocks, with at least this many bytes.
+VoxelCoord shape_for(std::uint64_t bytes) {
+  const std::int64_t side = bytes >= 2 * kGiB ? 1024 : 512;
+  return {256 * ceil_div(static_cast<std::int64_t>(bytes), side * side * 256 * 2), side, side};
+}
+
+std::string cpu_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
+  }
+  return "unknown";
+}
+
+/// A daemon whose host pool holds all of a generated volume, and whose slots hold about half of it.
+class Subject {
+ public:
+  explicit Subject(const BenchCall& call)
+      : shape_(shape_for(call.volume_bytes)),
+        folder_(call.folder.empty() ? std::filesystem::temp_directory_path()
+                                    : std::filesystem::path(call.folder)),
+        daemon_({"--device", call.device, "--gpu-memory", size_argument(volume_bytes() / 4 * 3),
+                 "--host-memory", size_argument(2 * volume_bytes())}),
+        level_({daemon_.socket(), {generate()}}) {
+    const auto bricks = static_cast<std::uint64_t>(level_.bricks.count());
+    Sweep(level_.info(), level_.bricks, std::min(bricks / kWindows, level_.info().quota_bricks))
+        .for_each([&](const BrickBox& window) { windows_.push_back(requests_for(window)); });
+    for (const auto& window : windows_) {
+      for (Batch batch = level_.volume.preload(window, Target::host, {true, patience_for(volume_bytes())});
+           !batch.done();) {
+        throw_if_interrupted();
+        for (const BrickResult& result : batch.wait_for(kInterruptLatency)) {
+          if (result.error) throw Error(*result.error);
+        }
+      }
+    }
+    while (counter(stats(), "/host/segments_pinning") > 0) std::this_thread::sleep_for(kInterruptLatency);
+  }
+
+  const OpenLevel& level() const { return level_; }
+  std::uint64_t volume_bytes() const { return 2 * static_cast<std::uint64_t>(shape_.product()); }
+  std::uint64_t verified_bricks() const { return verified_bricks_; }
+
+  /// One pass over the volume, in GB/s of slot bytes. The clock runs from the request for a window until
+  /// its last lease is in hand; those same bricks are then verified.
+  double sweep(bool bulk) {
+    const Json before = stats();
+    double seconds = 0;
+    for (const auto& window : windows_) {
+      throw_if_interrupted();
+      std::vector<Lease> leases;
+      seconds += seconds_for([&] { leases = level_.volume.acquire(window, {.bulk = bulk}); });
+      verify(leases);
+      release_all(leases);
+    }
+    const Json after = stats();
+    const auto change = [&](const char* pointer) {
+      return counter(after, pointer) - counter(before, pointer);
+    };
+    const auto bricks = static_cast<std::uint64_t>(level_.bricks.count());
+    if (change("/gpu/misses") != bricks || change("/host/misses") != 0 ||
+        (!bulk && change("/uploads/direct_bricks") != bricks)) {
+      throw Error(ErrorCode::system,
+                  "the run is void: not every brick went from a warm block to a cold slot");
+    }
+    return gigabytes_per_second(bricks * level_.brick_bytes(), seconds);
+  }
+
+ private:
+  std::string generate() const {
+    std::string path = folder_ / "noise.h5";
+    write_volume(path, shape_, noise_pattern, Compression::none);
+    return path;
+  }
+
+  Json stats() const { return Json::parse(level_.client.stats_json()); }
+  static std::uint64_t counter(const Json& stats, const char* pointer) {
+    return stats.at(Json::json_pointer(pointer));
+  }
+
+  void verify(const std::vector<Lease>& leases) {
+    parallel_for(leases.size(), [&](std::size_t i) {
+      const std::vector<std::uint16_t> expected = sample(noise_pattern, shape_, leases[i].extent());
+      std::vector<std::uint16_t> got(expected.size());
+      leases[i].copy_to_host(std::as_writable_bytes(std::span(got)));
+      if (got != expected)
+        throw Error(ErrorCode::system, "wrong voxels in the brick at " + to_string(leases[i].extent()));
+    });
+    verified_bricks_ += leases.size();
+  }
+
+  VoxelCoord shape_;
+  TemporaryFolder folder_;
+  PrivateDaemon daemon_;
+  OpenLevel level_;
+  std::vector<std::vector<BrickRequest>> windows_;
+  std::uint64_t verified_bricks_ = 0;
+};
+
+double naive_rate(Baseline& baseline, const BaselineLayout& layout) {
+  std::size_t slot_offset = 0;
+  const double seconds = seconds_for([&] {
+    for (std::size_t block = 0; block < layout.blocks; ++block) {
+      layout.bricks().for_each([&](BrickCoord brick) {
+        baseline.copy_brick(block * layout.block_bytes(), brick, slot_offset);
+        slot_offset += layout.brick_bytes();
+      });
+    }
+  });
+  return gigabytes_per_second(slot_offset, seconds);
+}
+
+void print_table(const Json& report) {
+  const Json& hardware = report["hardware"];
+  fmt::print("{} ({} back end), {} with {} cores\n{} verified bricks of uint16; medians of {} rounds\n\n",
+             hardware["device"].get<std::string>(), hardware["backend"].get<std::string>(),
+             hardware["cpu"].get<std::string>(), hardware["cores"].get<int>(),
+             report["method"]["verified_bricks"].get<std::uint64_t>(), report["method"]["rounds"].get<int>());
+  for (const auto& rate : report["gigabytes_per_second"].items()) {
+    fmt::print("{:<17}{:7.2f} GB/s\n", rate.key(), rate.value()["median"].get<double>());
+  }
+  fmt::print("\n");
+  for (const auto& ratio : report["ratios"].items())
+    fmt::print("{:<17}{:7.2f}\n", ratio.key(), ratio.value().get<double>());
+}
+
+}  // namespace
+
+void run_bench(const BenchCall& call) {
+  catch_interrupts();
+  fmt::print(stderr, "Starting a private daemon and loading a generated volume of {}.\n",
+             size_text(2 * static_cast<std::uint64_t>(shape_for(call.volume_bytes).product())));
+  Subject subject(call);
+  const OpenLevel& level = subject.level();
+  const DeviceInfo& device = level.client.daemon().device;
+  BaselineLayout layout{level.brick(), level.info().block_edge_bricks};
+  layout.blocks = std::min(subject.volume_bytes() / kWindows, kMaxBaselineBytes) / layout.block_bytes();
+  const auto baseline =
+      device.backend == BackendKind::cuda ? make_cuda_baseline(layout, device) : make_host_baseline(layout);
+  noise_pattern({}, {reinterpret_cast<std::uint16_t*>(baseline->source().data()), layout.source_bytes() / 2});
+
+  // The four take turns, so that a drifting machine moves them all alike. The first round only warms up.
+  std::map<std::string, std::vector<double>> rates;
+  for (int round = 0; round <= call.rounds; ++round) {
+    if (round == 1) rates.clear();
+    rates["link"].push_back(
+        gigabytes_per_second(layout.source_bytes(), seconds_for([&] { baseline->copy_all(); })));
+    rates["naive"].push_back(naive_rate(*baseline, layout));
+    rates["direct"].push_back(subject.sweep(false));
+    rates["bulk"].push_back(subject.sweep(true));
+  }
+
+  const VoxelCoord shape = level.info().shape;
+  Json report{{"hardware",
+               {{"backend", name_of(device.backend)},
+                {"device", device.name},
+                {"driver", baseline->driver()},
+                {"cpu", cpu_name()},
+                {"cores", std::thread::hardware_concurrency()}}},
+              {"method",
+               {{"shape", {shape.z, shape.y, shape.x}},
+                {"dtype", "uint16"},
+                {"volume_bytes", subject.volume_bytes()},
+                {"brick", layout.brick.size},
+                {"ghost", layout.brick.ghost},
+                {"block", layout.block_edge_bricks * layout.brick.size},
+                {"link_copy_bytes", layout.source_bytes()},
+                {"rounds", call.rounds},
+                {"verified_bricks", subject.verified_bricks()}}}};
+  for (const char* name : {"link", "naive", "direct", "bulk"}) {
+    report["gigabytes_per_second"][name] = {{"median", median(rates[name])}, {"rounds", rates[name]}};
+  }
+  for (const auto& [over, under] : {std::pair{"bulk", "link"}, {"bulk", "naive"}, {"direct", "naive"}}) {
+    report["ratios"][fmt::format("{}_vs_{}", over, under)] = median(rates[over]) / median(rates[under]);
+  }
+  if (call.json) {
+    fmt::print("{}\n", report.dump(2));
+  } else {
+    print_table(report);
+  }
+}
+
+}  // namespace brickcache

@@ -1,0 +1,73 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "tools/commands.h"
+#include "tools/terminal_text.h"
+
+namespace brickcache {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <class Unit>
+Json json_of(Coord<Unit> coord) {
+  return {coord.z, coord.y, coord.x};
+}
+
+void print_json(const OpenLevel& level) {
+  const VolumeInfo& info = level.volume.info();
+  Json levels = Json::array();
+  for (const LevelInfo& each : info.levels) {
+    levels.push_back({{"shape", json_of(each.shape)},
+                      {"chunk", each.chunk ? json_of(*each.chunk) : Json()},
+                      {"bricks", json_of(level.brick().covering(each.box()).hi)}});
+  }
+  const Json json{{"path", info.spec.path},
+                  {"array", info.spec.array},
+                  {"axes", info.spec.axes},
+                  {"shape", json_of(level.info().shape)},
+                  {"dtype", traits_of(info.type).name},
+                  {"spacing", info.spacing ? Json(*info.spacing) : Json()},
+                  {"spacing_unit", info.spacing ? Json(info.spacing_unit) : Json()},
+                  {"time_points", info.time_points},
+                  {"channels", info.channels},
+                  {"codec", info.codec},
+                  {"brick", level.brick().size},
+                  {"ghost", level.brick().ghost},
+                  {"levels", levels}};
+  fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+void print_text(const OpenLevel& level) {
+  const VolumeInfo& info = level.volume.info();
+  const auto row = [](const std::string& name, const std::string& value) {
+    fmt::print("{:<9}{}\n", name, terminal_text(value));
+  };
+  row("file", info.spec.path);
+  row("array", fmt::format("{} (axes {})", info.spec.array, info.spec.axes));
+  row("shape",
+      fmt::format("{} (z, y, x), {}", shape_text(level.info().shape),
+                  size_text(static_cast<std::uint64_t>(level.info().shape.product()) * level.width())));
+  row("dtype", std::string(traits_of(info.type).name));
+  if (info.time_points > 1) row("time", fmt::format("{} of 0 to {}", info.spec.time, info.time_points - 1));
+  if (info.channels > 1) row("channel", fmt::format("{} of 0 to {}", info.spec.channel, info.channels - 1));
+  row("spacing", info.spacing ? fmt::format("{:g} {}", fmt::join(*info.spacing, " x "), info.spacing_unit)
+                              : "not given");
+  row("codec", info.codec);
+  for (std::size_t i = 0; i < info.levels.size(); ++i) {
+    const LevelInfo& each = info.levels[i];
+    row(fmt::format("level {}", i),
+        fmt::format("{}, {}, {} bricks of {}", shape_text(each.shape),
+                    each.chunk ? "chunks of " + shape_text(*each.chunk) : "not chunked",
+                    shape_text(level.brick().covering(each.box()).hi), level.brick().size));
+  }
+}
+
+}  // namespace
+
+void run_info(const VolumeCall& call, bool json) {
+  (json ? print_json : print_text)(OpenLevel(call));
+}
+
+}  // namespace brickcache

@@ -1,0 +1,169 @@
+#include <fmt/format.h>
+
+#include <csignal>
+
+#include "proto/command_line.h"
+#include "tools/commands.h"
+#include "tools/terminal_text.h"
+
+namespace brickcache {
+namespace {
+
+/// The command line. Only one subcommand runs, so they share their variables.
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.require_subcommand(1);
+    add_socket(app_);
+
+    CLI::App& info = add_volume_command("info", "Describe a volume", [this] { run_info(volume_, json_); });
+    add_json(info);
+
+    CLI::App& read = add_volume_command("read", "Write voxels to a .npy file, by way of the slots",
+                                        [this] { run_read(volume_, region_, output_); });
+    add_region(read);
+    add_output(read, "OUT.npy");
+
+    CLI::App& brick = add_volume_command("brick", "Write one slot, ghost layer included, to a .npy file",
+                                         [this] { run_brick(volume_, at_, output_); });
+    add_triple(brick, "--at", at_, "Which brick, counted in bricks")->required();
+    add_output(brick, "OUT.npy");
+
+    CLI::App& preload = add_volume_command(
+        "preload", "Load a volume into the cache, where it stays evictable",
+        [this] { run_preload(volume_, region_, tier_ == "gpu" ? Target::gpu : Target::host); });
+    add_region(preload);
+    preload.add_option("--to", tier_, "How far to take it (default: gpu)")
+        ->check(CLI::IsMember({"gpu", "host"}));
+
+    CLI::App& stats = add_command("stats", "Show the daemon's figures",
+                                  [this] { run_stats(volume_.socket, json_, watch_); });
+    add_socket(stats);
+    add_json(stats);
+    stats.add_flag("--watch", watch_, "Show them again every second");
+
+    CLI::App& generate =
+        add_command("generate", "Write a demo volume as HDF5", [this] { run_generate(shape_, output_); });
+    add_triple(generate, "--shape", shape_, "In voxels (default: 640,640,640)");
+    add_output(generate, "OUT.h5");
+
+    add_bench();
+  }
+
+  int run(int argc, char** argv) {
+    if (argc == 1) {
+      fmt::print(stderr, "{}", app_.help());
+      return kExitWrongCall;
+    }
+    if (const auto status = parse_command_line(app_, argc, argv)) return *status;
+    chosen_();
+    if (std::fflush(stdout) != 0) throw_errno("cannot write to standard output");
+    return 0;
+  }
+
+ private:
+  CLI::App& add_command(const std::string& name, const std::string& help,
+                        const std::function<void()>& action) {
+    return *app_.add_subcommand(name, help)->callback([this, action] { chosen_ = action; });
+  }
+
+  CLI::App& add_volume_command(const std::string& name, const std::string& help,
+                               const std::function<void()>& action) {
+    CLI::App& command = add_command(name, help, action);
+    command.add_option("path", volume_.spec.path, "An HDF5 file")->required();
+    command.add_option("--array", volume_.spec.array, "Which array, if the file has several")
+        ->type_name("NAME");
+    command
+        .add_option("--axes", volume_.spec.axes,
+                    "The stored axes, slowest first, if there are more than three")
+        ->type_name("tczyx");
+    add_index(command, "--time", volume_.spec.time, "Which time point (default: 0)");
+    add_index(command, "--channel", volume_.spec.channel, "Which channel (default: 0)");
+    add_index(command, "--level", volume_.level, "Which resolution (default: 0, the finest)");
+    add_socket(command);
+    return command;
+  }
+
+  void add_bench() {
+    CLI::App& bench =
+        add_command("bench", "Measure uploads against a private daemon", [this] { run_bench(bench_); });
+    bench.add_flag("--json", bench_.json, "Print JSON, with every round's figures");
+    bench.add_option("--device", bench_.device, "As for brickcached (default: auto)")
+        ->type_name("auto|host|cuda[:N]");
+    add_size(bench, "--size", bench_.volume_bytes, "Of the generated volume (default: 4G)");
+    bench.add_option("--rounds", bench_.rounds, "Timed rounds (default: 5)")->check(CLI::Range(1, 1000));
+    bench.add_option("--dir", bench_.folder, "Where to put the volume meanwhile (default: $TMPDIR)")
+        ->check(CLI::ExistingDirectory);
+  }
+
+  void add_socket(CLI::App& command) {
+    command
+        .add_option("--socket", volume_.socket,
+                    "The daemon's socket (default: $BRICKCACHE_SOCKET, else the user's)")
+        ->type_name("PATH");
+  }
+
+  void add_json(CLI::App& command) { command.add_flag("--json", json_, "Print JSON"); }
+
+  void add_output(CLI::App& command, const std::string& form) {
+    command.add_option("-o,--output", output_, "The file to write")->type_name(form)->required();
+  }
+
+  void add_region(CLI::App& command) {
+    add_parsed(command, "--region", "Z0:Z1,Y0:Y1,X0:X1", "In voxels, ends not included (default: all)",
+               [this](const std::string& text) { region_ = Region(text); });
+  }
+
+  // CLI11 would read "010" as octal, and wrap "-1" round.
+  template <class Index>
+  static void add_index(CLI::App& command, const std::string& name, Index& index, const std::string& help) {
+    add_parsed(command, name, "N", help, [&index](const std::string& text) {
+      const std::int64_t value = parse_count(text);
+      if (!std::in_range<Index>(value)) throw Error(ErrorCode::bad_request, text + " is too large");
+      index = static_cast<Index>(value);
+    });
+  }
+
+  template <class Unit>
+  static CLI::Option* add_triple(CLI::App& command, const std::string& name, Coord<Unit>& coord,
+                                 const std::string& help) {
+    return add_parsed(command, name, "Z,Y,X", help, [&coord](const std::string& text) {
+      const auto [z, y, x] = parse_triple(text);
+      coord = {z, y, x};
+    });
+  }
+
+  CLI::App app_{"Reads, preloads and watches volumes through the brickcached daemon.", "brickcache"};
+  std::function<void()> chosen_;
+  VolumeCall volume_;
+  Region region_;
+  BrickCoord at_;
+  VoxelCoord shape_ = VoxelCoord::all(640);
+  std::string output_;
+  std::string tier_ = "gpu";
+  BenchCall bench_;
+  bool json_ = false;
+  bool watch_ = false;
+};
+
+int fail(const std::exception& error, int status) {
+  std::fputs(("brickcache: " + terminal_text(error.what()) + "\n").c_str(), stderr);
+  return status;
+}
+
+}  // namespace
+}  // namespace brickcache
+
+int main(int argc, char** argv) {
+  using namespace brickcache;
+  try {
+    // A file-size limit then fails the write, and the partial output is removed.
+    std::signal(SIGXFSZ, SIG_IGN);
+    return CommandLine().run(argc, argv);
+  } catch (const Error& error) {
+    const bool wrong_call = error.code() == ErrorCode::bad_request || error.code() == ErrorCode::ambiguous;
+    return fail(error, wrong_call ? kExitWrongCall : kExitFailure);
+  } catch (const std::exception& error) {
+    return fail(error, kExitFailure);
+  }
+}

@@ -1,0 +1,26 @@
+// A NumPy .npy file in C order, written a box at a time in any order.
+#pragma once
+
+#include <string>
+
+#include "proto/volume.h"
+#include "proto/voxel_copy.h"
+#include "tools/output_file.h"
+
+namespace brickcache {
+
+class NpyFile {
+ public:
+  /// The array holds the voxels of `box`.
+  NpyFile(const std::string& path, const VoxelBox& box, VoxelType type);
+
+  void write(const ConstVoxelView& part);
+  void commit() { file_.commit(); }
+
+ private:
+  VoxelBox box_;
+  std::string header_;
+  OutputFile file_;
+};
+
+}  // namespace brickcache

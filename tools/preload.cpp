@@ -1,0 +1,88 @@
+#include <fmt/format.h>
+
+#include <deque>
+
+#include "tools/commands.h"
+#include "tools/interrupt.h"
+#include "tools/progress.h"
+#include "tools/sweep.h"
+
+namespace brickcache {
+namespace {
+
+struct Tally {
+  std::uint64_t loaded = 0;
+  std::uint64_t zero = 0;
+  std::uint64_t failed = 0;
+  std::shared_ptr<const Error> first_failure;
+};
+
+void finish(Batch& batch, std::uint64_t brick_bytes, Tally& tally, Progress& progress) {
+  while (!batch.done()) {
+    if (interrupted()) {
+      throw Error(ErrorCode::cancelled,
+                  fmt::format("cancelled; the {} bricks loaded so far stay cached", tally.loaded));
+    }
+    for (const BrickResult& result : batch.wait_for(kInterruptLatency)) {
+      // Damage costs its own bricks. Any other failure would only repeat.
+      if (result.error && result.error->code() != ErrorCode::unreadable) throw Error(*result.error);
+      if (!tally.first_failure) tally.first_failure = result.error;
+      ++(result.error ? tally.failed : result.zero ? tally.zero : tally.loaded);
+      progress.add(brick_bytes, result.zero || result.error);
+    }
+    progress.draw();
+  }
+}
+
+}  // namespace
+
+void run_preload(const VolumeCall& call, const Region& region, Target target) {
+  const OpenLevel level(call);
+  const LevelInfo& info = level.info();
+  const BrickBox bricks = level.brick().covering(region.within(info.shape));
+  const auto total = static_cast<std::uint64_t>(bricks.count());
+  const std::uint64_t brick_bytes = level.brick_bytes();
+  const bool to_gpu = target == Target::gpu;
+  const char* const tier = to_gpu ? "the GPU cache" : "the host cache";
+  const std::uint64_t capacity = to_gpu ? info.gpu_capacity_bricks : info.host_capacity_bricks;
+  if (total > capacity) {
+    fmt::print(
+        stderr,
+        "The region exceeds {}: it has {} bricks ({}) and the cache holds {} ({}). Unless enough of them "
+        "are zero, only the last will stay. Use --region, or a daemon with more {}.\n",
+        tier, total, size_text(total * brick_bytes), capacity, size_text(capacity * brick_bytes),
+        to_gpu ? "--gpu-memory" : "--host-memory");
+  }
+
+  catch_interrupts();
+  const Sweep sweep = Sweep::for_reading(info, level.brick(), bricks);
+  // The next stage is asked for before this one ends, so that the readers never run dry.
+  const std::size_t in_flight = 2 * sweep.stage_bricks() <= info.host_capacity_bricks ? 2 : 1;
+  const BatchOptions options{true, patience_for(in_flight * sweep.stage_bricks() * brick_bytes)};
+  Progress progress(total * brick_bytes);
+  Tally tally;
+  std::deque<Batch> batches;
+  const auto finish_until = [&](std::size_t left) {
+    for (; batches.size() > left; batches.pop_front()) finish(batches.front(), brick_bytes, tally, progress);
+  };
+  sweep.for_each([&](const BrickBox& stage) {
+    finish_until(in_flight - 1);
+    batches.push_back(
+        level.volume.preload(requests_for(stage, level.index, kPreloadPriority), target, options));
+  });
+  finish_until(0);
+
+  progress.clear();
+  const double seconds = progress.seconds();
+  const std::uint64_t bytes = tally.loaded * brick_bytes;
+  fmt::print("Loaded {} bricks ({}) into {} in {:.2f} s, {}/s; {} more are zero.\n", tally.loaded,
+             size_text(bytes), tier, seconds,
+             size_text(static_cast<std::uint64_t>(static_cast<double>(bytes) / seconds)), tally.zero);
+  if (tally.loaded > capacity) fmt::print("Only the last {} or so are still there.\n", capacity);
+  if (tally.first_failure) {
+    throw Error(tally.first_failure->code(), fmt::format("{} of {} bricks failed. The first: {}",
+                                                         tally.failed, total, tally.first_failure->what()));
+  }
+}
+
+}  // namespace brickcache

@@ -1,0 +1,99 @@
+// `read` and `brick`: voxels to a .npy file, by way of the slots.
+#include <optional>
+
+#include "tools/commands.h"
+#include "tools/interrupt.h"
+#include "tools/npy_file.h"
+#include "tools/progress.h"
+#include "tools/sweep.h"
+
+namespace brickcache {
+namespace {
+
+// The part of the output that is in memory at a time.
+constexpr std::uint64_t kWindowBytes = 64 * kMiB;
+
+void refuse_to_replace_source(const OpenLevel& level, const std::string& output) {
+  std::error_code absent;
+  if (std::filesystem::equivalent(level.volume.info().spec.path, output, absent)) {
+    throw Error(ErrorCode::bad_request, "the output " + output + " is the volume's own file");
+  }
+}
+
+class RegionReader {
+ public:
+  RegionReader(const OpenLevel& level, const VoxelBox& region, NpyFile& file)
+      : level_(level),
+        region_(region),
+        file_(file),
+        brick_(level.brick_bytes()),
+        progress_(static_cast<std::uint64_t>(region.count()) * level.width()) {}
+
+  void read_stage(const BrickBox& stage) {
+    const Sweep windows(level_.info(), stage, kWindowBytes / level_.brick_bytes());
+    const BatchOptions options{
+        true, patience_for(static_cast<std::uint64_t>(stage.count()) * level_.brick_bytes())};
+    // A chunk that spans several windows would be decoded again for each, unless they are wanted at once.
+    std::optional<Batch> ahead;
+    const BrickBox chunk = level_.brick().covering({{}, level_.info().chunk.value_or(VoxelCoord{})});
+    if (std::max({chunk.hi.z, chunk.hi.y, chunk.hi.x}) > level_.info().block_edge_bricks) {
+      ahead = level_.volume.preload(requests_for(stage, level_.index), Target::host, options);
+    }
+    windows.for_each([&](const BrickBox& window) { read_window(window, options); });
+  }
+
+ private:
+  void read_window(const BrickBox& bricks, const BatchOptions& options) {
+    const VoxelBox box = level_.brick().core(bricks) & region_;
+    window_.resize(static_cast<std::size_t>(box.count()) * level_.width());
+    const VoxelView window{window_.data(), box, level_.width()};
+    for (Batch batch = level_.volume.acquire_async(requests_for(bricks, level_.index), options);
+         !batch.done();) {
+      throw_if_interrupted();
+      for (BrickResult& result : batch.wait_for(kInterruptLatency)) {
+        if (result.error) throw Error(*result.error);
+        const VoxelBox extent = result.lease.extent();
+        const VoxelBox part = extent.grown(-level_.brick().ghost) & box;
+        result.lease.copy_to_host(brick_);
+        result.lease.release();
+        copy_voxels({brick_.data(), extent, window.width}, window, part);
+        progress_.add(static_cast<std::uint64_t>(part.count()) * window.width, result.zero);
+      }
+      progress_.draw();
+    }
+    file_.write(window.as_const());
+  }
+
+  const OpenLevel& level_;
+  VoxelBox region_;
+  NpyFile& file_;
+  std::vector<std::byte> brick_;
+  std::vector<std::byte> window_;
+  Progress progress_;
+};
+
+}  // namespace
+
+void run_read(const VolumeCall& call, const Region& region, const std::string& output) {
+  const OpenLevel level(call);
+  const VoxelBox box = region.within(level.info().shape);
+  refuse_to_replace_source(level, output);
+  NpyFile file(output, box, level.volume.info().type);
+  RegionReader reader(level, box, file);
+  Sweep::for_reading(level.info(), level.brick(), level.brick().covering(box))
+      .for_each([&](const BrickBox& stage) { reader.read_stage(stage); });
+  file.commit();
+}
+
+void run_brick(const VolumeCall& call, BrickCoord at, const std::string& output) {
+  const OpenLevel level(call);
+  refuse_to_replace_source(level, output);
+  const Lease lease = level.volume.acquire({at, level.index}, {.timeout = patience_for(level.brick_bytes())});
+  std::vector<std::byte> voxels(lease.bytes());
+  lease.copy_to_host(voxels);
+  NpyFile file(output, lease.extent(), level.volume.info().type);
+  file.write({voxels.data(), lease.extent(), level.width()});
+  file.commit();
+}
+
+}  // namespace brickcache

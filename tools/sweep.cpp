@@ -1,0 +1,54 @@
+#include "tools/sweep.h"
+
+#include "proto/byte_size.h"
+#include "proto/request.h"
+
+namespace brickcache {
+namespace {
+
+constexpr std::uint64_t kUsualStageBricks = 4096;
+
+}  // namespace
+
+Sweep::Sweep(const LevelInfo& level, const BrickBox& bricks, std::uint64_t stage_bricks)
+    : bricks_(bricks),
+      block_edge_(level.block_edge_bricks),
+      stages_{BrickCoord::all(block_edge_),
+              BrickCoord::per_axis([&](int i) { return bricks.lo[i] / block_edge_ * block_edge_; })} {
+  grow(bricks.hi, stage_bricks);
+}
+
+Sweep Sweep::for_reading(const LevelInfo& level, BrickFormat brick, const BrickBox& bricks) {
+  Sweep sweep(level, bricks, 0);
+  if (level.chunk) sweep.grow(brick.covering({{}, *level.chunk}).hi, level.host_capacity_bricks);
+  sweep.grow(bricks.hi, std::min(level.host_capacity_bricks / 3, kUsualStageBricks));
+  return sweep;
+}
+
+/// Of the first stage, counted from its blocks' start, as the pool has to hold them.
+std::uint64_t Sweep::stage_bricks() const {
+  return static_cast<std::uint64_t>((stages_.cell({}) & BrickBox{stages_.origin, bricks_.hi}).count());
+}
+
+void Sweep::grow(BrickCoord wanted_bricks, std::uint64_t limit_bricks) {
+  for (int axis = kAxes - 1; axis >= 0; --axis) {
+    std::int64_t& step = stages_.step[axis];
+    while (step < std::min(wanted_bricks[axis], bricks_.hi[axis] - stages_.origin[axis])) {
+      step += block_edge_;
+      if (stage_bricks() > std::min<std::uint64_t>(limit_bricks, kMaxBatchBricks)) {
+        step -= block_edge_;
+        return;
+      }
+    }
+  }
+}
+
+void Sweep::for_each(const std::function<void(const BrickBox&)>& visit) const {
+  stages_.cells_touching(bricks_).for_each([&](auto stage) { visit(stages_.cell(stage) & bricks_); });
+}
+
+std::chrono::milliseconds patience_for(std::uint64_t bytes) {
+  return std::chrono::minutes(2) + std::chrono::seconds(bytes / (2 * kMiB));
+}
+
+}  // namespace brickcache

@@ -1,0 +1,35 @@
+// The order in which to take a region that may be far larger than the cache.
+#pragma once
+
+#include <chrono>
+#include <functional>
+
+#include "proto/volume.h"
+
+namespace brickcache {
+
+/// Cuts a box of bricks into stages of whole blocks.
+class Sweep {
+ public:
+  /// Stages of about `stage_bricks`, long in x first.
+  Sweep(const LevelInfo& level, const BrickBox& bricks, std::uint64_t stage_bricks);
+
+  /// Stages that suit the host pool. Where a chunk spans many blocks, as a slice does, a stage takes as
+  /// many of those as the pool holds: blocks that are wanted together share each decode.
+  static Sweep for_reading(const LevelInfo& level, BrickFormat brick, const BrickBox& bricks);
+
+  std::uint64_t stage_bricks() const;
+  void for_each(const std::function<void(const BrickBox&)>& visit) const;
+
+ private:
+  void grow(BrickCoord wanted_bricks, std::uint64_t limit_bricks);
+
+  BrickBox bricks_;
+  std::int64_t block_edge_;
+  Grid<struct StageUnit, BrickUnit> stages_;
+};
+
+/// A deadline for a stage that only a stuck cache would miss, however slow the disk.
+std::chrono::milliseconds patience_for(std::uint64_t bytes);
+
+}  // namespace brickcache

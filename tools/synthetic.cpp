@@ -1,0 +1,148 @@
+#include "tools/synthetic.h"
+
+#include <hdf5.h>
+#include <libdeflate.h>
+
+#include <array>
+#include <cmath>
+#include <mutex>
+#include <numbers>
+
+#include "proto/error.h"
+#include "proto/handle.h"
+#include "tools/interrupt.h"
+#include "tools/parallel.h"
+
+namespace brickcache {
+namespace {
+
+constexpr std::int64_t kChunkEdge = 64;
+constexpr int kGzipLevel = 1;
+
+std::uint32_t mix(std::uint32_t value) {
+  value = (value ^ value >> 16) * 0x7feb352dU;
+  value = (value ^ value >> 15) * 0x846ca68bU;
+  return value ^ value >> 16;
+}
+
+std::vector<std::uint8_t> shuffle_and_gzip(const std::vector<std::uint16_t>& voxels) {
+  std::vector<std::uint8_t> shuffled(2 * voxels.size());
+  for (std::size_t i = 0; i < voxels.size(); ++i) {
+    shuffled[i] = static_cast<std::uint8_t>(voxels[i]);
+    shuffled[voxels.size() + i] = static_cast<std::uint8_t>(voxels[i] >> 8);
+  }
+  const Handle<libdeflate_compressor*> compressor(libdeflate_alloc_compressor(kGzipLevel),
+                                                  libdeflate_free_compressor);
+  if (compressor.get() == nullptr) throw std::bad_alloc();
+  std::vector<std::uint8_t> packed(libdeflate_zlib_compress_bound(compressor.get(), shuffled.size()));
+  packed.resize(libdeflate_zlib_compress(compressor.get(), shuffled.data(), shuffled.size(), packed.data(),
+                                         packed.size()));
+  return packed;
+}
+
+void check(std::int64_t status) {
+  if (status < 0) throw_errno("cannot write the generated volume");
+}
+
+Handle<hid_t> own(hid_t id) {
+  check(id);
+  return {id, H5Idec_ref};
+}
+
+std::array<hsize_t, kAxes> to_hdf5(VoxelCoord coord) {
+  return {static_cast<hsize_t>(coord.z), static_cast<hsize_t>(coord.y), static_cast<hsize_t>(coord.x)};
+}
+
+}  // namespace
+
+void noise_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
+  const std::uint32_t seed =
+      mix(mix(static_cast<std::uint32_t>(first.z)) + static_cast<std::uint32_t>(first.y)) +
+      static_cast<std::uint32_t>(first.x);
+  for (std::uint32_t i = 0; i < row.size(); ++i) row[i] = static_cast<std::uint16_t>(mix(seed + i) | 1);
+}
+
+Pattern foam_pattern(VoxelCoord shape) {
+  struct Station {
+    float position;  // From -1 to 1 across the volume.
+    float sine;
+    float cosine;
+  };
+  std::array<std::vector<Station>, kAxes> axes;
+  for (int axis = 0; axis < kAxes; ++axis) {
+    for (std::int64_t i = 0; i < shape[axis]; ++i) {
+      const float position = (2 * static_cast<float>(i) + 1) / static_cast<float>(shape[axis]) - 1;
+      const float phase = 4 * std::numbers::pi_v<float> * position;
+      axes[static_cast<std::size_t>(axis)].push_back({position, std::sin(phase), std::cos(phase)});
+    }
+  }
+  return [axes](VoxelCoord first, std::span<std::uint16_t> row) {
+    noise_pattern(first, row);
+    const Station z = axes[0][static_cast<std::size_t>(first.z)];
+    const Station y = axes[1][static_cast<std::size_t>(first.y)];
+    const Station* x = &axes[2][static_cast<std::size_t>(first.x)];
+    const auto ramp = [](float value) { return std::clamp(value, 0.0F, 1.0F); };
+    for (std::uint16_t& voxel : row) {
+      const float radius =
+          std::sqrt(z.position * z.position + y.position * y.position + x->position * x->position);
+      const float gyroid = x->sine * y.cosine + y.sine * z.cosine + z.sine * x->cosine;
+      const float wall =
+          ramp(6 * (0.35F - std::abs(gyroid))) * ramp(40 * (0.9F - radius)) * (0.9F - 0.6F * radius);
+      const float density = std::max(wall, ramp(40 * (0.25F - radius)));
+      voxel = density > 0 ? static_cast<std::uint16_t>(4000 * density + static_cast<float>(voxel >> 12)) : 0;
+      ++x;
+    }
+  };
+}
+
+std::vector<std::uint16_t> sample(const Pattern& pattern, VoxelCoord shape, const VoxelBox& box) {
+  std::vector<std::uint16_t> voxels(static_cast<std::size_t>(box.count()));
+  VoxelBox rows = box & VoxelBox{{}, shape};
+  if (rows.empty()) return voxels;
+  const auto length = static_cast<std::size_t>(rows.shape().x);
+  rows.hi.x = rows.lo.x + 1;
+  rows.for_each([&](VoxelCoord first) { pattern(first, {&voxels[box.index_of(first)], length}); });
+  return voxels;
+}
+
+void write_volume(const std::string& path, VoxelCoord shape, const Pattern& pattern,
+                  Compression compression) {
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  const Grid<struct ChunkUnit> grid{
+      VoxelCoord::per_axis([&](int i) { return std::min(kChunkEdge, shape[i]); })};
+  const auto file = own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT));
+  const auto space = own(H5Screate_simple(kAxes, to_hdf5(shape).data(), nullptr));
+  const auto creation = own(H5Pcreate(H5P_DATASET_CREATE));
+  check(H5Pset_chunk(creation.get(), kAxes, to_hdf5(grid.step).data()));
+  if (compression == Compression::shuffle_gzip) {
+    check(H5Pset_shuffle(creation.get()));
+    check(H5Pset_deflate(creation.get(), kGzipLevel));
+  }
+  const auto dataset = own(
+      H5Dcreate2(file.get(), "volume", H5T_STD_U16LE, space.get(), H5P_DEFAULT, creation.get(), H5P_DEFAULT));
+
+  const auto chunks = grid.cells_touching({{}, shape}).hi;
+  std::mutex writing;
+  parallel_for(static_cast<std::size_t>(chunks.product()), [&](std::size_t index) {
+    throw_if_interrupted();
+    const auto i = static_cast<std::int64_t>(index);
+    const VoxelBox chunk = grid.cell({i / chunks.x / chunks.y, i / chunks.x % chunks.y, i % chunks.x});
+    const std::vector<std::uint16_t> voxels = sample(pattern, shape, chunk);
+    if (std::ranges::all_of(voxels, [](std::uint16_t voxel) { return voxel == 0; })) return;
+    const auto write = [&](std::span<const std::byte> bytes) {
+      const std::scoped_lock lock(writing);
+      H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // Each thread has its own setting.
+      check(H5Dwrite_chunk(dataset.get(), H5P_DEFAULT, 0, to_hdf5(chunk.lo).data(), bytes.size(),
+                           bytes.data()));
+    };
+    if (compression == Compression::none) {
+      write(std::as_bytes(std::span(voxels)));
+    } else {
+      const std::vector<std::uint8_t> packed = shuffle_and_gzip(voxels);
+      write(std::as_bytes(std::span(packed)));
+    }
+  });
+  check(H5Fflush(file.get(), H5F_SCOPE_LOCAL));
+}
+
+}  // namespace brickcache

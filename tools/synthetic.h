@@ -1,0 +1,31 @@
+// Generated uint16 volumes. A voxel depends on its position alone, so any part can be checked on its own.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "proto/geometry.h"
+
+namespace brickcache {
+
+/// Fills the part of a row that starts at `first`.
+using Pattern = std::function<void(VoxelCoord first, std::span<std::uint16_t> row)>;
+
+/// Never zero, and incompressible.
+void noise_pattern(VoxelCoord first, std::span<std::uint16_t> row);
+
+/// A ball of gyroid foam with a dense core and a little noise, in empty space.
+Pattern foam_pattern(VoxelCoord shape);
+
+/// The voxels of `box`, dense. Those outside `shape` are zero.
+std::vector<std::uint16_t> sample(const Pattern& pattern, VoxelCoord shape, const VoxelBox& box);
+
+enum class Compression : bool { none, shuffle_gzip };
+
+/// Writes an HDF5 file with one array in chunks of 64³. Chunks of zeros are left unwritten.
+void write_volume(const std::string& path, VoxelCoord shape, const Pattern& pattern, Compression compression);
+
+}  // namespace brickcache
