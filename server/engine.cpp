@@ -1,6 +1,7 @@
 #include "server/engine.h"
 
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
 
 namespace brickcache {
 namespace {
@@ -38,6 +39,12 @@ void Engine::advance() {
   for (const Reply& reply : work.replies) deliver_(reply);
   for (ReadJob& job : work.reads) start_read(std::move(job));
   watch_deadline();
+  if (work.more && !std::exchange(advance_posted_, true)) {
+    boost::asio::post(deadline_.get_executor(), [this] {
+      advance_posted_ = false;
+      advance();
+    });
+  }
 }
 
 void Engine::start_read(ReadJob job) {

@@ -43,6 +43,7 @@ class Engine {
   boost::asio::steady_timer deadline_;
   TimePoint watched_deadline_ = TimePoint::max();
   TimePoint started_ = std::chrono::steady_clock::now();
+  bool advance_posted_ = false;
   std::function<void(const Reply&)> deliver_;
 };
 

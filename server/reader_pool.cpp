@@ -5,6 +5,7 @@
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
 #include <boost/asio/io_context.hpp>
@@ -66,7 +67,7 @@ ReaderPool::ReaderPool(boost::asio::io_context& io, const Descriptor& arena, std
 
 ReaderPool::~ReaderPool() {
   for (const auto& [pid, process] : readers_) ::kill(pid, SIGKILL);
-  for (const auto& [pid, process] : readers_) ::waitpid(pid, nullptr, 0);
+  for (const auto& [pid, process] : readers_) TEMP_FAILURE_RETRY(::waitpid(pid, nullptr, 0));
 }
 
 void ReaderPool::run(const ReaderTask& task, Done done) {

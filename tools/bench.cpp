@@ -54,6 +54,18 @@ std::string cpu_name() {
   return "unknown";
 }
 
+std::vector<Lease> finish(Batch batch) {
+  std::vector<Lease> leases;
+  while (!batch.done()) {
+    throw_if_interrupted();
+    for (BrickResult& result : batch.wait_for(kInterruptLatency)) {
+      if (result.error) throw Error(*result.error);
+      leases.push_back(std::move(result.lease));
+    }
+  }
+  return leases;
+}
+
 /// A daemon whose host pool holds all of a generated volume, and whose slots hold about half of it.
 class Subject {
  public:
@@ -68,13 +80,7 @@ class Subject {
     Sweep(level_.info(), level_.bricks, std::min(bricks / kWindows, level_.info().quota_bricks))
         .for_each([&](const BrickBox& window) { windows_.push_back(requests_for(window)); });
     for (const auto& window : windows_) {
-      for (Batch batch = level_.volume.preload(window, Target::host, {true, patience_for(volume_bytes())});
-           !batch.done();) {
-        throw_if_interrupted();
-        for (const BrickResult& result : batch.wait_for(kInterruptLatency)) {
-          if (result.error) throw Error(*result.error);
-        }
-      }
+      finish(level_.volume.preload(window, Target::host, {true, patience_for(volume_bytes())}));
     }
     while (counter(stats(), "/host/segments_pinning") > 0) std::this_thread::sleep_for(kInterruptLatency);
   }
@@ -89,9 +95,8 @@ class Subject {
     const Json before = stats();
     double seconds = 0;
     for (const auto& window : windows_) {
-      throw_if_interrupted();
       std::vector<Lease> leases;
-      seconds += seconds_for([&] { leases = level_.volume.acquire(window, {.bulk = bulk}); });
+      seconds += seconds_for([&] { leases = finish(level_.volume.acquire_async(window, {.bulk = bulk})); });
       verify(leases);
       release_all(leases);
     }

@@ -38,50 +38,61 @@ bool Scheduler::admit() {
 
 void Scheduler::admit_in_order(Batch& batch) {
   std::size_t run_end = 0;
+  bool may_load = false;
   for (std::size_t i = batch.next; i < batch.requests.size(); ++i) {
     Request& request = batch.requests[i];
     if (request.state != State::queued) continue;
     if (known_zero(request)) {
       fulfil(request, std::nullopt, true);
-    } else if (!fits_quota(batch, i, run_end)) {
+      continue;
+    }
+    // A run waits until all of it fits, unless nothing else of the client's is on its way.
+    std::size_t together = 1;
+    if (i >= run_end) {
+      run_end = end_of_run(batch, i);
+      may_load = loads_left_ > 0;
+      if (batch.client->loading_leases > 0) together = run_end - i;
+    }
+    if (!fits_quota(batch, together)) {
       // The client's less urgent batches must not take the quota that this one waits for.
       batch.client->blocked_in_round = round_;
       return;
-    } else if (has_room(request)) {
-      start(request);
-    } else if (batch.scanned) {
-      // Only the first pass looks further, for bricks that are resident.
-      return;
     }
+    if ((may_load && has_room(batch)) || (request.needs_slot && slots_.find(request.key))) {
+      start(request);
+      continue;
+    }
+    work_.more = work_.more || !may_load;
+    // Only the first pass looks further, for bricks that are resident.
+    if (batch.scanned) return;
   }
 }
 
-/// A bulk batch enters a block at a time, up to `run_end`, or the block would never be wanted whole. If
-/// nothing else of the client's is on its way, it takes what fits.
-bool Scheduler::fits_quota(const Batch& batch, std::size_t first, std::size_t& run_end) const {
-  const Client& client = *batch.client;
-  if (batch.order.target != Target::lease) return true;
-  if (client.blocked_in_round == round_) return false;
-  std::uint64_t requests = 1;
-  if (batch.order.bulk && first >= run_end) {
-    const NodeKey& key = batch.requests[first].key;
-    const int height = batch.order.levels[batch.requests[first].level]->layout.block_height();
-    const auto in_block = [&](const NodeKey& other) {
-      return other.level == key.level && other.node.ancestor(height) == key.node.ancestor(height);
-    };
-    for (run_end = first; run_end < batch.requests.size() && in_block(batch.requests[run_end].key);)
-      ++run_end;
-    if (client.loading_leases > 0) requests = run_end - first;
+/// A bulk batch enters a block at a time, or no block would ever be wanted whole.
+std::size_t Scheduler::end_of_run(const Batch& batch, std::size_t first) {
+  if (!batch.order.bulk) return first + 1;
+  const Request& head = batch.requests[first];
+  const int height = batch.order.levels[head.level]->layout.block_height();
+  std::size_t end = first + 1;
+  while (end < batch.requests.size() && batch.requests[end].level == head.level &&
+         batch.requests[end].key.node.ancestor(height) == head.key.node.ancestor(height)) {
+    ++end;
   }
-  return client.charged_bytes + requests * batch.charge_bytes <= plan_.quota_bytes;
+  return end;
+}
+
+bool Scheduler::fits_quota(const Batch& batch, std::size_t requests) const {
+  const Client& client = *batch.client;
+  return batch.order.target != Target::lease ||
+         (client.blocked_in_round != round_ &&
+          client.charged_bytes + requests * batch.charge_bytes <= plan_.quota_bytes);
 }
 
 /// No more leases are loaded than there are slots for. A preload hands its slot straight back.
-bool Scheduler::has_room(const Request& request) const {
-  const Batch& batch = *request.batch;
-  const std::uint64_t spoken_for =
-      batch.order.target == Target::lease ? loading_leases_[width_class(batch.width)] : 0;
-  return !request.needs_slot || slots_.available(batch.width) > spoken_for || slots_.find(request.key);
+bool Scheduler::has_room(const Batch& batch) const {
+  const Target target = batch.order.target;
+  const std::uint64_t spoken_for = target == Target::lease ? loading_leases_[width_class(batch.width)] : 0;
+  return target == Target::host || slots_.available(batch.width) > spoken_for;
 }
 
 void Scheduler::admit_whole(Batch& batch) {
@@ -137,6 +148,7 @@ void Scheduler::start(Request& request) {
     return;
   }
   request.state = State::loading;
+  --loads_left_;
   if (batch.order.target == Target::lease) {
     batch.client->charged_bytes += batch.charge_bytes;
     ++batch.client->loading_leases;

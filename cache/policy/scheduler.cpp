@@ -10,6 +10,9 @@
 namespace brickcache {
 namespace {
 
+// A large batch enters in parts, so that its first copies start at once and others' messages get a turn.
+constexpr std::int64_t kLoadsPerAdvance = 128;
+
 void validate(const BatchOrder& order) {
   if (order.wants.empty()) throw Error(ErrorCode::bad_request, "the batch has no bricks");
   if (order.wants.size() > kMaxBatchBricks) {
@@ -138,6 +141,7 @@ void Scheduler::finish_upload(std::size_t lane) {
 }
 
 Work Scheduler::advance(TimePoint now) {
+  loads_left_ = kLoadsPerAdvance;
   for (bool moved = true; moved;) {
     moved = admit();
     moved = loader_.collect() || moved;
@@ -152,6 +156,7 @@ Work Scheduler::advance(TimePoint now) {
   }
   loader_.start_reads(work_.reads);
   flush_answers();
+  reconsider_ = work_.more;
   return std::exchange(work_, {});
 }
 

@@ -25,6 +25,7 @@ struct Work {
   std::vector<ReadJob> reads;
   std::vector<Upload> uploads;
   std::vector<Reply> replies;
+  bool more = false;  ///< Call `advance` again soon, even if nothing happens.
 };
 
 struct CacheCounters {
@@ -136,8 +137,9 @@ class Scheduler {
   bool admit();
   void admit_in_order(Batch& batch);
   void admit_whole(Batch& batch);
-  bool fits_quota(const Batch& batch, std::size_t first, std::size_t& run_end) const;
-  bool has_room(const Request& request) const;
+  static std::size_t end_of_run(const Batch& batch, std::size_t first);
+  bool fits_quota(const Batch& batch, std::size_t requests) const;
+  bool has_room(const Batch& batch) const;
   void start(Request& request);
   void step_back(Batch& batch);
   void requeue(Batch& batch);
@@ -170,6 +172,7 @@ class Scheduler {
   std::uint64_t next_client_ = 1;
   std::uint64_t next_arrival_ = 0;
   std::uint64_t round_ = 0;
+  std::int64_t loads_left_ = 0;  // In this call of `advance`.
   bool reconsider_ = false;
 };
 

@@ -1,0 +1,37 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_library(test_support STATIC support/daemon_test.cpp support/expectations.cpp support/test_volume.cpp)
+target_link_libraries(test_support
+  PUBLIC brickcache_tools GTest::gmock GTest::gtest_main PkgConfig::hdf5 nlohmann_json::nlohmann_json)
+target_compile_definitions(test_support PRIVATE $<$<BOOL:${WITH_CUDA}>:BRICKCACHE_WITH_CUDA>)
+# Only the voxel generators need to be fast; the rest compiles much faster so.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
+
+function(add_tests name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_dependencies(${name} brickcached brickcache)
+  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+endfunction()
+
+add_tests(unit_tests
+  cache/backend_test.cpp cache/extent_pool_test.cpp cache/hdf5_array_test.cpp cache/hdf5_storage_test.cpp
+  cache/memory_plan_test.cpp cache/scheduler_model_test.cpp cache/scheduler_test.cpp cache/simulation.cpp
+  cache/slot_pool_test.cpp cache/zero_map_test.cpp proto/byte_size_test.cpp proto/framing_test.cpp
+  proto/octree_test.cpp tools/sweep_test.cpp)
+target_link_libraries(unit_tests PRIVATE brickcache_backend brickcache_source PkgConfig::deflate PkgConfig::lz4)
+
+add_tests(daemon_tests
+  client/client_test.cpp server/files_test.cpp server/http_test.cpp server/lifecycle_test.cpp
+  server/protocol_test.cpp tools/command_test.cpp)
+target_link_libraries(daemon_tests PRIVATE brickcache_server)
+
+if(WITH_CUDA)
+  add_executable(sum_bricks ${PROJECT_SOURCE_DIR}/examples/sum_bricks.cu)
+  add_executable(checking_client client/checking_client.cu)
+  target_link_libraries(sum_bricks PRIVATE brickcache::client)
+  target_link_libraries(checking_client PRIVATE brickcache::client)
+  add_tests(gpu_tests client/gpu_test.cu)
+  add_dependencies(gpu_tests sum_bricks checking_client)
+endif()

@@ -1,0 +1,126 @@
+// Random clients against the simulation, with completions in random order. A failure names its seed.
+#include <random>
+
+#include "tests/cache/simulation.h"
+#include "tests/support/expectations.h"
+
+namespace brickcache::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+class RandomRun {
+ public:
+  explicit RandomRun(unsigned seed)
+      : random_(seed), world_(tiny_plan(static_cast<int>(seed % 3), 2 + pick(10), 1 + pick(8))) {
+    for (const VoxelType type :
+         {VoxelType::uint8, VoxelType::int16, VoxelType::uint16, VoxelType::float32, VoxelType::uint64}) {
+      const VoxelCoord shape = coord<VoxelUnit>(22) + VoxelCoord::all(1);
+      const VoxelCoord corner = coord<VoxelUnit>(12);
+      const TestVolume volume{shape, type, random_(), {corner, corner + coord<VoxelUnit>(30)}};
+      const VoxelBox damage =
+          chance(3) ? VoxelBox{corner, corner + VoxelCoord::all(2)} & volume.box() : VoxelBox{};
+      const VoxelCoord tile = chance(4) ? VoxelCoord{1, 22, 22} : coord<VoxelUnit>(8) + VoxelCoord::all(2);
+      const bool in_strips = width_of(type) <= 4 && chance(4);
+      world_.add_volume(volume, in_strips ? std::nullopt : std::optional(tile), damage);
+    }
+    for (int i = 0; i < 4; ++i) clients_.push_back(world_.scheduler.add_client());
+  }
+
+  void step() {
+    const std::size_t dice = pick(100);
+    ClientId& client = clients_[pick(clients_.size())];
+    if (dice < 8) {
+      submit(client);
+    } else if (dice < 50 && !world_.reads.empty()) {
+      using enum Simulation::Fault;
+      world_.finish_read(pick(world_.reads.size()), chance(60) ? error : chance(30) ? crash : none);
+    } else if (dice < 70 && !world_.uploads.empty()) {
+      world_.finish_upload(pick(world_.uploads.size()));
+    } else if (dice >= 70 && dice < 95 && !world_.leases.empty()) {
+      world_.release(any_of(world_.leases));
+    } else if (dice == 95 && !world_.batches.empty()) {
+      if (const BatchId id = any_of(world_.batches); !world_.batches.at(id).done()) world_.cancel(id);
+    } else if (dice == 96) {
+      world_.wait(10ms);
+    } else if (dice == 97) {
+      world_.scheduler.set_interactive(client, chance(6));
+    } else if (dice == 98 && chance(3)) {
+      world_.disconnect(std::exchange(client, world_.scheduler.add_client()));
+    }
+    std::erase_if(world_.batches, [](const auto& batch) { return batch.second.done(); });
+  }
+
+  /// With the clock stopped, so that no timeout can hide a deadlock.
+  void drain() {
+    for (world_.settle(); !world_.leases.empty(); world_.settle()) world_.release(any_of(world_.leases));
+    for (const auto& [id, batch] : world_.batches) EXPECT_TRUE(batch.done()) << "every request is answered";
+    EXPECT_EQ(counters().open_requests, 0U);
+  }
+
+  CacheCounters counters() const { return world_.scheduler.counters(); }
+
+ private:
+  std::size_t pick(std::size_t count) { return random_() % count; }
+  bool chance(std::size_t one_in) { return pick(one_in) == 0; }
+
+  template <class Unit>
+  Coord<Unit> coord(std::size_t limit) {
+    return Coord<Unit>::per_axis([&](int) { return static_cast<std::int64_t>(pick(limit)); });
+  }
+
+  template <class Map>
+  typename Map::key_type any_of(const Map& map) {
+    return std::next(map.begin(), static_cast<std::ptrdiff_t>(pick(map.size())))->first;
+  }
+
+  void submit(ClientId client) {
+    const std::size_t volume = pick(world_.volumes.size());
+    const BrickCoord bricks = world_.plan.brick.covering(world_.volumes[volume].volume.box()).hi;
+    BatchOrder order;
+    order.target = chance(6) ? Target::gpu : chance(8) ? Target::host : Target::lease;
+    order.bulk = chance(2);
+    order.all_or_nothing = order.target == Target::lease && chance(2);
+    order.deadline = world_.now + (chance(4) ? 10ms * static_cast<int>(pick(4)) : 1h);
+    const auto lo = BrickCoord::per_axis(
+        [&](int i) { return static_cast<std::int64_t>(pick(static_cast<std::size_t>(bricks[i]))); });
+    const bool mixed_priorities = chance(3);
+    const auto priority = static_cast<Priority>(pick(3));
+    BrickBox{lo, lo + coord<BrickUnit>(chance(40) ? 7 : 3) + BrickCoord::all(1)}.for_each([&](BrickCoord at) {
+      const BrickWant want{NodeId::of_brick(at), 0,
+                           mixed_priorities ? static_cast<Priority>(pick(3)) : priority};
+      order.wants.insert(order.wants.end(), chance(20) ? 2 : 1, want);
+    });
+    world_.submit(client, volume, std::move(order));
+  }
+
+  std::mt19937 random_;
+  Simulation world_;
+  std::vector<ClientId> clients_;
+};
+
+TEST(SchedulerModel, RandomRunsKeepEveryPromise) {
+  constexpr unsigned kSeeds = 150;
+  std::map<std::string, std::uint64_t> seen;
+  for (unsigned seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    RandomRun run(seed);
+    for (int step = 0; step < 3000 && !HasFailure(); ++step) ASSERT_NO_THROW(run.step());
+    ASSERT_NO_THROW(run.drain());
+    const CacheCounters counters = run.counters();
+    seen["slot hits"] += counters.gpu.hits;
+    seen["slot evictions"] += counters.gpu.evictions;
+    seen["block hits"] += counters.host.hits;
+    seen["block evictions"] += counters.host.evictions;
+    seen["tile evictions"] += counters.tiles.evictions;
+    seen["whole-block bricks"] += counters.uploads.whole_block_bricks;
+    seen["zero bricks"] += counters.zero_bricks;
+    seen["failures"] += counters.failed;
+    seen["cancels"] += counters.cancelled;
+    seen["timeouts"] += counters.timed_out;
+  }
+  for (const auto& [event, count] : seen) EXPECT_GT(count, 10 * kSeeds) << "the runs hardly meet " << event;
+}
+
+}  // namespace
+}  // namespace brickcache::test

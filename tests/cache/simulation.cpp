@@ -1,0 +1,224 @@
+#include "tests/cache/simulation.h"
+
+#include <algorithm>
+
+#include "cache/source/paste.h"
+#include "proto/byte_size.h"
+#include "tests/support/expectations.h"
+
+namespace brickcache::test {
+namespace {
+
+constexpr std::byte kPoison{0xdd};
+
+SharedError damaged() {
+  return std::make_shared<Error>(ErrorCode::unreadable, "damaged");
+}
+
+void poison(std::vector<std::byte>& memory, std::uint64_t offset, std::uint64_t bytes) {
+  ASSERT_LE(offset + bytes, memory.size());
+  std::ranges::fill(std::span(memory).subspan(offset, bytes), kPoison);
+}
+
+}  // namespace
+
+MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks) {
+  MemoryPlan plan;
+  plan.brick = {4, ghost};
+  plan.slots = {round_up(plan.brick.voxels(), kAlignmentBytes), 8, slabs};
+  plan.quota_bytes = slabs * plan.slots.slab_bytes() / 2;
+  plan.staging_bytes = round_up(8 * BrickFormat{8, ghost}.voxels(), kAlignmentBytes);
+  plan.blocks = {0, plan.staging_bytes * ((blocks + 1) / 2), std::min<std::uint64_t>(blocks, 2)};
+  plan.tiles = {plan.blocks.bytes(), 16 * kKiB, 1};
+  plan.readers = 3;
+  plan.max_zero_nodes = 16;
+  return plan;
+}
+
+Simulation::Simulation(const MemoryPlan& memory_plan)
+    : plan(memory_plan),
+      scheduler(plan),
+      arena_(plan.arena_bytes(), kPoison),
+      pool_(plan.slots.pool_bytes()) {}
+
+std::size_t Simulation::add_volume(const TestVolume& volume, std::optional<VoxelCoord> tile,
+                                   const VoxelBox& damage) {
+  const LevelLayout layout(plan.brick, volume.shape, width_of(volume.type), 1, tile);
+  volumes.push_back(
+      {volume, damage, std::make_shared<Level>(LevelId{volumes.size()}, layout, plan.max_zero_nodes)});
+  return volumes.size() - 1;
+}
+
+BatchId Simulation::submit(ClientId client, std::size_t volume, BatchOrder order) {
+  const BatchId id{next_batch_++};
+  order.levels = {volumes[volume].level};
+  batches.emplace(id, Submitted{client, volume, order, {}});
+  scheduler.submit(client, id, std::move(order));
+  advance();
+  return id;
+}
+
+void Simulation::cancel(BatchId id) {
+  Submitted& batch = batches.at(id);
+  batch.cancelled = true;
+  scheduler.cancel(batch.client, id);
+  advance();
+  EXPECT_TRUE(batch.done()) << "a cancel is answered at once";
+}
+
+void Simulation::release(LeaseId id) {
+  const Held held = leases.extract(id).mapped();
+  check_voxels(held);
+  const auto bits = static_cast<std::uint64_t>(id);
+  EXPECT_EQ(scheduler.release(held.client, {&bits, 1}), 0U);
+  EXPECT_EQ(scheduler.release(held.client, {&bits, 1}), 1U) << "a second release is refused";
+  advance();
+}
+
+void Simulation::disconnect(ClientId client) {
+  for (auto& [id, batch] : batches) batch.cancelled = batch.cancelled || batch.client == client;
+  std::erase_if(leases, [&](const auto& lease) { return lease.second.client == client; });
+  scheduler.remove_client(client);
+  advance();
+}
+
+void Simulation::wait(std::chrono::milliseconds time) {
+  now += time;
+  advance();
+}
+
+void Simulation::settle() {
+  while (!reads.empty() || !uploads.empty()) {
+    if (!reads.empty()) finish_read(0);
+    if (!uploads.empty()) finish_upload(0);
+  }
+}
+
+void Simulation::advance() {
+  for (bool more = true; more;) {
+    Work work = scheduler.advance(now);
+    scheduler.check_invariants();
+    for (const Reply& reply : work.replies) receive(reply);
+    for (ReadJob& job : work.reads) begin_read(std::move(job));
+    for (Upload& upload : work.uploads) begin_upload(std::move(upload));
+    more = work.more;
+  }
+  EXPECT_EQ(scheduler.counters().leases, leases.size());
+  EXPECT_GT(scheduler.next_deadline().value_or(TimePoint::max()), now) << "nothing outlives its deadline";
+}
+
+const Simulation::Contents& Simulation::contents_of(const ReadJob& job) const {
+  return volumes[static_cast<std::size_t>(job.level->id)];
+}
+
+// Work may write at any time between its start and its end, so it spoils its targets at the start and
+// fills them at the end.
+void Simulation::begin_read(ReadJob job) {
+  const std::size_t width = job.level->layout.width();
+  for (const TileStep& step : job.steps) {
+    if (step.decode) poison(arena_, step.offset, static_cast<std::size_t>(step.box.count()) * width);
+    for (const BlockPlace& block : step.blocks) {
+      (block.box & step.box).for_each([&](VoxelCoord at) {
+        poison(arena_, block.offset + block.box.index_of(at) * width, width);
+      });
+    }
+  }
+  reads.push_back(std::move(job));
+}
+
+void Simulation::finish_read(std::size_t index, Fault fault) {
+  const ReadJob job = std::move(reads[index]);
+  reads.erase(reads.begin() + static_cast<std::ptrdiff_t>(index));
+  const Contents& contents = contents_of(job);
+  const std::size_t width = job.level->layout.width();
+  ReadResult result;
+  if (fault != Fault::none)
+    result = {{}, std::make_shared<Error>(ErrorCode::system, "fault"), fault == Fault::crash};
+  for (const TileStep& step : fault == Fault::none ? job.steps : std::vector<TileStep>()) {
+    StepResult& outcome = result.steps.emplace_back();
+    const VoxelView tile{&arena_[step.offset], step.box, width};
+    if (step.decode) {
+      std::ranges::copy(contents.volume.voxels(step.box), tile.data);
+      const VoxelBox lost = contents.damage & step.box;
+      zero_voxels(tile, lost);
+      if (!lost.empty()) outcome.damage.push_back({lost, damaged()});
+    }
+    for (const BlockPlace& block : step.blocks) {
+      outcome.nonzero.push_back(paste(tile.as_const(), {&arena_[block.offset], block.box, width},
+                                      contents.volume.box(), plan.brick));
+    }
+  }
+  scheduler.finish_read(job.id, std::move(result));
+  advance();
+}
+
+void Simulation::begin_upload(Upload upload) {
+  EXPECT_EQ(std::ranges::count(uploads, upload.lane, &Upload::lane), 0) << "a lane has one upload";
+  for (const BrickCopy& copy : upload.copies) {
+    poison(pool_, copy.slot_offset, plan.brick.voxels() * upload.width);
+    if (upload.whole_block) {
+      EXPECT_EQ(copy.block_offset, upload.copies.front().block_offset);
+    }
+  }
+  uploads.push_back(std::move(upload));
+}
+
+void Simulation::finish_upload(std::size_t index) {
+  const Upload upload = std::move(uploads[index]);
+  uploads.erase(uploads.begin() + static_cast<std::ptrdiff_t>(index));
+  for (const BrickCopy& copy : upload.copies) {
+    const VoxelBox brick{copy.origin, copy.origin + VoxelCoord::all(plan.brick.edge())};
+    copy_voxels({&arena_[copy.block_offset], {{}, copy.block_shape}, upload.width},
+                {&pool_[copy.slot_offset], brick, upload.width}, brick);
+  }
+  scheduler.finish_upload(upload.lane);
+  advance();
+}
+
+void Simulation::receive(const Reply& reply) {
+  Submitted& batch = batches.at(reply.batch);
+  EXPECT_EQ(reply.client, batch.client);
+  for (const Answer& answer : reply.answers) {
+    EXPECT_TRUE(batch.answers.emplace(answer.index, answer).second) << "a request has one answer";
+    check_answer(batch, answer);
+  }
+  if (batch.order.all_or_nothing) {
+    const auto failed =
+        std::ranges::count_if(reply.answers, [](const Answer& answer) { return bool(answer.error); });
+    EXPECT_TRUE(batch.done() && (failed == 0 || failed == std::ssize(reply.answers))) << "all or nothing";
+  }
+}
+
+void Simulation::check_answer(const Submitted& batch, const Answer& answer) {
+  const Contents& contents = volumes[batch.contents];
+  const BrickCoord brick = batch.order.wants.at(answer.index).node.coord();
+  const VoxelBox extent = plan.brick.extent(brick);
+  const bool touches_damage = !(extent & contents.damage).empty();
+  if (answer.error) {
+    const ErrorCode code = answer.error->code();
+    EXPECT_TRUE(code == ErrorCode::system || (code == ErrorCode::cancelled && batch.cancelled) ||
+                (code == ErrorCode::timed_out && batch.order.deadline <= now) ||
+                (code == ErrorCode::unreadable && (touches_damage || batch.order.all_or_nothing)) ||
+                (code == ErrorCode::over_limit && batch.order.all_or_nothing))
+        << "no cause for: " << answer.error->what();
+    return;
+  }
+  EXPECT_FALSE(touches_damage) << "damage is an error";
+  const Voxels expected = contents.volume.voxels(extent);
+  EXPECT_EQ(answer.zero, std::ranges::count(expected, std::byte{0}) == std::ssize(expected));
+  EXPECT_EQ(answer.lease != LeaseId::none, batch.order.target == Target::lease && !answer.zero);
+  if (batch.order.target != Target::lease) return;
+  const Held held{batch.client, batch.contents, brick, answer.offset};
+  check_voxels(held);
+  if (answer.lease != LeaseId::none) {
+    EXPECT_TRUE(leases.emplace(answer.lease, held).second) << "lease ids are distinct";
+  }
+}
+
+void Simulation::check_voxels(const Held& held) const {
+  const Voxels expected = volumes[held.contents].volume.voxels(plan.brick.extent(held.brick));
+  EXPECT_TRUE(same_bytes(std::span(pool_).subspan(held.offset, expected.size()), expected))
+      << to_string(held.brick);
+}
+
+}  // namespace brickcache::test

@@ -1,0 +1,85 @@
+// The scheduler in a world of its own: real bytes in tiny pools, with readers and lanes that finish when
+// the test says so. It checks the scheduler's every output against a simple model: a brick is its part
+// of the volume, and a request has one answer.
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "cache/policy/scheduler.h"
+#include "tests/support/test_volume.h"
+
+namespace brickcache::test {
+
+/// Bricks of 4, with `slabs` slabs and room for `blocks` blocks of eight of the widest bricks.
+MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks);
+
+class Simulation {
+ public:
+  struct Contents {
+    TestVolume volume;
+    VoxelBox damage;  ///< Reading these voxels always fails.
+    SharedLevel level;
+  };
+
+  struct Submitted {
+    ClientId client;
+    std::size_t contents;
+    BatchOrder order;
+    std::map<std::uint32_t, Answer> answers;
+    bool cancelled = false;
+
+    bool done() const { return answers.size() == order.wants.size(); }
+  };
+
+  struct Held {
+    ClientId client;
+    std::size_t contents;
+    BrickCoord brick;
+    std::uint64_t offset;
+  };
+
+  enum class Fault : std::uint8_t { none, error, crash };
+
+  explicit Simulation(const MemoryPlan& memory_plan);
+
+  std::size_t add_volume(const TestVolume& volume, std::optional<VoxelCoord> tile,
+                         const VoxelBox& damage = {});
+
+  // Events. Each is followed by `advance`, and by a check of all invariants.
+  BatchId submit(ClientId client, std::size_t volume, BatchOrder order);
+  void cancel(BatchId id);
+  void release(LeaseId id);
+  void disconnect(ClientId client);
+  void finish_read(std::size_t index, Fault fault = Fault::none);
+  void finish_upload(std::size_t index);
+  void wait(std::chrono::milliseconds time);
+  void advance();
+
+  /// Finishes all reads and uploads, oldest first.
+  void settle();
+
+  MemoryPlan plan;
+  Scheduler scheduler;
+  TimePoint now{};
+  std::vector<Contents> volumes;
+  std::map<BatchId, Submitted> batches;
+  std::map<LeaseId, Held> leases;
+  std::vector<ReadJob> reads;
+  std::vector<Upload> uploads;
+
+ private:
+  void begin_read(ReadJob job);
+  void begin_upload(Upload upload);
+  void receive(const Reply& reply);
+  void check_answer(const Submitted& batch, const Answer& answer);
+  void check_voxels(const Held& held) const;
+  const Contents& contents_of(const ReadJob& job) const;
+
+  std::vector<std::byte> arena_;
+  std::vector<std::byte> pool_;
+  std::uint64_t next_batch_ = 1;
+};
+
+}  // namespace brickcache::test

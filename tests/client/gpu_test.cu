@@ -1,0 +1,193 @@
+// What only kernels can show: that they read the right voxels in place, for as long as they run.
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <cstring>
+#include <future>
+#include <numeric>
+
+#include "tests/support/check_kernel.cuh"
+#include "tests/support/daemon_test.h"
+
+namespace brickcache::test {
+namespace {
+
+class Gpu : public DaemonTest {
+ protected:
+  void SetUp() override {
+    backend_ = BackendKind::cuda;
+    SKIP_WITHOUT(backend_);
+  }
+
+  void run_two_checking_clients(BrickFormat brick, std::uint64_t gpu_mebibytes, VoxelCoord narrow_shape) {
+    start({"--brick", std::to_string(brick.size), "--ghost", std::to_string(brick.ghost), "--gpu-memory",
+           std::to_string(gpu_mebibytes) + "M", "--host-memory", std::to_string(4 * gpu_mebibytes) + "M"});
+    std::vector<std::string> arguments{daemon_->socket(), "order"};
+    std::uint64_t working_set_bytes = 0;
+    std::uint64_t brick_voxels = 0;
+    for (const VoxelType type : {VoxelType::uint8, VoxelType::uint16, VoxelType::float32, VoxelType::int64}) {
+      const auto width = static_cast<std::int64_t>(width_of(type));
+      const TestVolume volume{
+          {narrow_shape.z / width, narrow_shape.y, narrow_shape.x}, type, arguments.size() - 2};
+      arguments.push_back(file_of(volume, width == 2 ? std::nullopt : std::optional(VoxelCoord{32, 48, 64})));
+      working_set_bytes += volume.shape.product() * width;
+      brick_voxels += brick.covering(volume.box()).count() * brick.voxels();
+    }
+    ASSERT_GE(working_set_bytes, 8 * figure("/gpu/budget_bytes"));
+    ASSERT_GE(working_set_bytes, 2 * figure("/host/budget_bytes"));
+
+    std::vector<std::future<Finished>> clients;
+    for (const char* order : {"1", "2"}) {
+      arguments[1] = order;
+      clients.push_back(std::async(std::launch::async, run_program, "checking_client", arguments));
+    }
+    // Two passes, and two checks in each.
+    for (auto& client : clients) EXPECT_EQ(client.get().output, std::to_string(4 * brick_voxels) + " 0\n");
+    for (const char* pointer :
+         {"/gpu/evictions", "/host/evictions", "/uploads/direct_bricks", "/uploads/whole_block_bricks"}) {
+      EXPECT_GT(figure(pointer), 0U) << pointer;
+    }
+    EXPECT_TRUE(reaches("/leases", 0));
+  }
+};
+
+TEST_F(Gpu, TwoProcessesCheckEveryVoxelOfBricksOf64) {
+  run_two_checking_clients({64, 1}, 160, {1000, 601, 570});
+}
+
+TEST_F(Gpu, TwoProcessesCheckEveryVoxelOfBricksOf32WithGhost2) {
+  run_two_checking_clients({32, 2}, 32, {600, 333, 350});
+}
+
+TEST_F(Gpu, TheHandshakeNamesTheGpuAndItsPoolIsMappedReadOnly) {
+  start();
+  const Client client = connect();
+  cudaDeviceProp properties{};
+  cuda_check(cudaGetDeviceProperties(&properties, 0));
+  EXPECT_EQ(std::memcmp(client.daemon().device.uuid.data(), properties.uuid.bytes, 16), 0);
+
+  const Lease lease = client.open({file_of({{4, 4, 4}})}).acquire({{}});
+  const auto get_access = reinterpret_cast<decltype(&cuMemGetAccess)>(
+      ::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), "cuMemGetAccess"));
+  const CUmemLocation gpu{CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  unsigned long long access = 0;
+  ASSERT_EQ(get_access(&access, &gpu, reinterpret_cast<CUdeviceptr>(lease.data())), CUDA_SUCCESS);
+  EXPECT_EQ(access, CU_MEM_ACCESS_FLAGS_PROT_READ);
+}
+
+TEST_F(Gpu, TheExampleSumsAVolumeLargerThanTheCache) {
+  start();
+  const TestVolume volume{{200, 250, 300}, VoxelType::uint16, 1, {{}, VoxelCoord::all(100)}};
+  const Voxels bytes = volume.voxels(volume.box());
+  const std::span voxels(reinterpret_cast<const std::uint16_t*>(bytes.data()), bytes.size() / 2);
+  ChildProcess example({"/usr/bin/env", "BRICKCACHE_SOCKET=" + daemon_->socket(),
+                        sibling_program("sum_bricks"), file_of(volume)},
+                       folder_ / "out", folder_ / "out");
+  EXPECT_EQ(example.wait(), 0);
+  EXPECT_EQ(contents_of(folder_ / "out"),
+            std::to_string(std::accumulate(voxels.begin(), voxels.end(), 0ULL)) + "\n");
+}
+
+/// Gives up after about a minute, so that a failed test cannot hang the GPU.
+__global__ void wait_for_gate(const volatile int* open) {
+  for (int i = 0; i < 60'000 && *open == 0; ++i) __nanosleep(1'000'000);
+}
+
+/// A lease with a kernel on it that does not read it until the test opens a gate.
+class SlowKernel : public Gpu {
+ protected:
+  void SetUp() override {
+    Gpu::SetUp();
+    if (IsSkipped()) return;
+    start();
+    flood_path_ = file_of({VoxelCoord::all(256), VoxelType::uint16, 2});
+    checker_ = std::make_unique<GpuChecker>();
+    volume_ = std::make_unique<Volume>(connect().open({file_of({VoxelCoord::all(40)})}));
+    lease_ = volume_->acquire({{}});
+    cuda_check(cudaMallocHost(&gate_, sizeof *gate_));
+    *gate_ = 0;
+    // Once before the gate too: loading a kernel waits for those that run.
+    checker_->enqueue(lease_, volume_->info(), 1);
+    ASSERT_EQ(checker_->totals().wrong, 0U);
+    wait_for_gate<<<1, 1, 0, checker_->stream()>>>(gate_);
+    checker_->enqueue(lease_, volume_->info(), 1);
+  }
+
+  /// Another process overwrites every slot that it can get, twice. Returns the leases left after that.
+  std::uint64_t flood() {
+    EXPECT_EQ(run_program("brickcache", {"preload", flood_path_, "--socket", daemon_->socket()}).status, 0);
+    EXPECT_GT(figure("/gpu/evictions"), figure("/gpu/bricks"));
+    EXPECT_EQ(cudaStreamQuery(checker_->stream()), cudaErrorNotReady) << "the kernel must still be waiting";
+    return figure("/leases");
+  }
+
+  void open_gate() { *static_cast<volatile int*>(gate_) = 1; }
+
+  unsigned long long wrong_voxels() const {
+    const CheckTotals totals = checker_->totals();
+    EXPECT_EQ(totals.checked, 2U * 34 * 34 * 34);
+    return totals.wrong;
+  }
+
+  void TearDown() override {
+    if (gate_ != nullptr) {
+      open_gate();
+      cudaFreeHost(gate_);
+    }
+    Gpu::TearDown();
+  }
+
+  std::string flood_path_;
+  std::unique_ptr<GpuChecker> checker_;
+  std::unique_ptr<Volume> volume_;
+  Lease lease_;
+  int* gate_ = nullptr;
+};
+
+TEST_F(SlowKernel, ASlotReleasedOnItsStreamIsNotReusedUntilItHasRun) {
+  lease_.release(checker_->stream());
+  EXPECT_EQ(flood(), 1U);
+  open_gate();
+  EXPECT_EQ(wrong_voxels(), 0U);
+  EXPECT_TRUE(reaches("/leases", 0));
+}
+
+// The control: it shows that the flood does overwrite a slot that is given up too early.
+TEST_F(SlowKernel, ASlotReleasedOnTheWrongStreamIsReused) {
+  lease_.release(cudaStreamPerThread);
+  ASSERT_TRUE(reaches("/leases", 0));
+  EXPECT_EQ(flood(), 0U);
+  open_gate();
+  EXPECT_GT(wrong_voxels(), 0U);
+}
+
+TEST_F(SlowKernel, ItsStreamDoesNotHoldUpReleasesOnOthers) {
+  lease_.release(checker_->stream());
+  Lease other = volume_->acquire({{1, 1, 1}});
+  other.data();
+  other.release(cudaStreamPerThread);
+  EXPECT_TRUE(reaches("/leases", 1));
+  EXPECT_EQ(cudaStreamQuery(checker_->stream()), cudaErrorNotReady);
+}
+
+TEST_F(SlowKernel, ALeaseDroppedWithoutAStreamWaitsForIt) {
+  auto dropping = std::async(std::launch::async, [&] { lease_ = {}; });
+  EXPECT_EQ(flood(), 1U);
+  open_gate();
+  dropping.get();
+  EXPECT_EQ(wrong_voxels(), 0U);
+  EXPECT_TRUE(reaches("/leases", 0));
+}
+
+TEST_F(SlowKernel, ClosingTheConnectionWaitsForIt) {
+  lease_.release(checker_->stream());
+  auto closing = std::async(std::launch::async, [&] { volume_.reset(); });
+  EXPECT_EQ(flood(), 1U);
+  open_gate();
+  closing.get();
+  EXPECT_EQ(wrong_voxels(), 0U);
+  EXPECT_TRUE(reaches("/leases", 0));
+}
+
+}  // namespace
+}  // namespace brickcache::test

@@ -1,0 +1,168 @@
+// What the daemon does when files are damaged, sparse, changing, or hang their readers.
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "proto/descriptor.h"
+#include "tests/support/daemon_test.h"
+
+namespace brickcache::test {
+namespace {
+
+namespace fs = std::filesystem;
+using Files = DaemonTest;
+
+TEST_F(Files, DamageFailsTheBricksThatItTouchesAndNoOthers) {
+  start();
+  const TestVolume expected = write_damaged_volume(folder_ / "damaged.h5");
+  const Volume volume = connect().open({folder_ / "damaged.h5"});
+  for (const bool bulk : {true, false}) {
+    for (const BrickResult& result :
+         all_results(volume.acquire_async(requests_for(volume.bricks()), {bulk}))) {
+      const bool touched = result.index >= 7 && result.index <= 9;
+      EXPECT_TRUE(touched ? is_error(result.error.get(), ErrorCode::unreadable, {"damaged.h5", "gzip"})
+                          : holds(result.lease, expected))
+          << result.index;
+    }
+  }
+  EXPECT_TRUE(fails_with([&] { volume.acquire(requests_for(volume.bricks())); }, ErrorCode::unreadable));
+  EXPECT_TRUE(reaches("/leases", 0));
+}
+
+TEST_F(Files, WhatCannotBeOpenedIsNamedWithTheCause) {
+  start();
+  const Client client = connect();
+  ASSERT_EQ(::mkfifo((folder_ / "pipe").c_str(), 0600), 0);
+  const auto refused = [&](const std::string& path, ErrorCode code, std::string_view cause) {
+    return fails_with([&] { client.open({path}); }, code, {path, cause});
+  };
+  EXPECT_TRUE(refused(folder_ / "absent.h5", ErrorCode::not_found, "No such file"));
+  EXPECT_TRUE(refused(folder_ / "", ErrorCode::unsupported, "folder"));
+  EXPECT_TRUE(refused(folder_ / "pipe", ErrorCode::unsupported, "regular"));
+  TestArray(create_file(folder_ / "wide.h5").get(), {9, 4096, 4096}, {.chunk = {1, 4096, 4096}});
+  EXPECT_TRUE(refused(folder_ / "wide.h5", ErrorCode::over_limit, "--host-memory 768M"));
+}
+
+TEST_F(Files, TheUnwrittenPartsOfAHugeArrayCostNoReading) {
+  start();
+  const TestVolume expected{{10240, 10240, 10241}, VoxelType::uint8};
+  const VoxelBox written{{10176, 10176, 10176}, expected.shape};
+  TestArray(create_file(folder_ / "huge.h5").get(), dims_of(expected.shape), {H5T_NATIVE_UINT8, {32, 32, 32}})
+      .write_box(expected, written);
+  const Volume volume = connect().open({folder_ / "huge.h5"});
+  EXPECT_TRUE(holds(volume.acquire({{319, 319, 320}}), expected));
+  // A slow machine may not have finished the survey for the first request, but it soon has.
+  std::int64_t layer = 0;
+  EXPECT_TRUE(eventually([&] {
+    const std::uint64_t decodes = figure("/tiles/misses");
+    ++layer;
+    const auto leases = volume.acquire(requests_for({{4 * layer, 0, 0}, {4 * layer + 1, 2, 4}}));
+    return std::ranges::all_of(leases, &Lease::zero) && figure("/tiles/misses") == decodes;
+  }));
+  EXPECT_EQ(volume.acquire(requests_for({{300, 0, 0}, {301, 200, 300}})).size(), 60000U);
+  EXPECT_FALSE(volume.acquire({{317, 318, 318}}).zero()) << "its ghost layer was written";
+}
+
+TEST_F(Files, AChangedFileIsNeverStaleAndNeverMixed) {
+  start();
+  const Client client = connect();
+  const TestVolume before{{32, 32, 1024}};
+  const TestVolume after{before.shape, before.type, 2};
+  const std::vector<std::function<void(const std::string&)>> changes{
+      [&](const std::string& path) { fs::rename(file_of(after), path); },
+      [&](const std::string& path) {
+        // In place, at the same size, with the modification time put back.
+        const auto modified = fs::last_write_time(path);
+        std::fstream(path, std::ios::in | std::ios::out | std::ios::binary) << contents_of(file_of(after));
+        fs::last_write_time(path, modified);
+      }};
+  for (const auto& change : changes) {
+    const std::string path = file_of(before);
+    const Volume old = client.open({path});
+    EXPECT_TRUE(holds(old.acquire({{}}), before));
+    change(path);
+    expect_all_bricks(client.open({path}), after);
+    EXPECT_TRUE(holds(old.acquire({{}}), before));
+    EXPECT_TRUE(fails_with([&] { old.acquire({{0, 0, 30}}); }, ErrorCode::changed, {path}));
+  }
+}
+
+TEST_F(Files, ARewriteRightAfterAnOpenIsNoticed) {
+  start();
+  const Client client = connect();
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    const TestVolume expected{{4, 4, 4}, VoxelType::uint8, seed};
+    expected.write(folder_ / "busy.h5");
+    ASSERT_TRUE(holds(client.open({folder_ / "busy.h5"}).acquire({{}}), expected));
+  }
+}
+
+TEST_F(Files, ATruncatedOrDeletedFileGivesAnErrorNotZeros) {
+  start();
+  for (const bool deleted : {false, true}) {
+    const std::string path = file_of({VoxelCoord::all(64)}, std::nullopt);
+    const Volume volume = connect().open({path});
+    deleted ? void(fs::remove(path)) : fs::resize_file(path, 4096);
+    EXPECT_TRUE(fails_with([&] { volume.acquire({{1, 1, 1}}); }, ErrorCode::changed));
+  }
+}
+
+TEST_F(Files, AFileIsNotLockedAndNothingIsWrittenBesideIt) {
+  start();
+  const TemporaryFolder data;
+  const TestVolume expected{VoxelCoord::all(40)};
+  expected.write(data / "v.h5");
+  const Volume volume = connect().open({data / "v.h5"});
+  expect_all_bricks(volume, expected);
+  const Descriptor file(::open((data / "v.h5").c_str(), O_RDWR | O_CLOEXEC));
+  EXPECT_EQ(::flock(file.get(), LOCK_EX | LOCK_NB), 0);
+  expect_all_bricks(connect().open({data / "v.h5"}), expected);
+  EXPECT_EQ(std::distance(fs::directory_iterator(data / ""), {}), 1);
+}
+
+/// A volume whose one reader is stopped, so that the next read hangs in it.
+class StoppedReader : public DaemonTest {
+ protected:
+  Volume open_and_stop_reader() {
+    Volume volume = connect().open({file_of(expected_)});
+    EXPECT_EQ(readers().size(), 1U);
+    reader_ = readers().at(0);
+    ::kill(reader_, SIGSTOP);
+    return volume;
+  }
+
+  TestVolume expected_{VoxelCoord::all(20)};
+  pid_t reader_ = 0;
+};
+
+TEST_F(StoppedReader, IsKilledAndCostsOneRequest) {
+  start({"--read-timeout", "2"});
+  const Volume volume = open_and_stop_reader();
+  EXPECT_TRUE(fails_with([&] { volume.acquire({{}}); }, ErrorCode::unreadable, {".h5", "more than 2 s"}));
+  EXPECT_NE(::kill(reader_, 0), 0) << "it was reaped before its memory was given up";
+  EXPECT_TRUE(holds(volume.acquire({{}}), expected_));
+}
+
+TEST_F(StoppedReader, IsReplacedIfItDies) {
+  start();
+  const Volume volume = open_and_stop_reader();
+  Batch batch = volume.acquire_async(requests_for(volume.bricks()));
+  ASSERT_TRUE(reaches("/tiles/misses", 1));
+  ::kill(reader_, SIGKILL);
+  EXPECT_TRUE(holds(batch.wait().at(0).lease, expected_));
+  EXPECT_EQ(figure("/readers/lost"), 1U);
+}
+
+TEST_F(StoppedReader, DiesWithTheDaemon) {
+  start();
+  open_and_stop_reader();
+  daemon_->process().signal(SIGKILL);
+  EXPECT_TRUE(
+      eventually([&] { return contents_of("/proc/" + std::to_string(reader_) + "/cmdline").empty(); }));
+}
+
+}  // namespace
+}  // namespace brickcache::test

@@ -1,0 +1,53 @@
+#include "tools/sweep.h"
+
+#include "proto/byte_size.h"
+#include "tests/support/expectations.h"
+#include "tools/progress.h"
+
+namespace brickcache::test {
+namespace {
+
+LevelInfo level_with(VoxelCoord chunk, std::uint64_t host_capacity_bricks) {
+  return {.shape = VoxelCoord::all(2048),
+          .chunk = chunk,
+          .block_edge_bricks = 4,
+          .host_capacity_bricks = host_capacity_bricks};
+}
+
+std::vector<BrickBox> stages_of(const Sweep& sweep) {
+  std::vector<BrickBox> stages;
+  sweep.for_each([&](const BrickBox& stage) { stages.push_back(stage); });
+  return stages;
+}
+
+TEST(Sweep, StagesCoverEachBrickOnceAndSplitNoBlock) {
+  const BrickBox bricks{{1, 2, 3}, {14, 31, 22}};
+  for (const std::uint64_t limit : {0, 200, 1000, 100'000}) {
+    std::vector<int> visits(static_cast<std::size_t>(bricks.count()));
+    for (const BrickBox& stage : stages_of(Sweep(level_with({}, 0), bricks, limit))) {
+      EXPECT_LE(stage.count(), std::max<std::uint64_t>(limit, 64));
+      for (int i = 0; i < kAxes; ++i) EXPECT_TRUE(stage.lo[i] % 4 == 0 || stage.lo[i] == bricks.lo[i]);
+      stage.for_each([&](BrickCoord at) { ++visits.at(bricks.index_of(at)); });
+    }
+    EXPECT_EQ(std::ranges::count(visits, 1), bricks.count());
+  }
+}
+
+TEST(Sweep, SlicesAreTakenAsManyBlocksAtOnceAsThePoolHolds) {
+  const BrickBox all{{}, BrickCoord::all(32)};
+  EXPECT_EQ(stages_of(Sweep::for_reading(level_with({1, 2048, 2048}, 5000), {}, all))[0].hi,
+            (BrickCoord{4, 32, 32}));
+  EXPECT_EQ(stages_of(Sweep::for_reading(level_with({1, 2048, 2048}, 2100), {}, all))[0].hi,
+            (BrickCoord{4, 16, 32}));
+  EXPECT_EQ(stages_of(Sweep::for_reading(level_with({2048, 8, 8}, 600), {}, all))[0].hi,
+            (BrickCoord{32, 4, 4}));
+}
+
+TEST(Progress, ShowsTheShareTheRateAndTheTimeLeft) {
+  EXPECT_EQ(progress_line(kGiB, 4 * kGiB, 600 * kMiB, 30),
+            "[####            ]  25%  1.0 GiB of 4.0 GiB  20.0 MiB/s  1 min 30 s left");
+  EXPECT_EQ(progress_line(0, kGiB, 0, 1), "[                ]   0%  0 B of 1.0 GiB");
+}
+
+}  // namespace
+}  // namespace brickcache::test
