@@ -6,7 +6,7 @@ target_link_libraries(brickcache_policy PUBLIC brickcache_proto Boost::headers)
 
 add_library(brickcache_source STATIC
   source/axes.cpp source/codecs.cpp source/file_identity.cpp source/hdf5_array.cpp source/hdf5_chunks.cpp
-  source/hdf5_library.cpp source/hdf5_source.cpp source/paste.cpp source/reader.cpp source/reader_protocol.cpp)
+  source/hdf5_index.cpp source/hdf5_library.cpp source/hdf5_source.cpp source/paste.cpp source/reader.cpp source/reader_protocol.cpp)
 add_schema(brickcache_source source/reader.fbs)
 target_link_libraries(brickcache_source
   PUBLIC brickcache_policy PRIVATE PkgConfig::hdf5 PkgConfig::deflate PkgConfig::lz4)

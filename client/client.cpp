@@ -56,7 +56,7 @@ BrickBox Volume::bricks(std::uint16_t level) const {
   const std::vector<LevelInfo>& levels = state_->info.levels;
   if (level >= levels.size()) {
     throw Error(ErrorCode::bad_request,
-                fmt::format("there is no level {}: the volume has {}, counted from 0", level, levels.size()));
+                fmt::format("there is no level {}: the last is {}", level, levels.size() - 1));
   }
   return state_->link->daemon().brick.covering(levels[level].box());
 }

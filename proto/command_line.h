@@ -37,6 +37,9 @@ CLI::Option* add_size(CLI::App& app, const std::string& name, Size& bytes, const
 /// The exit status, if the program has nothing more to do.
 inline std::optional<int> parse_command_line(CLI::App& app, int argc, char** argv) {
   app.set_version_flag("--version", app.get_name() + " " BRICKCACHE_VERSION);
+  app.failure_message([name = app.get_name()](const CLI::App* /*command*/, const CLI::Error& error) {
+    return name + ": " + error.what() + "\nRun with --help for the options.\n";
+  });
   try {
     app.parse(argc, argv);
     return std::nullopt;

@@ -18,6 +18,7 @@ inline constexpr std::size_t kMaxOpenBatches = 4096;     ///< For each client.
 inline constexpr std::size_t kMaxQueuedBricks = 262144;  ///< In one client's open batches.
 inline constexpr std::size_t kMaxOpenVolumes = 4096;     ///< For each client.
 inline constexpr std::size_t kMaxNameBytes = 4096;       ///< A path, an array's name or its axes.
+inline constexpr std::size_t kMaxErrorBytes = 16384;     ///< A longer message is cut.
 inline constexpr std::size_t kMaxClients = 512;
 
 /// Higher is served first.

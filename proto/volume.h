@@ -62,6 +62,11 @@ struct VolumeSpec {
   friend bool operator==(const VolumeSpec&, const VolumeSpec&) = default;
 };
 
+/// How much of the host pool the bricks that are being loaded from one level may hold.
+constexpr std::uint64_t level_share(std::uint64_t capacity) {
+  return capacity - capacity / 8;
+}
+
 struct LevelInfo {
   VoxelCoord shape;
   std::optional<VoxelCoord> chunk{};  ///< Absent where the voxels are stored in one run.

@@ -19,7 +19,7 @@ VoxelCoord from_wire(const wire::Coord& coord) {
 wire::FailureT to_wire(const Error& error) {
   wire::FailureT failure;
   failure.code = static_cast<std::uint8_t>(error.code());
-  failure.message = error.what();
+  failure.message = std::string_view(error.what()).substr(0, kMaxErrorBytes);
   return failure;
 }
 

@@ -11,7 +11,8 @@ namespace {
 
 // Several times what the answers to all of a client's open batches come to.
 constexpr std::size_t kMaxUnsentBytes = 64 * kMiB;
-constexpr std::size_t kMaxRefusalsInMessage = 256;
+// The other half of a message has room for a whole batch's grants and indices.
+constexpr std::size_t kMaxRefusalsInMessage = kMaxMessageBytes / 2 / kMaxErrorBytes;
 
 }  // namespace
 

@@ -4,12 +4,6 @@
 #include <boost/asio/post.hpp>
 
 namespace brickcache {
-namespace {
-
-// Beyond the policy's own jobs, so that an open need not queue behind them.
-constexpr std::size_t kReadersForOpens = 2;
-
-}  // namespace
 
 Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPlan& plan,
                std::chrono::seconds read_timeout)
@@ -18,7 +12,7 @@ Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPl
       backend_(device.make_backend(plan, arena_.mapping.bytes())),
       info_{backend_->describe(), plan.brick, plan.quota_bytes},
       scheduler_(plan),
-      readers_(io, arena_.file, plan.readers + kSpareReaders + kReadersForOpens, read_timeout),
+      readers_(io, arena_.file, plan.readers + kSpareReaders, read_timeout),
       catalog_(io, plan_, readers_,
                [this] {
                  scheduler_.reconsider();

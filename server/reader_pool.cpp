@@ -18,6 +18,8 @@ namespace {
 // An idle reader keeps its files open, deleted ones too.
 constexpr std::chrono::seconds kIdleLifetime{30};
 
+constexpr std::size_t kReadersForOpens = 4;
+
 /// A copy whose number cannot be one that the child's descriptors are moved to.
 Descriptor copy_above_reserved(int fd) {
   Descriptor copy(::fcntl(fd, F_DUPFD_CLOEXEC, kReaderArena + 1));
@@ -59,9 +61,13 @@ ReaderOutcome failure(const Error& error, bool crashed) {
 
 }  // namespace
 
-ReaderPool::ReaderPool(boost::asio::io_context& io, const Descriptor& arena, std::size_t max_readers,
+ReaderPool::ReaderPool(boost::asio::io_context& io, const Descriptor& arena, std::size_t max_reads,
                        std::chrono::seconds task_timeout)
-    : io_(io), arena_(arena), max_readers_(max_readers), task_timeout_(task_timeout), exits_(io, SIGCHLD) {
+    : io_(io),
+      arena_(arena),
+      max_readers_(max_reads + kReadersForOpens),
+      task_timeout_(task_timeout),
+      exits_(io, SIGCHLD) {
   await_exits();
 }
 
@@ -71,15 +77,31 @@ ReaderPool::~ReaderPool() {
 }
 
 void ReaderPool::run(const ReaderTask& task, Done done) {
-  queue_.push_back({encode_task(task), task.source.spec.path, task.steps.size(),
-                    task.kind == ReaderTask::Kind::open, std::move(done)});
+  queue_.push_back({encode_task(task), task.source.spec.path, task.steps.size(), task.kind, std::move(done)});
   assign_tasks();
 }
 
+/// One file is opened by one reader at a time, so that retrying a file that hangs costs no more readers.
+bool ReaderPool::may_start(const Task& task) const {
+  if (task.kind == ReaderTask::Kind::read) return true;
+  std::size_t others = 0;
+  for (const auto& [pid, process] : readers_) {
+    if (!process.task || process.task->kind == ReaderTask::Kind::read) continue;
+    if (process.task->kind == task.kind && process.task->path == task.path) return false;
+    ++others;
+  }
+  return others < kReadersForOpens;
+}
+
 void ReaderPool::assign_tasks() {
-  while (!queue_.empty() && (!idle_.empty() || readers_.size() < max_readers_)) {
-    Task task = std::move(queue_.front());
-    queue_.pop_front();
+  for (auto next = queue_.begin();
+       next != queue_.end() && (!idle_.empty() || readers_.size() < max_readers_);) {
+    if (!may_start(*next)) {
+      ++next;
+      continue;
+    }
+    Task task = std::move(*next);
+    next = queue_.erase(next);
     try {
       if (idle_.empty()) idle_.push_back(spawn());
     } catch (const Error& error) {
@@ -113,8 +135,9 @@ pid_t ReaderPool::spawn() {
 void ReaderPool::on_outcome(pid_t pid, Payload payload) {
   Process& process = readers_.at(pid);
   ReaderOutcome outcome = decode_outcome(payload);
-  if (!process.task || (!outcome.result.error && (outcome.result.steps.size() != process.task->steps ||
-                                                  outcome.info.has_value() != process.task->is_open))) {
+  if (!process.task || (!outcome.result.error &&
+                        (outcome.result.steps.size() != process.task->steps ||
+                         outcome.info.has_value() != (process.task->kind == ReaderTask::Kind::open)))) {
     throw Error(ErrorCode::protocol, "a reader's outcome does not match its task");
   }
   const Task task = std::move(*process.task);
@@ -171,15 +194,25 @@ void ReaderPool::on_exit(pid_t pid, int status) {
   readers_.erase(pid);
   std::erase(idle_, pid);
   process.channel->close();
+  // The opens that waited behind a hung one would only hang in their turn.
+  std::vector<Task> failed;
+  if (process.task) failed.push_back(*process.task);
+  if (process.hung && !failed.empty() && failed[0].kind == ReaderTask::Kind::open) {
+    queue_.remove_if([&](const Task& task) {
+      if (task.kind != failed[0].kind || task.path != failed[0].path) return false;
+      failed.push_back(task);
+      return true;
+    });
+  }
   assign_tasks();
-  if (!process.task) return;
+  if (failed.empty()) return;
   ++lost_;
   const std::string cause =
       process.hung ? fmt::format("reading it took more than {} s (see --read-timeout)", task_timeout_.count())
       : WIFSIGNALED(status) ? fmt::format("it crashed its reader ({})", ::strsignal(WTERMSIG(status)))
                             : fmt::format("its reader exited with status {}", WEXITSTATUS(status));
-  spdlog::warn("{:?}: {}", process.task->path, cause);
-  complete(*process.task, failure({ErrorCode::unreadable, cause}, !process.hung));
+  spdlog::warn("{:?}: {}", failed[0].path, cause);
+  for (const Task& task : failed) complete(task, failure({ErrorCode::unreadable, cause}, !process.hung));
 }
 
 }  // namespace brickcache

@@ -7,8 +7,9 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <chrono>
-#include <deque>
+
 #include <functional>
+#include <list>
 #include <map>
 
 #include "cache/source/reader_protocol.h"
@@ -22,7 +23,8 @@ class ReaderPool {
   /// Errors in the outcome name the file.
   using Done = std::function<void(ReaderOutcome)>;
 
-  ReaderPool(boost::asio::io_context& io, const Descriptor& arena, std::size_t max_readers,
+  /// Opens and surveys get a few readers beyond `max_reads`, and never take those.
+  ReaderPool(boost::asio::io_context& io, const Descriptor& arena, std::size_t max_reads,
              std::chrono::seconds task_timeout);
   ReaderPool(const ReaderPool&) = delete;
   ReaderPool& operator=(const ReaderPool&) = delete;
@@ -38,7 +40,7 @@ class ReaderPool {
     Frame frame;
     std::string path;
     std::size_t steps = 0;
-    bool is_open = false;
+    ReaderTask::Kind kind{};
     Done done;
   };
 
@@ -49,6 +51,7 @@ class ReaderPool {
     bool hung = false;
   };
 
+  bool may_start(const Task& task) const;
   void assign_tasks();
   pid_t spawn();
   void on_outcome(pid_t pid, Payload payload);
@@ -65,7 +68,7 @@ class ReaderPool {
   boost::asio::signal_set exits_;
   std::map<pid_t, Process> readers_;
   std::vector<pid_t> idle_;  // Most recently used last.
-  std::deque<Task> queue_;
+  std::list<Task> queue_;
   std::uint64_t lost_ = 0;
 };
 

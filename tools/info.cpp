@@ -50,8 +50,10 @@ void print_text(const OpenLevel& level) {
       fmt::format("{} (z, y, x), {}", shape_text(level.info().shape),
                   size_text(static_cast<std::uint64_t>(level.info().shape.product()) * level.width())));
   row("dtype", std::string(traits_of(info.type).name));
-  if (info.time_points > 1) row("time", fmt::format("{} of 0 to {}", info.spec.time, info.time_points - 1));
-  if (info.channels > 1) row("channel", fmt::format("{} of 0 to {}", info.spec.channel, info.channels - 1));
+  if (info.time_points > 1)
+    row("time", fmt::format("{} (the file has 0 to {})", info.spec.time, info.time_points - 1));
+  if (info.channels > 1)
+    row("channel", fmt::format("{} (the file has 0 to {})", info.spec.channel, info.channels - 1));
   row("spacing", info.spacing ? fmt::format("{:g} {}", fmt::join(*info.spacing, " x "), info.spacing_unit)
                               : "not given");
   row("codec", info.codec);

@@ -13,7 +13,7 @@ namespace {
 class CommandLine {
  public:
   CommandLine() {
-    app_.require_subcommand(1);
+    app_.require_subcommand(0, 1);
     add_socket(app_);
 
     CLI::App& info = add_volume_command("info", "Describe a volume", [this] { run_info(volume_, json_); });
@@ -51,11 +51,11 @@ class CommandLine {
   }
 
   int run(int argc, char** argv) {
-    if (argc == 1) {
+    if (const auto status = parse_command_line(app_, argc, argv)) return *status;
+    if (!chosen_) {
       fmt::print(stderr, "{}", app_.help());
       return kExitWrongCall;
     }
-    if (const auto status = parse_command_line(app_, argc, argv)) return *status;
     chosen_();
     if (std::fflush(stdout) != 0) throw_errno("cannot write to standard output");
     return 0;

@@ -15,7 +15,8 @@ namespace brickcache {
 namespace fs = std::filesystem;
 
 OutputFile::OutputFile(const fs::path& path, std::uint64_t expected_bytes) {
-  if (!path.has_filename() || (fs::exists(path) && !fs::is_regular_file(path))) {
+  if (!path.has_filename() || path == "-" ||
+      (fs::exists(fs::symlink_status(path)) && !fs::is_regular_file(path))) {
     throw Error(ErrorCode::bad_request,
                 fmt::format("cannot write '{}': the output must be a regular file", path.string()));
   }

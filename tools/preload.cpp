@@ -49,7 +49,7 @@ void run_preload(const VolumeCall& call, const Region& region, Target target) {
     fmt::print(
         stderr,
         "The region exceeds {}: it has {} bricks ({}) and the cache holds {} ({}). Unless enough of them "
-        "are zero, only the last will stay. Use --region, or a daemon with more {}.\n",
+        "are zero, only the last will stay. Use a smaller --region, or a daemon with more {}.\n",
         tier, total, size_text(total * brick_bytes), capacity, size_text(capacity * brick_bytes),
         to_gpu ? "--gpu-memory" : "--host-memory");
   }
@@ -57,7 +57,7 @@ void run_preload(const VolumeCall& call, const Region& region, Target target) {
   catch_interrupts();
   const Sweep sweep = Sweep::for_reading(info, level.brick(), bricks);
   // The next stage is asked for before this one ends, so that the readers never run dry.
-  const std::size_t in_flight = 2 * sweep.stage_bricks() <= info.host_capacity_bricks ? 2 : 1;
+  const std::size_t in_flight = 2 * sweep.stage_bricks() <= level_share(info.host_capacity_bricks) ? 2 : 1;
   const BatchOptions options{true, patience_for(in_flight * sweep.stage_bricks() * brick_bytes)};
   Progress progress(total * brick_bytes);
   Tally tally;
@@ -75,9 +75,10 @@ void run_preload(const VolumeCall& call, const Region& region, Target target) {
   progress.clear();
   const double seconds = progress.seconds();
   const std::uint64_t bytes = tally.loaded * brick_bytes;
-  fmt::print("Loaded {} bricks ({}) into {} in {:.2f} s, {}/s; {} more are zero.\n", tally.loaded,
-             size_text(bytes), tier, seconds,
-             size_text(static_cast<std::uint64_t>(static_cast<double>(bytes) / seconds)), tally.zero);
+  fmt::print("Loaded {} bricks ({}) into {} in {:.2f} s ({}/s, counting any that were there).\n",
+             tally.loaded, size_text(bytes), tier, seconds,
+             size_text(static_cast<std::uint64_t>(static_cast<double>(bytes) / seconds)));
+  if (tally.zero > 0) fmt::print("Another {} are zero, and take no room.\n", tally.zero);
   if (tally.loaded > capacity) fmt::print("Only the last {} or so are still there.\n", capacity);
   if (tally.first_failure) {
     throw Error(tally.first_failure->code(), fmt::format("{} of {} bricks failed. The first: {}",

@@ -52,7 +52,9 @@ void Progress::add(std::uint64_t bytes, bool zero) {
 void Progress::draw() {
   if (!terminal_ || seconds() < drawn_at_seconds_ + kRedrawSeconds) return;
   drawn_at_seconds_ = seconds();
-  fmt::print(stderr, "\r{}\x1b[K", progress_line(done_bytes_, total_bytes_, moved_bytes_, drawn_at_seconds_));
+  // With wrapping off, a narrow terminal cuts the line instead of scrolling.
+  fmt::print(stderr, "\r\x1b[?7l{}\x1b[K\x1b[?7h",
+             progress_line(done_bytes_, total_bytes_, moved_bytes_, drawn_at_seconds_));
 }
 
 void Progress::clear() {

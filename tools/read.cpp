@@ -1,4 +1,6 @@
 // `read` and `brick`: voxels to a .npy file, by way of the slots.
+#include <fmt/format.h>
+
 #include <optional>
 
 #include "tools/commands.h"
@@ -89,6 +91,10 @@ void run_brick(const VolumeCall& call, BrickCoord at, const std::string& output)
   const OpenLevel level(call);
   refuse_to_replace_source(level, output);
   const Lease lease = level.volume.acquire({at, level.index}, {.timeout = patience_for(level.brick_bytes())});
+  if (!level.bricks.contains(at)) {
+    fmt::print(stderr, "Brick {} lies outside the volume, which is {} bricks.\n", to_string(at),
+               shape_text(level.bricks.hi));
+  }
   std::vector<std::byte> voxels(lease.bytes());
   lease.copy_to_host(voxels);
   NpyFile file(output, lease.extent(), level.volume.info().type);

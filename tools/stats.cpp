@@ -33,9 +33,9 @@ std::string table_of(const json& stats) {
                         of("misses"), of("evictions"),
                         lookups > 0 ? fmt::format("{}%", 100 * of("hits") / lookups) : "-");
   }
-  text +=
-      fmt::format("\nclients   {} ({} drawing), holding {} leases; each may hold {}\n", number("/clients"),
-                  number("/interactive_clients"), number("/leases"), size_text(number("/quota_bytes")));
+  text += fmt::format("\nclients   {} ({} interactive), holding {} leases; each may hold {}\n",
+                      number("/clients"), number("/interactive_clients"), number("/leases"),
+                      size_text(number("/quota_bytes")));
   text += fmt::format("requests  {} open, {} zero, {} failed, {} cancelled, {} timed out\n",
                       number("/requests/open"), number("/zero_bricks"), number("/requests/failed"),
                       number("/requests/cancelled"), number("/requests/timed_out"));

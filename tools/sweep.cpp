@@ -20,7 +20,7 @@ Sweep::Sweep(const LevelInfo& level, const BrickBox& bricks, std::uint64_t stage
 
 Sweep Sweep::for_reading(const LevelInfo& level, BrickFormat brick, const BrickBox& bricks) {
   Sweep sweep(level, bricks, 0);
-  if (level.chunk) sweep.grow(brick.covering({{}, *level.chunk}).hi, level.host_capacity_bricks);
+  if (level.chunk) sweep.grow(brick.covering({{}, *level.chunk}).hi, level_share(level.host_capacity_bricks));
   sweep.grow(bricks.hi, std::min(level.host_capacity_bricks / 3, kUsualStageBricks));
   return sweep;
 }

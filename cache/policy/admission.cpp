@@ -53,11 +53,7 @@ void Scheduler::admit_in_order(Batch& batch) {
       may_load = loads_left_ > 0;
       if (batch.client->loading_leases > 0) together = run_end - i;
     }
-    if (!fits_quota(batch, together)) {
-      // The client's less urgent batches must not take the quota that this one waits for.
-      batch.client->blocked_in_round = round_;
-      return;
-    }
+    if (!claim_quota(request, together * batch.charge_bytes)) return;
     if ((may_load && has_room(batch)) || (request.needs_slot && slots_.find(request.key))) {
       start(request);
       continue;
@@ -81,11 +77,18 @@ std::size_t Scheduler::end_of_run(const Batch& batch, std::size_t first) {
   return end;
 }
 
-bool Scheduler::fits_quota(const Batch& batch, std::size_t requests) const {
-  const Client& client = *batch.client;
-  return batch.order.target != Target::lease ||
-         (client.blocked_in_round != round_ &&
-          client.charged_bytes + requests * batch.charge_bytes <= plan_.quota_bytes);
+/// True if the bytes fit the client's quota, and no batch before this one waits for it.
+bool Scheduler::claim_quota(const Request& first, std::uint64_t bytes) const {
+  if (bytes == 0) return true;
+  const bool stream = !first.batch->order.all_or_nothing;
+  Client& client = *first.batch->client;
+  Blockage& blockage = client.blockage;
+  const bool any_blocked = blockage.round == round_;
+  const bool behind = any_blocked && (first.priority < blockage.priority || (stream && blockage.stream));
+  if (!behind && client.charged_bytes + bytes <= plan_.quota_bytes) return true;
+  if (!any_blocked) blockage = {round_, first.priority, false};
+  blockage.stream = blockage.stream || stream;
+  return false;
 }
 
 /// No more leases are loaded than there are slots for. A preload hands its slot straight back.
@@ -109,8 +112,7 @@ void Scheduler::admit_whole(Batch& batch) {
       return;
     }
   }
-  const std::uint64_t charged = batch.client->charged_bytes;
-  if (charged + *batch.needed_bytes > plan_.quota_bytes) return;
+  if (!claim_quota(batch.requests.front(), *batch.needed_bytes)) return;
 
   std::uint64_t available = slots_.available(batch.width);
   std::uint64_t needed_bytes = 0;

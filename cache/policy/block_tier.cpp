@@ -6,51 +6,101 @@ namespace brickcache {
 
 BlockTier::BlockTier(const MemoryPlan& plan)
     : pool_(plan.blocks, [this](Extent& extent) { blocks_.erase(NodeKey(static_cast<Block&>(extent).key)); }),
-      tiles_(plan) {}
+      tiles_(plan),
+      level_share_bytes_(level_share(plan.blocks.bytes())) {}
 
-BlockTier::Block& BlockTier::block_for(const SharedLevel& level, NodeId brick) {
-  const LevelLayout& layout = level->layout;
-  const NodeKey key{level->id, layout.block_of(brick)};
-  const auto [found, is_new] = blocks_.try_emplace(key);
-  Block& block = found->second;
-  block.level = level;
-  if (is_new) {
-    block.key = key;
-    block.layout = layout.block(key.node);
-    block.pieces.resize(static_cast<std::size_t>(block.layout.tiles.count()));
-    block.bricks.reserve(static_cast<std::size_t>(block.layout.bricks.count()));
-    block.layout.bricks.for_each([&](BrickCoord at) {
-      block.bricks.emplace_back().missing_pieces = layout.tiles_of(block.layout, at).count();
-    });
-  }
-  return block;
+BlockTier::Demand& BlockTier::demand_of(const SharedLevel& level) {
+  Demand& demand = demands_[level->id];
+  demand.level = level;
+  return demand;
+}
+
+void BlockTier::retire_if_idle(const Demand& demand) {
+  if (demand.held_bytes == 0 && demand.unplaced.empty()) demands_.erase(LevelId{demand.level->id});
 }
 
 void BlockTier::want(const SharedLevel& level, NodeId brick, Urgency urgency, bool bulk) {
-  Block& block = block_for(level, brick);
-  Brick& state = block.bricks[block.layout.bricks.index_of(brick.coord())];
-  if (state.wanted) {
-    state.urgency = std::min(state.urgency, urgency);
-    state.bulk = state.bulk && bulk;
-  } else {
+  const NodeId node = level->layout.block_of(brick);
+  if (const auto found = blocks_.find({level->id, node}); found != blocks_.end()) {
+    Block& block = found->second;
+    if (!block.level) {
+      block.level = level;
+      pool_.hold(block);
+      demand_of(level).held_bytes += block.layout.bytes;
+    }
+    want_in(block, brick, urgency, bulk);
+    return;
+  }
+  Demand& demand = demand_of(level);
+  Unplaced& unplaced = demand.unplaced[node];
+  unplaced.node = node;
+  unplaced.wants[brick] = {urgency, bulk};
+  demand.queue.promote(unplaced, urgency);
+}
+
+void BlockTier::want_in(Block& block, NodeId brick, Urgency urgency, bool bulk) {
+  const BrickCoord at = brick.coord();
+  Brick& state = block.bricks[block.layout.bricks.index_of(at)];
+  if (!std::exchange(state.wanted, true)) {
     ++(state.missing_pieces == 0 ? counters_.hits : counters_.misses);
     ++block.wanted_bricks;
-    state.wanted = true;
     state.reported = false;
-    state.urgency = urgency;
-    state.bulk = bulk;
   }
-  if (block.placed) {
-    pool_.hold(block);
-    request_pieces(block, brick.coord());
-    mark_changed(block);
-  } else {
-    unplaced_.promote(block, urgency);
+  state.urgency = urgency;
+  state.bulk = bulk;
+  request_pieces(block, at);
+  mark_changed(block);
+}
+
+/// Strictly in order: small blocks that passed a large one could keep it out for ever.
+bool BlockTier::place_most_urgent() {
+  Demand* best = nullptr;
+  for (auto& [id, demand] : demands_) {
+    if (demand.queue.empty() ||
+        (best != nullptr && best->queue.front_urgency() < demand.queue.front_urgency()))
+      continue;
+    const std::uint64_t bytes = demand.level->layout.block(demand.queue.front().node).bytes;
+    if (demand.held_bytes == 0 || demand.held_bytes + bytes <= level_share_bytes_) best = &demand;
   }
+  if (best == nullptr) return false;
+
+  Unplaced& unplaced = best->queue.front();
+  const LevelLayout& layout = best->level->layout;
+  const NodeKey key{best->level->id, unplaced.node};
+  Block& block = blocks_[key];
+  block.layout = layout.block(key.node);
+  if (!pool_.place(block, block.layout.bytes)) {
+    blocks_.erase(key);
+    return false;
+  }
+  block.key = key;
+  block.level = best->level;
+  block.pieces.resize(static_cast<std::size_t>(block.layout.tiles.count()));
+  block.bricks.reserve(static_cast<std::size_t>(block.layout.bricks.count()));
+  block.layout.bricks.for_each([&](BrickCoord at) {
+    block.bricks.emplace_back().missing_pieces = layout.tiles_of(block.layout, at).count();
+  });
+  for (const auto& [brick, how] : unplaced.wants) want_in(block, brick, how.first, how.second);
+  best->held_bytes += block.layout.bytes;
+  best->queue.remove(unplaced);
+  best->unplaced.erase(key.node);
+  return true;
 }
 
 void BlockTier::unwant(const Level& level, NodeId brick) {
-  Block& block = blocks_.at({level.id, level.layout.block_of(brick)});
+  const NodeId node = level.layout.block_of(brick);
+  const auto found = blocks_.find({level.id, node});
+  if (found == blocks_.end()) {
+    Demand& demand = demands_.at(level.id);
+    Unplaced& unplaced = demand.unplaced.at(node);
+    unplaced.wants.erase(brick);
+    if (!unplaced.wants.empty()) return;
+    demand.queue.remove(unplaced);
+    demand.unplaced.erase(node);
+    retire_if_idle(demand);
+    return;
+  }
+  Block& block = found->second;
   Brick& state = block.bricks[block.layout.bricks.index_of(brick.coord())];
   invariant(state.wanted, "only a wanted brick is given up");
   state.wanted = false;
@@ -98,26 +148,22 @@ void BlockTier::mark_changed(Block& block) {
 
 void BlockTier::let_go_if_idle(Block& block) {
   if (block.wanted_bricks > 0 || block.requested_pieces > 0) return;
+  Demand& demand = demands_.at(block.key.level);
+  demand.held_bytes -= block.layout.bytes;
+  retire_if_idle(demand);
   const bool worth_keeping = std::ranges::any_of(block.bricks, &Brick::nonzero) &&
                              std::ranges::none_of(block.bricks, [](const Brick& b) { return bool(b.error); });
   if (worth_keeping) {
     block.level.reset();
     pool_.let_go(block);
   } else {
-    unplaced_.remove(block);
     pool_.free(block);
     blocks_.erase(NodeKey(block.key));
   }
 }
 
 std::vector<SettledBrick> BlockTier::collect() {
-  // Strictly in order: small blocks that passed a large one could keep it out for ever.
-  while (!unplaced_.empty() && pool_.place(unplaced_.front(), unplaced_.front().layout.bytes)) {
-    Block& block = unplaced_.front();
-    unplaced_.remove(block);
-    block.layout.bricks.for_each([&](BrickCoord at) {
-      if (block.bricks[block.layout.bricks.index_of(at)].wanted) request_pieces(block, at);
-    });
+  while (place_most_urgent()) {
   }
   std::vector<SettledBrick> settled;
   for (const NodeKey& key : changed_) {
@@ -169,19 +215,19 @@ TierCounters BlockTier::counters() const {
 std::size_t BlockTier::check_invariants() const {
   std::size_t all_wanted = 0;
   std::size_t all_requested = 0;
-  std::size_t placed = 0;
+  std::map<LevelId, std::uint64_t> held_bytes;
   for (const auto& [key, block] : blocks_) {
     const auto wanted = static_cast<std::size_t>(std::ranges::count_if(block.bricks, &Brick::wanted));
     const auto requested = static_cast<std::size_t>(std::ranges::count(block.pieces, PieceState::requested));
     invariant(wanted == block.wanted_bricks && requested == block.requested_pieces,
               "a block's totals add up");
-    invariant(block.placed ? block.held() == (wanted + requested > 0) : wanted > 0 && requested == 0,
+    invariant(block.held() == (wanted + requested > 0) && block.held() == bool(block.level),
               "a block is held while it is wanted or being written");
-    invariant(block.place.has_value() != block.placed, "a block has a place or waits for one");
+
     all_wanted += wanted;
     all_requested += requested;
-    placed += block.placed ? 1 : 0;
     if (!block.level) continue;
+    held_bytes[key.level] += block.layout.bytes;
     block.layout.bricks.for_each([&, &current = block](BrickCoord at) {
       std::int64_t missing = 0;
       current.level->layout.tiles_of(current.layout, at).for_each([&](TileCoord tile) {
@@ -191,7 +237,12 @@ std::size_t BlockTier::check_invariants() const {
                 "a brick counts the pieces that it lacks");
     });
   }
-  invariant(placed == pool_.check_invariants(), "every placed extent is a block");
+  for (const auto& [id, demand] : demands_) {
+    invariant(demand.held_bytes == held_bytes[id] && demand.queue.size() == demand.unplaced.size(),
+              "a level's totals add up");
+    for (const auto& [node, unplaced] : demand.unplaced) all_wanted += unplaced.wants.size();
+  }
+  invariant(blocks_.size() == pool_.check_invariants(), "every placed extent is a block");
   invariant(all_requested == tiles_.check_invariants(), "every requested piece is with a tile");
   return all_wanted;
 }

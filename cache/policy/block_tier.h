@@ -5,8 +5,10 @@
 //   touches it, ghost layer included, has been pasted or has failed.
 // - A block is held while any brick of it is wanted, or a reader may write to it.
 // - A block with a failed brick is dropped once it is let go, so the next request reads the file again.
+// - One level holds 7/8 of the pool at most, so a slow or hung file leaves room for the others.
 #pragma once
 
+#include <map>
 #include <unordered_map>
 #include <vector>
 
@@ -27,7 +29,7 @@ class BlockTier {
  public:
   explicit BlockTier(const MemoryPlan& plan);
 
-  /// Holds the brick's block and has the brick read, unless it is there. Wanting it again can only make
+  /// Holds the brick's block and has the brick read, unless it is there. Wanting it again may make
   /// it more urgent. A bulk brick is reported together with the other wanted bricks of its block.
   void want(const SharedLevel& level, NodeId brick, Urgency urgency, bool bulk);
   void unwant(const Level& level, NodeId brick);
@@ -66,10 +68,27 @@ class BlockTier {
     std::size_t wanted_bricks = 0;
     std::size_t requested_pieces = 0;
     bool changed = false;  // It is in `changed_`.
-    UrgencyQueue<Block>::Place place;
   };
 
-  Block& block_for(const SharedLevel& level, NodeId brick);
+  /// The wants of a block that has no place yet. There may be very many of these, so they have no tables.
+  struct Unplaced {
+    NodeId node;
+    std::map<NodeId, std::pair<Urgency, bool>> wants;  // The bool is `bulk`.
+    UrgencyQueue<Unplaced>::Place place;
+  };
+
+  /// Exists while the level has a block held or unplaced.
+  struct Demand {
+    SharedLevel level;
+    std::map<NodeId, Unplaced> unplaced;
+    UrgencyQueue<Unplaced> queue;
+    std::uint64_t held_bytes = 0;
+  };
+
+  Demand& demand_of(const SharedLevel& level);
+  void retire_if_idle(const Demand& demand);
+  bool place_most_urgent();
+  void want_in(Block& block, NodeId brick, Urgency urgency, bool bulk);
   void request_pieces(Block& block, BrickCoord brick);
   void withdraw_pieces(Block& block);
   void mark_changed(Block& block);
@@ -79,7 +98,8 @@ class BlockTier {
   std::unordered_map<NodeKey, Block, NodeKey::Hash> blocks_;
   ExtentPool pool_;
   TileTier tiles_;
-  UrgencyQueue<Block> unplaced_;
+  std::uint64_t level_share_bytes_;
+  std::map<LevelId, Demand> demands_;
   std::vector<NodeKey> changed_;
   TierCounters counters_;
 };

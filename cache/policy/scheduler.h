@@ -123,13 +123,21 @@ class Scheduler {
     UrgencyQueue<Batch>::Place place;
   };
 
+  /// In one round of admission, the client's batches that wait for quota keep others from taking it: those
+  /// of lower priority, and a stream also all later streams.
+  struct Blockage {
+    std::uint64_t round = 0;
+    Priority priority = 0;
+    bool stream = false;
+  };
+
   struct Client {
     ClientId id{};
     std::map<BatchId, Batch> batches;
     std::uint64_t charged_bytes = 0;
     std::size_t batched_requests = 0;
     std::size_t loading_leases = 0;
-    std::uint64_t blocked_in_round = 0;
+    Blockage blockage;
     bool interactive = false;
   };
 
@@ -138,7 +146,7 @@ class Scheduler {
   void admit_in_order(Batch& batch);
   void admit_whole(Batch& batch);
   static std::size_t end_of_run(const Batch& batch, std::size_t first);
-  bool fits_quota(const Batch& batch, std::size_t requests) const;
+  bool claim_quota(const Request& first, std::uint64_t bytes) const;
   bool has_room(const Batch& batch) const;
   void start(Request& request);
   void step_back(Batch& batch);

@@ -19,7 +19,9 @@ std::string infer_names(const StoredIndex& shape) {
   }
   std::string names(shape.size(), '?');
   std::size_t left = shape.size();
-  for (std::size_t i = 0; i < shape.size() && left > kAxes; ++i) {
+  // A last axis of length 1 is a channel far more often than x, so it goes first.
+  for (std::size_t n = 0; n < shape.size() && left > kAxes; ++n) {
+    const std::size_t i = (n + shape.size() - 1) % shape.size();
     if (shape[i] != 1) continue;
     names[i] = '-';
     --left;
@@ -70,8 +72,8 @@ Axes::Axes(const StoredIndex& shape, const VolumeSpec& spec)
       origin_(shape.size(), 0) {
   const auto choose = [&](char name, const char* what, std::uint64_t index) {
     if (index >= length_of(name)) {
-      throw Error(ErrorCode::bad_request, fmt::format("there is no {} {}: the array has {}, counted from 0",
-                                                      what, index, length_of(name)));
+      throw Error(ErrorCode::bad_request,
+                  fmt::format("there is no {} {}: the last is {}", what, index, length_of(name) - 1));
     }
     if (index > 0) origin_[names_.find(name)] = index;
   };

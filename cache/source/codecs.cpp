@@ -52,29 +52,30 @@ void reverse_each(Bytes voxels) {
 
 }  // namespace
 
-void inflate_zlib(ConstBytes in, Bytes out) {
+std::size_t inflate_zlib(ConstBytes in, Bytes out) {
   const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> decompressor(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
   if (!decompressor) throw std::bad_alloc();
-  const libdeflate_result result =
-      libdeflate_zlib_decompress(decompressor.get(), in.data(), in.size(), out.data(), out.size(), nullptr);
+  std::size_t decoded_bytes = 0;
+  const libdeflate_result result = libdeflate_zlib_decompress(decompressor.get(), in.data(), in.size(),
+                                                              out.data(), out.size(), &decoded_bytes);
   if (result == LIBDEFLATE_BAD_DATA) damaged("its gzip stream is damaged");
-  if (result != LIBDEFLATE_SUCCESS)
-    damaged(fmt::format("its gzip stream does not hold {} bytes", out.size()));
+  if (result != LIBDEFLATE_SUCCESS) damaged("its gzip stream holds more than a chunk");
+  return decoded_bytes;
 }
 
 std::uint64_t hdf5_lz4_decoded_bytes(ConstBytes in) {
   return take_big_endian(in, 8);
 }
 
-void decode_hdf5_lz4(ConstBytes in, Bytes out) {
+std::size_t decode_hdf5_lz4(ConstBytes in, Bytes out) {
   const std::uint64_t decoded_bytes = take_big_endian(in, 8);
   const std::uint64_t block_bytes = take_big_endian(in, 4);
-  if (decoded_bytes != out.size() || block_bytes == 0 || out.size() > LZ4_MAX_INPUT_SIZE) {
+  if (decoded_bytes > out.size() || block_bytes == 0 || out.size() > LZ4_MAX_INPUT_SIZE) {
     damaged(fmt::format("its LZ4 header gives {} bytes in blocks of {}, where the chunk has {}",
                         decoded_bytes, block_bytes, out.size()));
   }
-  while (!out.empty()) {
+  for (out = out.first(decoded_bytes); !out.empty();) {
     const Bytes block = out.first(std::min<std::size_t>(block_bytes, out.size()));
     const ConstBytes stored = take(in, take_big_endian(in, 4));
     if (stored.size() == block.size()) {
@@ -87,6 +88,7 @@ void decode_hdf5_lz4(ConstBytes in, Bytes out) {
     }
     out = out.subspan(block.size());
   }
+  return decoded_bytes;
 }
 
 void unshuffle(ConstBytes in, Bytes out, std::size_t element_bytes) {

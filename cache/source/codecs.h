@@ -1,5 +1,5 @@
-// Decoders of stored chunks. Each fills `out` exactly or throws `unreadable`: a stream that ends early
-// would leave the buffer's last contents to pass for voxels.
+// Decoders of stored chunks. They throw `unreadable` on damage. The caller must check the length that a
+// decompressor returns: after a short stream, the buffer's last contents would pass for voxels.
 #pragma once
 
 #include <cstddef>
@@ -11,11 +11,11 @@ namespace brickcache {
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
 
-void inflate_zlib(ConstBytes in, Bytes out);
+std::size_t inflate_zlib(ConstBytes in, Bytes out);
 
 /// HDF5's filter 32004: the decoded size (8 bytes) and the block size (4), then each block after its own
 /// stored size (4), all big-endian. A block that did not shrink is stored as it is.
-void decode_hdf5_lz4(ConstBytes in, Bytes out);
+std::size_t decode_hdf5_lz4(ConstBytes in, Bytes out);
 std::uint64_t hdf5_lz4_decoded_bytes(ConstBytes in);
 
 /// Undoes the byte shuffle, which stores all first bytes of the elements, then all second bytes.

@@ -50,6 +50,11 @@ FileIdentity identify(const std::string& path) {
   return identity;
 }
 
+void expose_mapped_writes(const std::string& path) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  ::sync_file_range(file.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
+}
+
 bool has_identity(const std::string& path, const FileIdentity& identity) {
   struct stat status{};
   return ::stat(path.c_str(), &status) == 0 && identity_of(status) == identity;

@@ -23,6 +23,10 @@ struct FileIdentity {
 /// was written just now, this waits until the tick is over.
 FileIdentity identify(const std::string& path);
 
+/// A write through a shared mapping moves the file's times only if the page was clean. This starts the
+/// write-back of the dirty ones, so that the next such write shows.
+void expose_mapped_writes(const std::string& path);
+
 bool has_identity(const std::string& path, const FileIdentity& identity);
 
 }  // namespace brickcache

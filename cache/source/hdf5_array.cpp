@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "proto/error.h"
+#include "proto/request.h"
 
 namespace brickcache {
 namespace {
@@ -26,6 +27,11 @@ Hdf5Id open_file(const std::string& path) {
   const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, access.get());
   if (file < 0 && hdf5_cause().find("signature not found") != std::string::npos) {
     throw Error(ErrorCode::unsupported, "it is not an HDF5 file");
+  }
+  if (file < 0 && hdf5_cause().find("already open for write") != std::string::npos) {
+    throw Error(ErrorCode::unreadable,
+                "it is marked as being written: wait until its writer closes it, or run h5clear -s on it if "
+                "the writer crashed");
   }
   return hdf5_own(file, "open it as HDF5");
 }
@@ -57,7 +63,12 @@ class Contents {
 
   const std::string& only_candidate() const {
     if (candidates_.size() == 1) return candidates_.front().name;
-    if (candidates_.empty()) throw Error(ErrorCode::not_found, "it has no 3D array of numbers" + listing());
+    if (candidates_.empty()) {
+      throw Error(
+          ErrorCode::not_found,
+          "it has no 3D array of numbers (links to other files are not followed; a 2D array needs --array)" +
+              listing());
+    }
     throw Error(ErrorCode::ambiguous, fmt::format("it has {} candidate arrays, so choose one with --array{}",
                                                   candidates_.size(), listing()));
   }
@@ -133,6 +144,7 @@ void learn_type(Hdf5Array& array) {
   array.big_endian = H5Tget_order(stored.get()) == H5T_ORDER_BE;
   if (array.big_endian) hdf5_check(H5Tset_order(plain.get(), H5T_ORDER_BE), "copy a type");
   array.plain_bits = H5Tequal(plain.get(), stored.get()) > 0;
+  array.stored_type = std::move(stored);
 }
 
 }  // namespace
@@ -151,6 +163,10 @@ Hdf5Array::Hdf5Array(const std::string& path, const std::string& wanted_name) : 
   refuse_other_files(*this, path);
   name = text_of(opened, H5Iget_name);
   if (name.starts_with('/')) name.erase(0, 1);
+  if (name.size() > kMaxNameBytes) {
+    throw Error(ErrorCode::over_limit,
+                fmt::format("its array's name is longer than {} bytes", kMaxNameBytes));
+  }
   shape = hdf5_shape(opened);
   if (std::ranges::count(shape, 0U) > 0) {
     throw Error(ErrorCode::unsupported,

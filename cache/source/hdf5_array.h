@@ -19,6 +19,7 @@ struct Hdf5Array {
   H5D_layout_t layout = H5D_CONTIGUOUS;
 
   VoxelType type = VoxelType::uint8;
+  Hdf5Id stored_type;
   hid_t memory_type = H5I_INVALID_HID;
   bool plain_bits = false;  ///< Stored as in memory, except perhaps for the byte order.
   bool big_endian = false;

@@ -4,10 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
+
 #include <cstring>
 #include <memory>
-#include <sstream>
 
 #include "proto/byte_size.h"
 #include "proto/error.h"
@@ -16,7 +15,7 @@ namespace brickcache {
 namespace {
 
 constexpr std::size_t kChecksumBytes = 4;
-constexpr hsize_t kMaxListedChunks = 1 << 18;
+constexpr std::size_t kScaleOffsetHeaderBytes = 21;
 
 /// Memory that is not cleared first.
 class Buffer {
@@ -33,21 +32,6 @@ class Buffer {
 
 bool is_compressor(H5Z_filter_t id) {
   return id == H5Z_FILTER_DEFLATE || id == kLz4Filter;
-}
-
-/// libhdf5 1.10 walks a chunk index in one pass only to print it: asking for the nth chunk starts over
-/// each time. Its lines end in the chunk's origin, as "[0, 64, 128, 0]".
-std::string printed_index(hid_t dataset) {
-  char* text = nullptr;
-  std::size_t size = 0;
-  std::FILE* capture = ::open_memstream(&text, &size);
-  if (capture == nullptr) throw std::bad_alloc();
-  std::swap(stdout, capture);
-  H5Ddebug(dataset);
-  std::swap(stdout, capture);
-  std::fclose(capture);
-  const std::unique_ptr<char, decltype(&std::free)> owner(text, std::free);
-  return {text, size};
 }
 
 }  // namespace
@@ -69,17 +53,12 @@ Hdf5Chunks::Hdf5Chunks(const Hdf5Array& array) : array_(array), bytes_(width_of(
   for (int i = 0; i < H5Pget_nfilters(creation); ++i) {
     Filter& filter = filters_.emplace_back();
     std::array<char, 80> name{};
-    std::size_t parameters = 1;
+    std::size_t parameters = filter.parameters.size();
     filter.id = H5Pget_filter2(creation, static_cast<unsigned>(i), nullptr, &parameters,
-                               &filter.first_parameter, name.size() - 1, name.data(), nullptr);
+                               filter.parameters.data(), name.size() - 1, name.data(), nullptr);
     hdf5_check(filter.id, "read the array's filters");
     filter.name = filter.id == H5Z_FILTER_DEFLATE ? "gzip" : filter.id == kLz4Filter ? "lz4" : name.data();
   }
-  const auto known = [](const Filter& filter) {
-    return is_compressor(filter.id) || filter.id == H5Z_FILTER_SHUFFLE || filter.id == H5Z_FILTER_FLETCHER32;
-  };
-  decodable_ = array.plain_bits && std::ranges::all_of(filters_, known) &&
-               std::ranges::count_if(filters_, is_compressor, &Filter::id) <= 1;
 }
 
 std::string Hdf5Chunks::codec() const {
@@ -99,12 +78,6 @@ std::optional<std::string> Hdf5Chunks::missing_filter() const {
   return std::nullopt;
 }
 
-/// 0 if the chunk is unwritten or cannot be looked up.
-std::uint64_t Hdf5Chunks::stored_bytes(const StoredIndex& origin) const {
-  hsize_t bytes = 0;
-  return H5Dget_chunk_storage_size(array_.dataset.get(), to_hdf5(origin).data(), &bytes) < 0 ? 0 : bytes;
-}
-
 bool Hdf5Chunks::is_partial(const StoredIndex& origin) const {
   for (std::size_t i = 0; i < origin.size(); ++i) {
     if (origin[i] + shape_[i] > array_.shape[i]) return true;
@@ -112,11 +85,13 @@ bool Hdf5Chunks::is_partial(const StoredIndex& origin) const {
   return false;
 }
 
-bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out) const {
-  if (!decodable_) return false;
-  const std::uint64_t size = stored_bytes(origin);
-  if (size == 0) return false;
-  // LZ4 in blocks of a few bytes is the worst that any of these filters does to a chunk.
+bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out) {
+  const std::uint64_t size = index_.stored_bytes(origin);
+  if (size == 0) {
+    index_.require_sound();
+    return false;
+  }
+  // LZ4 in blocks of a few bytes is the worst that any filter does to a chunk.
   if (size > 2 * bytes_ + 64 * kKiB) {
     throw Error(ErrorCode::unreadable,
                 fmt::format("the index gives it {} bytes, where it has {}", size, bytes_));
@@ -124,14 +99,21 @@ bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out) const {
   const bool direct = filters_.empty() && size == bytes_;
   const Buffer buffer(direct ? 0 : size);
   const Bytes stored = direct ? out : buffer.bytes();
+  const hid_t dataset = array_.dataset.get();
   std::uint32_t skipped = 0;
-  if (H5Dread_chunk(array_.dataset.get(), H5P_DEFAULT, to_hdf5(origin).data(), &skipped, stored.data()) < 0) {
-    return false;
-  }
+  if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped, stored.data()) < 0) return false;
   // Such a chunk's mask does not say so.
   if (partial_chunks_unfiltered_ && is_partial(origin)) skipped = ~0U;
   if (!unfilter(stored, skipped, out)) return false;
-  if (array_.big_endian) swap_byte_order(out, width_of(array_.type));
+
+  const std::size_t width = width_of(array_.type);
+  if (!array_.plain_bits) {
+    hdf5_check(H5Tconvert(array_.stored_type.get(), array_.memory_type, bytes_ / width, out.data(), nullptr,
+                          H5P_DEFAULT),
+               "convert its voxels");
+  } else if (array_.big_endian) {
+    swap_byte_order(out, width);
+  }
   return true;
 }
 
@@ -155,14 +137,17 @@ bool Hdf5Chunks::unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) c
       if (checksum != fletcher32(data)) return false;
       continue;
     }
-    const auto checksums =
-        static_cast<std::size_t>(std::ranges::count(applied, H5Z_FILTER_FLETCHER32, &Filter::id));
-    const std::size_t size = is_compressor(filter.id) ? bytes_ + checksums * kChecksumBytes : data.size();
-    Buffer next(applied.empty() ? 0 : size);
-    const Bytes target = applied.empty() ? out : next.bytes();
-    if (filter.id == H5Z_FILTER_DEFLATE) inflate_zlib(data, target);
-    if (filter.id == kLz4Filter) decode_hdf5_lz4(data, target);
-    if (filter.id == H5Z_FILTER_SHUFFLE) unshuffle(data, target, filter.first_parameter);
+    if (!is_compressor(filter.id) && filter.id != H5Z_FILTER_SHUFFLE) {
+      if (applied.empty()) check_packed_length(filter, data);
+      return false;
+    }
+    // Filters further in may have made the chunk a little longer.
+    const std::size_t room = is_compressor(filter.id) ? bytes_ + bytes_ / 8 + kKiB : data.size();
+    Buffer next(applied.empty() ? 0 : room);
+    Bytes target = applied.empty() ? out : next.bytes();
+    if (filter.id == H5Z_FILTER_DEFLATE) target = target.first(inflate_zlib(data, target));
+    if (filter.id == kLz4Filter) target = target.first(decode_hdf5_lz4(data, target));
+    if (filter.id == H5Z_FILTER_SHUFFLE) unshuffle(data, target, filter.parameters[0]);
     data = target;
     current = std::move(next);
   }
@@ -173,28 +158,24 @@ bool Hdf5Chunks::unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) c
   return true;
 }
 
-std::optional<std::vector<StoredIndex>> Hdf5Chunks::written() const {
-  const hid_t dataset = array_.dataset.get();
-  const Hdf5Id space = hdf5_own(H5Dget_space(dataset), "read the array's shape");
-  hsize_t count = 0;
-  if (H5Dget_num_chunks(dataset, space.get(), &count) < 0 || count > kMaxListedChunks) return std::nullopt;
-
-  // The printed list is only a lead. It is believed if it names as many different chunks as the index
-  // counts, and each is found by an ordinary lookup.
-  std::vector<StoredIndex> origins;
-  std::istringstream lines(printed_index(dataset));
-  while (lines.ignore(std::numeric_limits<std::streamsize>::max(), '[') && !lines.eof()) {
-    StoredIndex& origin = origins.emplace_back(shape_.size());
-    for (std::size_t i = 0; i < origin.size(); ++i) {
-      char separator = 0;
-      lines >> origin[i] >> separator;
-      if (!lines || origin[i] % shape_[i] != 0 || origin[i] >= array_.shape[i]) return std::nullopt;
-    }
-    if (stored_bytes(origin) == 0) return std::nullopt;
+/// libhdf5 unpacks n-bit and scale-offset chunks without a look at where they end.
+void Hdf5Chunks::check_packed_length(const Filter& packer, ConstBytes packed) const {
+  const std::uint64_t voxels = bytes_ / width_of(array_.type);
+  const auto bytes_for = [&](std::uint64_t bits) { return (voxels * bits + 7) / 8; };
+  std::uint64_t needed = 0;
+  if (packer.id == H5Z_FILTER_NBIT) needed = bytes_for(H5Tget_precision(array_.stored_type.get()));
+  if (packer.id == H5Z_FILTER_SCALEOFFSET) {
+    // Its header starts with the bits for each voxel. Told to keep all bits, it writes no header.
+    const auto [scale_type, kept_bits] = packer.parameters;
+    std::uint32_t bits = 0;
+    std::memcpy(&bits, packed.data(), std::min(sizeof bits, packed.size()));
+    const bool untouched = scale_type != H5Z_SO_FLOAT_DSCALE && bytes_for(kept_bits) == bytes_;
+    needed = untouched ? bytes_ : kScaleOffsetHeaderBytes + bytes_for(bits);
   }
-  std::ranges::sort(origins);
-  if (origins.size() != count || std::ranges::adjacent_find(origins) != origins.end()) return std::nullopt;
-  return origins;
+  if (packed.size() < needed) {
+    throw Error(ErrorCode::unreadable,
+                fmt::format("it holds {} packed bytes, where it needs {}", packed.size(), needed));
+  }
 }
 
 }  // namespace brickcache

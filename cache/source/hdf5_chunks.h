@@ -1,12 +1,13 @@
-// The chunks of an HDF5 array: decoding them without libhdf5's pipeline, and listing the written ones.
+// Decodes the chunks of an HDF5 array without libhdf5's pipeline.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "cache/source/codecs.h"
-#include "cache/source/hdf5_array.h"
+#include "cache/source/hdf5_index.h"
 
 namespace brickcache {
 
@@ -23,31 +24,30 @@ class Hdf5Chunks {
   /// A filter of the array that is neither built in nor installed, as "filter 32015 (zstd)".
   std::optional<std::string> missing_filter() const;
 
-  /// Decodes the chunk that starts at `origin` into `out`, in native byte order, checking every length,
-  /// which libhdf5 does not. False if the chunk is one for libhdf5: it has other filters, or it cannot be
+  /// Decodes the chunk that starts at `origin` into `out`, as native voxels, checking every length, which
+  /// libhdf5 does not. False if the chunk is one for libhdf5: it has other filters, or it cannot be
   /// fetched, and then only libhdf5 can tell an unwritten chunk from a damaged index.
-  bool decode(const StoredIndex& origin, Bytes out) const;
+  bool decode(const StoredIndex& origin, Bytes out);
 
-  /// The origins of all written chunks, unless they are too many or the index is in doubt.
-  std::optional<std::vector<StoredIndex>> written() const;
+  Hdf5Index& index() { return index_; }
 
  private:
   struct Filter {
     H5Z_filter_t id = 0;
     std::string name;
-    unsigned first_parameter = 0;
+    std::array<unsigned, 2> parameters{};
   };
 
-  std::uint64_t stored_bytes(const StoredIndex& origin) const;
   bool is_partial(const StoredIndex& origin) const;
   bool unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) const;
+  void check_packed_length(const Filter& packer, ConstBytes packed) const;
 
   const Hdf5Array& array_;
   StoredIndex shape_;
   std::uint64_t bytes_ = 0;
+  Hdf5Index index_{array_, shape_};
   std::vector<Filter> filters_;  // In the order of writing.
   bool partial_chunks_unfiltered_ = false;
-  bool decodable_ = false;
 };
 
 }  // namespace brickcache

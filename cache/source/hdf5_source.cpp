@@ -91,7 +91,7 @@ class Hdf5Source final : public Source {
           H5Dget_space_status(array_.dataset.get(), &status) >= 0 && status == H5D_SPACE_STATUS_NOT_ALLOCATED;
       return never_written ? std::optional(boxes) : std::nullopt;
     }
-    const auto origins = chunks_->written();
+    const auto origins = chunks_->index().written();
     if (!origins) return std::nullopt;
     for (const StoredIndex& origin : *origins) {
       const VoxelCoord lo = axes_.spatial(origin, 0);
@@ -111,7 +111,7 @@ class Hdf5Source final : public Source {
     return origin;
   }
 
-  bool decode_chunk(const Hdf5Chunks& chunks, const VoxelBox& chunk, const VoxelView& tile) const {
+  bool decode_chunk(Hdf5Chunks& chunks, const VoxelBox& chunk, const VoxelView& tile) const {
     const StoredIndex origin = chunk_origin(chunks, chunk.lo);
     if (chunk == tile.box && chunks.bytes() == tile.bytes())
       return chunks.decode(origin, {tile.data, tile.bytes()});
@@ -168,7 +168,7 @@ class Hdf5Source final : public Source {
           ErrorCode::unsupported,
           fmt::format("array {} needs HDF5 {}, which is not built in: start brickcached with its plugin in "
                       "HDF5_PLUGIN_PATH",
-                      array_.name, *filter));
+                      array_.name.substr(0, 200), *filter));
     }
     return std::make_shared<Error>(
         error.code(), fmt::format("cannot read the {} at {} of array {}: {}", chunks_ ? "chunk" : "voxels",

@@ -91,6 +91,8 @@ ReaderOutcome Reader::describe(const VolumeSpec& spec) {
   std::error_code lost;
   resolved.path = std::filesystem::canonical(spec.path, lost);
   const Source& source = *open(resolved, outcome.identity).source;
+  // Only voxels in one run can be mapped as an array.
+  if (!source.info().levels[0].chunk) expose_mapped_writes(resolved.path);
   outcome.info = source.info();
   outcome.may_be_sparse = source.may_be_sparse();
   return outcome;

@@ -66,6 +66,9 @@ TEST_F(Hdf5Arrays, AxesAreAskedForOnlyWhenTheyCannotBeKnown) {
   const VolumeSpec resolved = open_hdf5({path_})->info().spec;
   EXPECT_EQ(open_hdf5(resolved)->info().levels[0].shape, (VoxelCoord{4, 5, 6}));
 
+  TestArray(create_file(path_).get(), {1, 5, 6, 1}, {});
+  EXPECT_EQ(open_hdf5({path_})->info().levels[0].shape, (VoxelCoord{1, 5, 6}));
+
   TestArray(create_file(path_).get(), {3, 4, 5, 6}, {});
   EXPECT_TRUE(refuses({path_}, ErrorCode::ambiguous, {"--axes", "3 x 4 x 5 x 6"}));
   EXPECT_EQ(open_hdf5({path_, "", "TZYX"})->info().time_points, 3U);

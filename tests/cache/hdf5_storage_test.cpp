@@ -98,7 +98,7 @@ TEST_F(Hdf5Storage, RandomLayoutsTypesAndFiltersReadBackWhatWasWritten) {
     ASSERT_TRUE(reads_as({path_}, volume.voxels(volume.box())));
     if (layout > 2) {
       const Hdf5Array array(path_, "");
-      const Hdf5Chunks chunks(array);
+      Hdf5Chunks chunks(array);
       Voxels chunk(chunks.bytes());
       ASSERT_TRUE(chunks.decode({0, 0, 0}, chunk)) << "these need no help from libhdf5's pipeline";
     }
@@ -120,6 +120,9 @@ TEST_F(Hdf5Storage, FiltersAndTypesThatOnlyLibhdf5KnowsAreRead) {
        {8, 8, 8},
        [](hid_t creation) { checked(H5Pset_szip(creation, H5_SZIP_NN_OPTION_MASK, 16)); }},
       {twelve_bits.get(), {8, 8, 8}, [](hid_t creation) { checked(H5Pset_nbit(creation)); }},
+      {H5T_NATIVE_INT32,
+       {8, 8, 8},
+       [](hid_t creation) { checked(H5Pset_scaleoffset(creation, H5Z_SO_INT, 32)); }},
       {twelve_bits.get(), {8, 8, 8}, add_gzip}};
   for (const TestArray::Options& way : ways) {
     TestArray(create_file(path_).get(), {20, 20, 20}, way).write_all(H5T_NATIVE_INT32, bytes);
@@ -141,10 +144,10 @@ TEST_F(Hdf5Storage, Lz4IsBuiltIn) {
 TEST_F(Hdf5Storage, Lz4AlsoWorksInsideLibhdf5sPipeline) {
   {
     const TestArray array = two_chunks(path_, [](hid_t creation) {
-      add_gzip(creation);
+      checked(H5Pset_scaleoffset(creation, H5Z_SO_INT, 16));
       add_lz4(creation);
     });
-    array.write_chunk(kFirstChunk.lo, lz4_chunk(gzip_chunk(kTwoChunks.voxels(kFirstChunk)), 4096));
+    array.write_chunk(kFirstChunk.lo, lz4_chunk(kTwoChunks.voxels(kFirstChunk), 4096));
     array.write_chunk(kSecondChunk.lo, Voxels(40, std::byte{0xff}));
   }
   const auto source = open_hdf5({path_});
@@ -198,6 +201,42 @@ TEST_F(Hdf5Storage, ADamagedIndexIsNotAnUnwrittenChunk) {
   patch_file(path_, "TREE\x01", "XXXX");
   EXPECT_EQ(read_all({path_}).damage.size(), 2U);
   EXPECT_FALSE(open_hdf5({path_})->written());
+}
+
+TEST_F(Hdf5Storage, ADamagedKeyInTheIndexDoesNotHideAChunk) {
+  using namespace std::string_view_literals;
+  // The second chunk's key ends in its x and a zero, 8 bytes each. It moves out, or onto the first chunk.
+  for (const auto damaged : {"\x10\x01"sv, "\0"sv}) {
+    two_chunks(path_, add_gzip).write_box(kTwoChunks, kTwoChunks.box());
+    const std::string zeros(16, '\0');
+    patch_file(path_, zeros + '\x10' + zeros.substr(1), zeros + std::string(damaged));
+    const auto source = open_hdf5({path_});
+    EXPECT_TRUE(
+        is_error(read(*source, kSecondChunk).damage.at(0).error.get(), ErrorCode::unreadable, {"index"}));
+  }
+}
+
+TEST_F(Hdf5Storage, AShortChunkOfPackedOrOddVoxelsIsDamageToo) {
+  const auto twelve_bits = owned(H5Tcopy(H5T_NATIVE_UINT16));
+  checked(H5Tset_precision(twelve_bits.get(), 12));
+  Voxels packed(100);
+  packed[0] = std::byte{9};
+  const auto add_scale_offset = [](hid_t creation) { checked(H5Pset_scaleoffset(creation, H5Z_SO_INT, 0)); };
+  const std::vector<std::pair<TestArray::Options, Voxels>> cases{
+      {{twelve_bits.get(), {16, 16, 16}, add_gzip}, gzip_chunk(packed)},
+      {{twelve_bits.get(), {16, 16, 16}, [](hid_t creation) { checked(H5Pset_nbit(creation)); }}, packed},
+      {{H5T_NATIVE_UINT16, {16, 16, 16}, add_scale_offset}, packed},
+      {{H5T_NATIVE_UINT16,
+        {16, 16, 16},
+        [&](hid_t creation) {
+          add_scale_offset(creation);
+          add_gzip(creation);
+        }},
+       gzip_chunk(packed)}};
+  for (const auto& [options, stored] : cases) {
+    TestArray(create_file(path_).get(), {16, 16, 16}, options).write_chunk({}, stored);
+    EXPECT_TRUE(is_error(read_all({path_}).damage.at(0).error.get(), ErrorCode::unreadable, {"holds 100"}));
+  }
 }
 
 TEST_F(Hdf5Storage, AMissingFilterIsNamedAndFailsOnlyTheChunksThatUseIt) {

@@ -43,7 +43,7 @@ class SchedulerTest : public testing::Test {
   static constexpr BrickBox kQuotaC{{0, 4, 0}, {2, 6, 4}};
   static constexpr BrickBox kAll{{}, {8, 8, 8}};
 
-  Simulation world_{tiny_plan(1, 8, 8)};
+  Simulation world_{tiny_plan(1, 8, 8, 64)};
   std::size_t volume_ = world_.add_volume({VoxelCoord::all(32)}, VoxelCoord::all(4));
   ClientId a_ = world_.scheduler.add_client();
   ClientId b_ = world_.scheduler.add_client();
@@ -123,6 +123,13 @@ TEST_F(SchedulerTest, ABatchLargerThanTheQuotaGoesOnAsLeasesAreReleased) {
   EXPECT_EQ(counters().failed + counters().timed_out, 0U);
 }
 
+TEST_F(SchedulerTest, AStreamDoesNotTakeTheQuotaThatAMoreUrgentBatchWaitsFor) {
+  load(a_, kAll);
+  const BatchId urgent = ask(a_, {{6, 6, 6}, {8, 8, 8}}, whole(), 1);
+  for (int i = 0; i < 8; ++i, world_.settle()) world_.release(world_.leases.begin()->first);
+  EXPECT_EQ(answers(urgent).size(), 8U);
+}
+
 TEST_F(SchedulerTest, AnImpossibleBatchFailsAtOnce) {
   EXPECT_TRUE(is_error(first_error(ask(a_, {{}, {3, 2, 3}}, whole())), ErrorCode::over_limit,
                        {"18 bricks", "quota"}));
@@ -197,8 +204,8 @@ TEST_F(SchedulerTest, ACrashFailsNothingUnlessItRepeats) {
   EXPECT_EQ(first_error(load(a_, far)), nullptr) << "a failure is not remembered";
 }
 
-TEST_F(SchedulerTest, AFileThatHangsItsReadersLeavesSomeForOthers) {
-  ask(a_, kBlock);
+TEST_F(SchedulerTest, AFileThatHangsItsReadersLeavesReadersAndBlocksForOthers) {
+  ask(a_, kAll, order(Target::host, true));
   const std::size_t stuck = world_.reads.size();
   volume_ = world_.add_volume({VoxelCoord::all(8)}, VoxelCoord::all(4));
   const BatchId other = ask(b_, kOne);

@@ -22,14 +22,14 @@ void poison(std::vector<std::byte>& memory, std::uint64_t offset, std::uint64_t 
 
 }  // namespace
 
-MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks) {
+MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks, std::uint64_t tile_kibibytes) {
   MemoryPlan plan;
   plan.brick = {4, ghost};
   plan.slots = {round_up(plan.brick.voxels(), kAlignmentBytes), 8, slabs};
   plan.quota_bytes = slabs * plan.slots.slab_bytes() / 2;
   plan.staging_bytes = round_up(8 * BrickFormat{8, ghost}.voxels(), kAlignmentBytes);
   plan.blocks = {0, plan.staging_bytes * ((blocks + 1) / 2), std::min<std::uint64_t>(blocks, 2)};
-  plan.tiles = {plan.blocks.bytes(), 16 * kKiB, 1};
+  plan.tiles = {plan.blocks.bytes(), tile_kibibytes * kKiB, 1};
   plan.readers = 3;
   plan.max_zero_nodes = 16;
   return plan;

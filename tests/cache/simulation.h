@@ -13,7 +13,7 @@
 namespace brickcache::test {
 
 /// Bricks of 4, with `slabs` slabs and room for `blocks` blocks of eight of the widest bricks.
-MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks);
+MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks, std::uint64_t tile_kibibytes = 16);
 
 class Simulation {
  public:

@@ -1,10 +1,13 @@
 // What the daemon does when files are damaged, sparse, changing, or hang their readers.
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 
 #include <csignal>
 #include <fstream>
+#include <future>
 
 #include "proto/descriptor.h"
 #include "tests/support/daemon_test.h"
@@ -97,6 +100,58 @@ TEST_F(Files, ARewriteRightAfterAnOpenIsNoticed) {
     const TestVolume expected{{4, 4, 4}, VoxelType::uint8, seed};
     expected.write(folder_ / "busy.h5");
     ASSERT_TRUE(holds(client.open({folder_ / "busy.h5"}).acquire({{}}), expected));
+  }
+}
+
+TEST_F(Files, WritesThroughAMappingAreNoticed) {
+  struct statfs system{};
+  ASSERT_EQ(::statfs((folder_ / "").c_str(), &system), 0);
+  if (system.f_type == TMPFS_MAGIC || system.f_type == OVERLAYFS_SUPER_MAGIC) {
+    GTEST_SKIP() << "this file system keeps no trace of them";
+  }
+  start();
+  const std::string path = file_of({{4, 4, 4}, VoxelType::uint8}, std::nullopt);
+  const Mapping file(Descriptor(::open(path.c_str(), O_RDWR | O_CLOEXEC)), Mapping::Access::write);
+  for (std::uint64_t seed = 2; seed < 5; ++seed) {
+    const TestVolume expected{{4, 4, 4}, VoxelType::uint8, seed};
+    std::ranges::copy(expected.voxels(expected.box()), file.bytes().last(64).begin());
+    EXPECT_TRUE(holds(connect().open({path}).acquire({{}}), expected));
+  }
+}
+
+TEST_F(Files, RetryingAnOpenThatHangsTakesOneReader) {
+  start({"--read-timeout", "3"});
+  ASSERT_EQ(::mkfifo((folder_ / "pipe").c_str(), 0600), 0);
+  checked(H5Lcreate_external((folder_ / "pipe").c_str(), "v", create_file(folder_ / "hangs.h5").get(), "v",
+                             H5P_DEFAULT, H5P_DEFAULT));
+  std::vector<std::future<bool>> opens(12);
+  for (auto& open : opens) {
+    open = std::async(std::launch::async, [&]() -> bool {
+      return fails_with([&] { connect().open({folder_ / "hangs.h5", "v"}); }, ErrorCode::unreadable,
+                        {"more than 3 s"});
+    });
+  }
+  ASSERT_TRUE(reaches("/clients", 13));
+  const TestVolume healthy{VoxelCoord::all(40)};
+  expect_all_bricks(connect().open({file_of(healthy)}), healthy);
+  for (auto& open : opens) EXPECT_TRUE(open.get());
+  EXPECT_EQ(figure("/readers/lost"), 1U);
+}
+
+TEST_F(Files, ThousandsOfDifferentErrorsWithLongPathsAllArrive) {
+  start({"--brick", "16", "--ghost", "0"});
+  fs::path deep = folder_ / "";
+  for (int i = 0; i < 15; ++i) deep /= std::string(250, 'd');
+  fs::create_directories(deep);
+  {
+    const TestArray array(
+        create_file(deep / "v.h5").get(), {16, 16, 32000},
+        {H5T_NATIVE_UINT64, {16, 16, 16}, [](hid_t creation) { H5Pset_deflate(creation, 1); }});
+    for (std::int64_t x = 0; x < 32000; x += 16) array.write_chunk({0, 0, x}, Voxels(8));
+  }
+  const Volume volume = connect().open({deep / "v.h5"});
+  for (const BrickResult& result : all_results(volume.preload(requests_for(volume.bricks()), Target::host))) {
+    ASSERT_TRUE(is_error(result.error.get(), ErrorCode::unreadable, {"v.h5", "gzip"}));
   }
 }
 

@@ -37,7 +37,7 @@ TEST(Sweep, SlicesAreTakenAsManyBlocksAtOnceAsThePoolHolds) {
   const BrickBox all{{}, BrickCoord::all(32)};
   EXPECT_EQ(stages_of(Sweep::for_reading(level_with({1, 2048, 2048}, 5000), {}, all))[0].hi,
             (BrickCoord{4, 32, 32}));
-  EXPECT_EQ(stages_of(Sweep::for_reading(level_with({1, 2048, 2048}, 2100), {}, all))[0].hi,
+  EXPECT_EQ(stages_of(Sweep::for_reading(level_with({1, 2048, 2048}, 2400), {}, all))[0].hi,
             (BrickCoord{4, 16, 32}));
   EXPECT_EQ(stages_of(Sweep::for_reading(level_with({2048, 8, 8}, 600), {}, all))[0].hi,
             (BrickCoord{32, 4, 4}));
