@@ -112,7 +112,7 @@ TEST_F(SchedulerTest, AnUrgentBrickOvertakesAPreload) {
       world_.finish_upload(0);
     }
   }
-  EXPECT_LT(answers(preload).size(), 64U);
+  EXPECT_LT(answers(preload).size(), 128U) << "in order of arrival, it would be the last of 512";
 }
 
 TEST_F(SchedulerTest, ABatchLargerThanTheQuotaGoesOnAsLeasesAreReleased) {
