@@ -1,23 +1,23 @@
 add_library(brickcache_policy STATIC
-  policy/admission.cpp policy/block_tier.cpp policy/extent_pool.cpp policy/lease_table.cpp
+  policy/admission.cpp policy/block_tier.cpp policy/deriver.cpp policy/extent_pool.cpp policy/lease_table.cpp
+  policy/level.cpp
   policy/level_layout.cpp policy/loader.cpp policy/memory_plan.cpp policy/scheduler.cpp policy/slot_pool.cpp
   policy/tile_tier.cpp policy/zero_map.cpp)
 target_link_libraries(brickcache_policy PUBLIC brickcache_proto Boost::headers)
 
 add_library(brickcache_source STATIC
-  source/axes.cpp source/codecs.cpp source/file_identity.cpp source/hdf5_array.cpp source/hdf5_chunks.cpp
-  source/hdf5_index.cpp source/hdf5_library.cpp source/hdf5_source.cpp source/paste.cpp source/reader.cpp source/reader_protocol.cpp)
+  source/axes.cpp source/codecs.cpp source/derived_chunks.cpp source/downsample.cpp source/file_identity.cpp
+  source/hdf5_array.cpp source/hdf5_chunks.cpp source/hdf5_index.cpp source/hdf5_library.cpp
+  source/hdf5_source.cpp source/level_store.cpp source/paste.cpp source/preview.cpp source/reader.cpp
+  source/reader_protocol.cpp)
 add_schema(brickcache_source source/reader.fbs)
 target_link_libraries(brickcache_source
-  PUBLIC brickcache_policy PRIVATE PkgConfig::hdf5 PkgConfig::deflate PkgConfig::lz4)
+  PUBLIC brickcache_policy PRIVATE PkgConfig::hdf5 PkgConfig::deflate PkgConfig::lz4 PkgConfig::xxhash)
 
 add_library(brickcache_backend STATIC backend/host_backend.cpp)
 target_link_libraries(brickcache_backend PUBLIC brickcache_policy)
 if(WITH_CUDA)
-  add_fatbin(cut_kernels backend/cut_kernel.cu)
-  target_sources(brickcache_backend PRIVATE backend/cuda_backend.cpp ${cut_kernels})
-  set_source_files_properties(backend/cuda_backend.cpp PROPERTIES
-    OBJECT_DEPENDS ${cut_kernels} COMPILE_DEFINITIONS BRICKCACHE_CUT_FATBIN="${cut_kernels}")
+  embed_kernels(brickcache_backend backend/cut_kernel.cu backend/cuda_backend.cpp BRICKCACHE_CUT_FATBIN)
 else()
   target_sources(brickcache_backend PRIVATE backend/no_cuda.cpp)
 endif()

@@ -54,6 +54,7 @@ Batch::Batch(std::shared_ptr<DaemonLink> link, std::uint64_t volume, std::size_t
   message.all_or_nothing = all_or_nothing;
   message.timeout_ms =
       static_cast<std::uint32_t>(std::clamp<std::int64_t>(options.timeout.count(), 0, UINT32_MAX));
+  if (options.visible) message.visible = std::make_unique<wire::Range>(to_wire(*options.visible));
   message.wants.reserve(requests.size());
   state_->bricks.reserve(requests.size());
   for (const BrickRequest& request : requests) {
@@ -88,8 +89,11 @@ bool Batch::done() const {
   return !state_ || state_->open == 0;
 }
 
-void Batch::cancel() {
-  if (!done()) state_->link->send(encode(state_->inbox.id(), wire::CancelT()));
+void Batch::cancel(std::span<const std::uint32_t> indices) {
+  if (done()) return;
+  wire::CancelT message;
+  message.indices.assign(indices.begin(), indices.end());
+  state_->link->send(encode(state_->inbox.id(), message));
 }
 
 std::vector<BrickResult> Batch::wait() {
@@ -123,7 +127,9 @@ void Batch::take_answers(Payload payload, std::vector<BrickResult>& results) {
   for (const wire::Grant& grant : answers.grants) {
     BrickResult& result = state_->answer(grant.index(), results);
     result.zero = grant.zero();
-    if (!state_->leases) continue;
+    result.skipped = grant.skipped();
+    result.range = from_wire(grant.range());
+    if (!state_->leases || result.skipped) continue;
     Lease& lease = result.lease;
     lease.link_ = state_->link;
     lease.id_ = grant.lease();

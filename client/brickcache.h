@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,6 +17,7 @@
 #include "proto/error.h"
 #include "proto/geometry.h"
 #include "proto/request.h"
+#include "proto/value_range.h"
 #include "proto/volume.h"
 
 struct CUstream_st;
@@ -43,6 +45,9 @@ struct BatchOptions {
 
   /// What is unanswered by then is answered `timed_out`. With 0, only resident bricks are granted.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
+
+  /// A brick that has no value in this range is answered `skipped`, and takes no slot. Not for `acquire`.
+  std::optional<ValueRange> visible{};
 };
 
 /// A hold on a slot. Until it is released, the slot holds this brick, whatever happens to the daemon.
@@ -100,8 +105,12 @@ void release_all(std::span<Lease> leases) noexcept;
 /// The one answer to a request.
 struct BrickResult {
   std::size_t index = 0;  ///< Of the request in its batch.
-  Lease lease{};          ///< Empty after an error, and in a preload.
+  Lease lease{};          ///< Empty after an error, in a preload, and if the brick was skipped.
   bool zero = false;
+  bool skipped = false;
+
+  /// The brick's values, ghost layer included. In a derived level, also those of level 0 below it.
+  ValueRange range = ValueRange::all();
   std::shared_ptr<const Error> error{};
 };
 
@@ -121,7 +130,8 @@ class Batch {
   std::vector<BrickResult> poll() { return wait_for({}); }
 
   /// Each open request still gets its one result: `cancelled`, or a grant that was already on its way.
-  void cancel();
+  /// With indices, only those are cancelled.
+  void cancel(std::span<const std::uint32_t> indices = {});
 
  private:
   friend class Volume;
@@ -157,8 +167,15 @@ class Volume {
   Batch preload(std::span<const BrickRequest> requests, Target target,
                 const BatchOptions& options = {.bulk = true}) const;
 
+  /// Takes about as long as reading 64 MiB, whatever the volume's size.
+  Preview preview() const;
+
+  /// How much of level 0 the daemon may still have to read for the derived bricks that requests wait for.
+  std::uint64_t bytes_to_derive() const;
+
  private:
   friend class Client;
+  friend class View;
   struct State;
 
   explicit Volume(std::shared_ptr<const State> state) : state_(std::move(state)) {}

@@ -4,15 +4,10 @@
 
 #include "client/brickcache.h"
 #include "client/daemon_link.h"
+#include "client/volume_state.h"
 #include "proto/unix_socket.h"
 
 namespace brickcache {
-
-struct Volume::State {
-  std::shared_ptr<DaemonLink> link;
-  Handle<std::uint64_t> handle;
-  VolumeInfo info;
-};
 
 Client::Client(const std::string& socket)
     : link_(std::make_shared<DaemonLink>(resolve_socket_path(socket))) {}
@@ -39,9 +34,7 @@ Volume Client::open(VolumeSpec spec) const {
 }
 
 void Client::set_interactive(bool interactive) const {
-  wire::SetInteractiveT message;
-  message.interactive = interactive;
-  link_->ask<wire::DoneT>(message);
+  link_->set_interactive(interactive);
 }
 
 std::string Client::stats_json() const {
@@ -59,6 +52,18 @@ BrickBox Volume::bricks(std::uint16_t level) const {
                 fmt::format("there is no level {}: the last is {}", level, levels.size() - 1));
   }
   return state_->link->daemon().brick.covering(levels[level].box());
+}
+
+Preview Volume::preview() const {
+  wire::GetPreviewT message;
+  message.volume = state_->handle.get();
+  return from_wire(state_->link->ask<wire::PreviewT>(message));
+}
+
+std::uint64_t Volume::bytes_to_derive() const {
+  wire::GetProgressT message;
+  message.volume = state_->handle.get();
+  return state_->link->ask<wire::ProgressT>(message).bytes_to_read;
 }
 
 Batch Volume::submit(std::span<const BrickRequest> requests, Target target, bool all_or_nothing,

@@ -5,6 +5,35 @@
 namespace brickcache {
 namespace {
 
+class EventFence final : public PoolView::Fence {
+ public:
+  EventFence(const CudaDevice& cuda, CUstream stream) : cuda_(cuda), event_(cuda.make_event(0)) {
+    const CudaDevice::Scope scope(cuda);
+    cuda.check(cuda.cuEventRecord(event_.get(), stream), "mark a point in the stream");
+  }
+
+  // An event that reports an error proves nothing, so its leases stay until the connection closes.
+  bool passed() const override {
+    const CudaDevice::Scope scope(cuda_);
+    return cuda_.cuEventQuery(event_.get()) == CUDA_SUCCESS;
+  }
+
+  void precede(CUstream_st* stream) const override {
+    const CudaDevice::Scope scope(cuda_);
+    cuda_.check(cuda_.cuStreamWaitEvent(stream, event_.get(), 0), "order a stream after the last frame");
+  }
+
+ private:
+  const CudaDevice& cuda_;
+  Handle<CUevent> event_;
+};
+
+template <class Address>
+Handle<std::byte*> as_bytes(Handle<Address> memory) {
+  auto* address = reinterpret_cast<std::byte*>(memory.get());
+  return {address, [owner = std::make_shared<Handle<Address>>(std::move(memory))](std::byte* /*address*/) {}};
+}
+
 class CudaPoolView final : public PoolView {
  public:
   CudaPoolView(const Descriptor& pool, const DeviceInfo& device)
@@ -26,21 +55,29 @@ class CudaPoolView final : public PoolView {
   }
 
   void copy_to_host(std::uint64_t offset, std::span<std::byte> out) const override {
-    const CudaDevice::Scope scope(cuda_);
-    cuda_.check(cuda_.cuMemcpyDtoHAsync(out.data(), pool_.get() + offset, out.size(), copies_.get()),
-                "copy a brick to the host");
-    cuda_.check(cuda_.cuStreamSynchronize(copies_.get()), "copy a brick to the host");
+    cuda_.copy_to_host(out.data(), pool_.get() + offset, out.size(), copies_.get());
   }
 
-  Fence fence(CUstream_st* stream) const override {
+  SharedFence fence(CUstream_st* stream) const override {
+    return std::make_shared<EventFence>(cuda_, stream);
+  }
+
+  Handle<std::byte*> allocate(std::size_t bytes) const override { return as_bytes(cuda_.allocate(bytes)); }
+  Handle<std::byte*> allocate_staging(std::size_t bytes) const override {
+    return as_bytes(cuda_.allocate_pinned(bytes));
+  }
+
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes, CUstream_st* stream) const override {
     const CudaDevice::Scope scope(cuda_);
-    const auto event = std::make_shared<Handle<CUevent>>(cuda_.make_event(0));
-    cuda_.check(cuda_.cuEventRecord(event->get(), stream), "order a release on the stream");
-    // An event that reports an error proves nothing, so its leases stay until the connection closes.
-    return [this, event] {
-      const CudaDevice::Scope inner(cuda_);
-      return cuda_.cuEventQuery(event->get()) == CUDA_SUCCESS;
-    };
+    cuda_.check(cuda_.cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
+                                    bytes, stream),
+                "update a view");
+  }
+
+  void clear(std::byte* memory, std::size_t bytes, CUstream_st* stream) const override {
+    const CudaDevice::Scope scope(cuda_);
+    cuda_.check(cuda_.cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(memory), 0, bytes, stream),
+                "update a view");
   }
 
   bool drain() const noexcept override {

@@ -134,6 +134,29 @@ void DaemonLink::read_socket(Deadline deadline, Mail& mail) {
   }
 }
 
+wire::SetInteractiveT DaemonLink::interactivity() const {
+  wire::SetInteractiveT message;
+  message.interactive = interactive_ || views_ > 0;
+  return message;
+}
+
+void DaemonLink::set_interactive(bool interactive) {
+  const std::scoped_lock lock(declaring_);
+  interactive_ = interactive;
+  ask<wire::DoneT>(interactivity());
+}
+
+Handle<DaemonLink*> DaemonLink::count_view() {
+  const std::scoped_lock lock(declaring_);
+  ++views_;
+  tell(interactivity());
+  return {this, [](DaemonLink* link) {
+            const std::scoped_lock inner(link->declaring_);
+            --link->views_;
+            link->tell(link->interactivity());
+          }};
+}
+
 void DaemonLink::release(const ReleaseQueue::Leases& leases) {
   for (std::span rest(leases); !rest.empty();) {
     const auto part = rest.first(std::min(rest.size(), kMaxBatchBricks));
@@ -145,7 +168,7 @@ void DaemonLink::release(const ReleaseQueue::Leases& leases) {
 }
 
 void DaemonLink::release_after(CUstream_st* stream, const ReleaseQueue::Leases& leases) {
-  if (PoolView::Fence fence = pool().fence(stream)) {
+  if (PoolView::SharedFence fence = pool().fence(stream)) {
     releases_.add(std::move(fence), leases);
   } else {
     release(leases);

@@ -50,7 +50,7 @@ class DaemonLink {
   /// A lost connection shows at the next wait for a reply.
   void send(const Frame& frame) noexcept;
 
-  /// For a message that has no reply.
+  /// For a message that has no reply, or none that matters.
   template <class Body>
   void tell(const Body& body) {
     send(encode(next_id_++, body));
@@ -73,6 +73,11 @@ class DaemonLink {
     return body_of<Reply>(message);
   }
 
+  /// The client is interactive if it has said so, or has a view.
+  void set_interactive(bool interactive);
+  Handle<DaemonLink*> count_view();
+  std::size_t views() const { return views_; }
+
   void release(const ReleaseQueue::Leases& leases);
   void release_after(CUstream_st* stream, const ReleaseQueue::Leases& leases);
 
@@ -82,6 +87,7 @@ class DaemonLink {
   std::optional<Frame> receive(std::uint64_t id, Deadline deadline);
   void read_socket(Deadline deadline, Mail& mail);
   void require_same_process() const;
+  wire::SetInteractiveT interactivity() const;
 
   // In this order, the release thread stops and the GPU drains before the socket closes and ends the leases.
   std::string path_;
@@ -98,6 +104,10 @@ class DaemonLink {
   std::optional<Error> lost_;
   bool reading_ = false;  // Whoever set it owns `frames_`.
   FrameReader frames_;
+
+  std::mutex declaring_;
+  bool interactive_ = false;
+  std::atomic<std::size_t> views_ = 0;
 
   std::mutex mapping_;
   std::unique_ptr<PoolView> pool_;

@@ -15,7 +15,20 @@ class HostPoolView final : public PoolView {
     std::ranges::copy(mapping_.bytes().subspan(offset, out.size()), out.begin());
   }
 
-  Fence fence(CUstream_st* /*stream*/) const override { return {}; }
+  Handle<std::byte*> allocate(std::size_t bytes) const override {
+    return {new std::byte[bytes], [](const std::byte* memory) { delete[] memory; }};
+  }
+  Handle<std::byte*> allocate_staging(std::size_t bytes) const override { return allocate(bytes); }
+
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes, CUstream_st* /*stream*/) const override {
+    std::copy_n(from, bytes, to);
+  }
+
+  void clear(std::byte* memory, std::size_t bytes, CUstream_st* /*stream*/) const override {
+    std::fill_n(memory, bytes, std::byte{0});
+  }
+
+  SharedFence fence(CUstream_st* /*stream*/) const override { return nullptr; }
   bool drain() const noexcept override { return true; }
 
  private:

@@ -1,7 +1,6 @@
 // The daemon's slot pool, mapped read-only into this process.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <span>
 
@@ -14,8 +13,21 @@ namespace brickcache {
 
 class PoolView {
  public:
-  /// Tells, without waiting, whether some GPU work has finished.
-  using Fence = std::function<bool()>;
+  /// A point in a stream.
+  class Fence {
+   public:
+    Fence() = default;
+    Fence(const Fence&) = delete;
+    Fence& operator=(const Fence&) = delete;
+    virtual ~Fence() = default;
+
+    /// Does not wait.
+    virtual bool passed() const = 0;
+
+    /// Makes later work in `stream` wait for this point.
+    virtual void precede(CUstream_st* stream) const = 0;
+  };
+  using SharedFence = std::shared_ptr<const Fence>;
 
   PoolView() = default;
   PoolView(const PoolView&) = delete;
@@ -25,8 +37,14 @@ class PoolView {
   virtual const void* address(std::uint64_t offset) const = 0;
   virtual void copy_to_host(std::uint64_t offset, std::span<std::byte> out) const = 0;
 
-  /// A fence behind the work now in `stream`. Empty if no GPU work can read this pool.
-  virtual Fence fence(CUstream_st* stream) const = 0;
+  /// A fence behind the work now in `stream`. Null if no GPU work can read this pool.
+  virtual SharedFence fence(CUstream_st* stream) const = 0;
+
+  // Memory of this process's own that lies where the pool does, and staging for copies to and from it.
+  virtual Handle<std::byte*> allocate(std::size_t bytes) const = 0;
+  virtual Handle<std::byte*> allocate_staging(std::size_t bytes) const = 0;
+  virtual void copy(std::byte* to, const std::byte* from, std::size_t bytes, CUstream_st* stream) const = 0;
+  virtual void clear(std::byte* memory, std::size_t bytes, CUstream_st* stream) const = 0;
 
   /// Waits for all of this process's GPU work. False if some may still be running.
   virtual bool drain() const noexcept = 0;

@@ -11,7 +11,7 @@ constexpr std::chrono::microseconds kLongestPause{1000};
 
 }  // namespace
 
-void ReleaseQueue::add(PoolView::Fence fence, Leases leases) {
+void ReleaseQueue::add(PoolView::SharedFence fence, Leases leases) {
   const std::scoped_lock lock(mutex_);
   added_.push_back({std::move(fence), std::move(leases)});
   if (!thread_.joinable()) thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
@@ -34,7 +34,7 @@ void ReleaseQueue::watch(const std::stop_token& stop) {
     }
     Leases finished;
     waiting.remove_if([&](const Entry& entry) {
-      if (!entry.fence()) return false;
+      if (!entry.fence->passed()) return false;
       finished.insert(finished.end(), entry.leases.begin(), entry.leases.end());
       return true;
     });

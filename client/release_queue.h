@@ -21,11 +21,11 @@ class ReleaseQueue {
   /// `release` is called on the queue's own thread.
   explicit ReleaseQueue(std::function<void(const Leases&)> release) : release_(std::move(release)) {}
 
-  void add(PoolView::Fence fence, Leases leases);
+  void add(PoolView::SharedFence fence, Leases leases);
 
  private:
   struct Entry {
-    PoolView::Fence fence;
+    PoolView::SharedFence fence;
     Leases leases;
   };
 

@@ -19,8 +19,8 @@ else()
   message(STATUS "No CUDA toolkit of version 12 or later: building the host back end only")
 endif()
 
-# Compiles a .cu file to a fat binary, and sets `variable` to its path.
-function(add_fatbin variable source)
+# Compiles a .cu file to a fat binary, and adds `embedder` to the target, with its path in `macro`.
+function(embed_kernels target source embedder macro)
   cmake_path(GET source STEM name)
   set(output ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
   list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "^([0-9]+)$" "\\1-real;\\1-virtual" OUTPUT_VARIABLE targets)
@@ -29,10 +29,11 @@ function(add_fatbin variable source)
   list(TRANSFORM targets REPLACE "^(native|all|all-major)$" "-arch=\\1")
   add_custom_command(
     OUTPUT ${output}
-    COMMAND ${CMAKE_CUDA_COMPILER} --fatbin -std=c++17 -lineinfo ${targets} -I${PROJECT_SOURCE_DIR}
+    COMMAND ${CMAKE_CUDA_COMPILER} --fatbin -std=c++20 ${targets} -I${PROJECT_SOURCE_DIR}
             -MD -MF ${output}.d -o ${output} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
     DEPENDS ${source}
     DEPFILE ${output}.d
     VERBATIM)
-  set(${variable} ${output} PARENT_SCOPE)
+  target_sources(${target} PRIVATE ${embedder} ${output})
+  set_source_files_properties(${embedder} PROPERTIES OBJECT_DEPENDS ${output} COMPILE_DEFINITIONS ${macro}="${output}")
 endfunction()

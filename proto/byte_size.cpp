@@ -15,8 +15,8 @@ constexpr std::string_view kUnits = "KMGTP";
 
 std::uint64_t parse_size(std::string_view text) {
   double value = 0;
-  const char* const last = text.data() + text.size();
-  const auto [end, status] = std::from_chars(text.data(), last, value, std::chars_format::fixed);
+  const char* const last = text.end();
+  const auto [end, status] = std::from_chars(text.begin(), last, value, std::chars_format::fixed);
   std::string unit;
   for (const char c : std::string_view(end, last)) {
     if (c != ' ') unit += static_cast<char>(std::toupper(static_cast<unsigned char>(c)));

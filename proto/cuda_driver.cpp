@@ -116,6 +116,22 @@ Handle<CUdeviceptr> CudaDevice::allocate(std::uint64_t bytes) const {
               [&](CUdeviceptr* address) { return cuMemAlloc(address, bytes); });
 }
 
+Handle<void*> CudaDevice::allocate_pinned(std::uint64_t bytes) const {
+  return make("allocate pinned memory", cuMemFreeHost,
+              [&](void** address) { return cuMemHostAlloc(address, bytes, 0); });
+}
+
+Handle<CUmodule> CudaDevice::load_module(const void* fat_binary) const {
+  return make("load kernels", cuModuleUnload,
+              [&](CUmodule* module) { return cuModuleLoadData(module, fat_binary); });
+}
+
+void CudaDevice::copy_to_host(void* to, CUdeviceptr from, std::size_t bytes, CUstream stream) const {
+  const Scope scope(*this);
+  check(cuMemcpyDtoHAsync(to, from, bytes, stream), "copy to the host");
+  check(cuStreamSynchronize(stream), "copy to the host");
+}
+
 Handle<CUdeviceptr> CudaDevice::map(CUmemGenericAllocationHandle memory, std::uint64_t bytes,
                                     CUmemAccess_flags access) const {
   const Scope scope(*this);

@@ -25,8 +25,15 @@
   X(cuMemsetD8Async) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpy3DAsync)                          \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                                              \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)                \
+  X(cuMemcpyAsync) X(cuStreamWaitEvent)                                                                    \
+  X(cuArray3DCreate) X(cuArrayDestroy) X(cuTexObjectCreate) X(cuTexObjectDestroy)                          \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel)
 // clang-format on
+
+// Kernels go into a program as a fat binary, so that it needs the driver but not the CUDA runtime.
+#define BRICKCACHE_EMBED(name, path)                                                \
+  asm(".section .rodata\n.balign 16\n" #name ":\n.incbin \"" path "\"\n.previous"); \
+  extern "C" const std::byte name
 
 namespace brickcache {
 
@@ -86,7 +93,12 @@ class CudaDevice : public CudaDriver {
   /// A stream that does not wait for the default stream.
   Handle<CUstream> make_stream() const;
   Handle<CUevent> make_event(unsigned flags) const;
+  Handle<CUmodule> load_module(const void* fat_binary) const;
   Handle<CUdeviceptr> allocate(std::uint64_t bytes) const;
+  Handle<void*> allocate_pinned(std::uint64_t bytes) const;
+
+  /// Waits for it, and so for all that is before it in the stream.
+  void copy_to_host(void* to, CUdeviceptr from, std::size_t bytes, CUstream stream) const;
   Handle<CUdeviceptr> map(CUmemGenericAllocationHandle memory, std::uint64_t bytes,
                           CUmemAccess_flags access) const;
 

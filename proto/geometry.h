@@ -30,6 +30,7 @@ struct Coord {
 
   friend constexpr bool operator==(const Coord&, const Coord&) = default;
   friend constexpr Coord operator+(Coord a, Coord b) { return {a.z + b.z, a.y + b.y, a.x + b.x}; }
+  friend constexpr Coord operator*(Coord a, Coord b) { return {a.z * b.z, a.y * b.y, a.x * b.x}; }
   friend constexpr Coord operator-(Coord a, Coord b) { return {a.z - b.z, a.y - b.y, a.x - b.x}; }
 };
 

@@ -10,7 +10,7 @@
 
 namespace brickcache {
 
-inline constexpr std::uint32_t kProtocolVersion = 1;
+inline constexpr std::uint32_t kProtocolVersion = 2;
 
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{4} << 20;
 inline constexpr std::size_t kMaxBatchBricks = 65536;
@@ -23,7 +23,9 @@ inline constexpr std::size_t kMaxClients = 512;
 
 /// Higher is served first.
 using Priority = std::int16_t;
+inline constexpr Priority kVisiblePriority = 100;  ///< A view's bricks, plus their level.
 inline constexpr Priority kDefaultPriority = 0;
+inline constexpr Priority kPrefetchPriority = -100;
 inline constexpr Priority kPreloadPriority = -1000;
 
 /// Where a batch takes its bricks. The values travel on the wire.

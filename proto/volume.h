@@ -58,6 +58,7 @@ struct VolumeSpec {
   std::string axes{};   ///< A letter of "tczyx" for each stored axis. May be empty for a 3D array.
   std::uint64_t time = 0;
   std::uint64_t channel = 0;
+  bool labels = false;  ///< Derived levels take the most frequent value, not the mean.
 
   friend bool operator==(const VolumeSpec&, const VolumeSpec&) = default;
 };
@@ -71,6 +72,11 @@ struct LevelInfo {
   VoxelCoord shape;
   std::optional<VoxelCoord> chunk{};  ///< Absent where the voxels are stored in one run.
   std::uint64_t chunk_bytes = 0;      ///< Decoded, with any other time points and channels in it.
+
+  /// Its voxel i covers level 0 from `offset + i * scale` to `offset + (i + 1) * scale`, along z, y and x.
+  std::array<double, kAxes> scale{1, 1, 1};
+  std::array<double, kAxes> offset{};
+  bool derived = false;  ///< Computed by the daemon when it is first wanted.
 
   // How this daemon caches the level. Sweeps are fastest block by block.
   std::int64_t block_edge_bricks = 0;
@@ -90,6 +96,13 @@ struct VolumeInfo {
   std::string spacing_unit;
   std::string codec;              ///< Such as "shuffle+gzip", or "none".
   std::vector<LevelInfo> levels;  ///< Finest first.
+};
+
+/// A quick look at a whole volume, from a sparse sample of its chunks. It is provisional: the values are
+/// voxels of level 0, but most do not come from where they stand.
+struct Preview {
+  VoxelCoord shape;  ///< Its cells divide the volume evenly.
+  std::vector<float> values;
 };
 
 }  // namespace brickcache

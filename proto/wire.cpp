@@ -1,6 +1,7 @@
 #include "proto/wire.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace brickcache {
 
@@ -14,6 +15,25 @@ wire::Coord to_wire(VoxelCoord coord) {
 
 VoxelCoord from_wire(const wire::Coord& coord) {
   return {coord.z(), coord.y(), coord.x()};
+}
+
+wire::Range to_wire(ValueRange range) {
+  return {range.lo, range.hi};
+}
+
+ValueRange from_wire(const wire::Range& range) {
+  return {range.lo(), range.hi()};
+}
+
+wire::PreviewT to_wire(const Preview& preview) {
+  wire::PreviewT packed;
+  packed.shape = std::make_unique<wire::Coord>(to_wire(preview.shape));
+  packed.values = preview.values;
+  return packed;
+}
+
+Preview from_wire(const wire::PreviewT& preview) {
+  return {from_wire(*preview.shape), preview.values};
 }
 
 wire::FailureT to_wire(const Error& error) {
@@ -34,11 +54,12 @@ wire::OpenT to_wire(const VolumeSpec& spec) {
   open.axes = spec.axes;
   open.time = spec.time;
   open.channel = spec.channel;
+  open.labels = spec.labels;
   return open;
 }
 
 VolumeSpec from_wire(const wire::OpenT& open) {
-  return {open.path, open.array, open.axes, open.time, open.channel};
+  return {open.path, open.array, open.axes, open.time, open.channel, open.labels};
 }
 
 wire::OpenedT to_wire(const VolumeInfo& info) {
@@ -52,8 +73,10 @@ wire::OpenedT to_wire(const VolumeInfo& info) {
   opened.codec = info.codec;
   for (const LevelInfo& level : info.levels) {
     opened.levels.emplace_back(to_wire(level.shape), to_wire(level.chunk.value_or(VoxelCoord{})),
-                               level.chunk_bytes, level.block_edge_bricks, level.gpu_capacity_bricks,
-                               level.host_capacity_bricks, level.quota_bricks);
+                               level.chunk_bytes, std::make_from_tuple<wire::Triple>(level.scale),
+                               std::make_from_tuple<wire::Triple>(level.offset), level.derived,
+                               level.block_edge_bricks, level.gpu_capacity_bricks, level.host_capacity_bricks,
+                               level.quota_bricks);
   }
   return opened;
 }
@@ -70,10 +93,14 @@ VolumeInfo from_wire(const wire::OpenedT& opened) {
   if (opened.spacing.size() == kAxes) std::ranges::copy(opened.spacing, info.spacing.emplace().begin());
   info.spacing_unit = opened.spacing_unit;
   info.codec = opened.codec;
+  const auto numbers = [](const wire::Triple& triple) {
+    return std::array{triple.z(), triple.y(), triple.x()};
+  };
   for (const wire::Level& level : opened.levels) {
     const VoxelCoord chunk = from_wire(level.chunk());
     info.levels.push_back({from_wire(level.shape()),
                            chunk == VoxelCoord{} ? std::nullopt : std::optional(chunk), level.chunk_bytes(),
+                           numbers(level.scale()), numbers(level.offset()), level.derived(),
                            level.block_edge_bricks(), level.gpu_capacity_bricks(),
                            level.host_capacity_bricks(), level.quota_bricks()});
   }

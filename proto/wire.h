@@ -6,6 +6,7 @@
 #include "proto/error.h"
 #include "proto/framing.h"
 #include "proto/request.h"
+#include "proto/value_range.h"
 #include "proto/volume.h"
 #include "wire_generated.h"
 
@@ -43,12 +44,16 @@ Body body_of(const wire::Message& message) {
 }
 
 wire::Coord to_wire(VoxelCoord coord);
+wire::Range to_wire(ValueRange range);
+wire::PreviewT to_wire(const Preview& preview);
 wire::FailureT to_wire(const Error& error);
 wire::OpenT to_wire(const VolumeSpec& spec);
 wire::OpenedT to_wire(const VolumeInfo& info);
 wire::WelcomeT to_wire(const DaemonInfo& info);
 
 VoxelCoord from_wire(const wire::Coord& coord);
+ValueRange from_wire(const wire::Range& range);
+Preview from_wire(const wire::PreviewT& preview);
 Error from_wire(const wire::FailureT& failure);
 VolumeSpec from_wire(const wire::OpenT& open);
 VolumeInfo from_wire(const wire::OpenedT& opened);

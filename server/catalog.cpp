@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
 
+#include "server/pyramid.h"
+
 namespace brickcache {
 namespace {
 
@@ -32,11 +34,12 @@ Catalog::Catalog(boost::asio::io_context& io, const MemoryPlan& plan, ReaderPool
 void Catalog::open(const VolumeSpec& spec, Opened opened) {
   check_names(spec);
   readers_.run({ReaderTask::Kind::open, {spec, {}}},
-               [this, path = spec.path, opened = std::move(opened)](const ReaderOutcome& outcome) {
+               [this, path = spec.path, labels = spec.labels,
+                opened = std::move(opened)](const ReaderOutcome& outcome) {
                  SharedEntry entry;
                  SharedError error = outcome.result.error;
                  try {
-                   if (outcome.info) entry = entry_for(*outcome.info, outcome);
+                   if (outcome.info) entry = entry_for(*outcome.info, outcome, labels);
                  } catch (const Error& refusal) {
                    error = std::make_shared<Error>(refusal.code(), path + ": " + refusal.what());
                  }
@@ -44,25 +47,32 @@ void Catalog::open(const VolumeSpec& spec, Opened opened) {
                });
 }
 
-SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outcome) {
+SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outcome, bool labels) {
   const VolumeSpec& spec = info.spec;
   const Key key{outcome.identity, spec.array, spec.axes, spec.time, spec.channel};
   const auto found = entries_.find(key);
   SharedEntry entry = found != entries_.end() ? found->second : nullptr;
+  const auto next_id = [this] { return LevelId{next_level_++}; };
   if (!entry) {
-    entry = std::make_shared<CatalogEntry>(CatalogEntry{info, {}, outcome.may_be_sparse});
-    for (LevelInfo& level : entry->info.levels) {
-      const LevelLayout layout(plan_, level, width_of(info.type));
-      level = layout.describe(plan_, level);
-      entry->levels.push_back(std::make_shared<Level>(LevelId{next_level_++}, layout, plan_.max_zero_nodes));
-    }
+    const LevelLayout layout(plan_, info.levels[0], width_of(info.type));
+    entry = std::make_shared<CatalogEntry>(
+        CatalogEntry{info, std::make_shared<Level>(next_id(), layout, plan_.max_zero_nodes)});
+    entry->needs_survey = outcome.may_be_sparse;
+    entry->info.levels[0] = layout.describe(plan_, info.levels[0]);
+    add_derived_levels(entry->info, plan_);
     forget_oldest_closed();
     entries_.emplace(key, entry);
   }
+  if (!entry->pyramids.contains(labels))
+    entry->pyramids[labels] = make_pyramid(entry->info, entry->stored, plan_, next_id);
   // The same file may have been reached by another path, and the old one may be gone.
   entry->info.spec = spec;
-  for (const SharedLevel& level : entry->levels) {
-    level->source = std::make_shared<SourceRef>(SourceRef{spec, outcome.identity});
+  for (const auto& [of_labels, levels] : entry->pyramids) {
+    for (const SharedLevel& level : levels) {
+      LevelSource source{{spec, outcome.identity}, info.type};
+      source.ref.spec.labels = of_labels && level->derived;
+      level->source = std::make_shared<LevelSource>(std::move(source));
+    }
   }
   entry->last_opened = ++opens_;
   return entry;
@@ -77,7 +87,7 @@ void Catalog::forget_oldest_closed() {
 
 void Catalog::survey_once(CatalogEntry& entry) {
   if (!std::exchange(entry.needs_survey, false)) return;
-  const SharedLevel level = entry.levels.front();
+  const SharedLevel level = entry.stored;
   level->surveying = true;
   const auto stop_waiting = [this, level] {
     level->surveying = false;
@@ -88,7 +98,7 @@ void Catalog::survey_once(CatalogEntry& entry) {
     if (!cancelled) stop_waiting();
   });
   // A survey that fails costs nothing but speed: the chunks are then looked up one by one.
-  readers_.run({ReaderTask::Kind::survey, *level->source, plan_.brick},
+  readers_.run(task_for(ReaderTask::Kind::survey, *level),
                [level, patience, stop_waiting](ReaderOutcome outcome) {
                  patience->cancel();
                  if (outcome.written) level->zeros.set_written(std::move(*outcome.written));

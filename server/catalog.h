@@ -14,7 +14,8 @@ namespace brickcache {
 
 struct CatalogEntry {
   VolumeInfo info;
-  std::vector<SharedLevel> levels;
+  SharedLevel stored;
+  std::map<bool, std::vector<SharedLevel>> pyramids{};  ///< By `VolumeSpec::labels`. They share level 0.
   bool needs_survey = false;
   std::uint64_t last_opened = 0;
 };
@@ -41,7 +42,7 @@ class Catalog {
  private:
   using Key = std::tuple<FileIdentity, std::string, std::string, std::uint64_t, std::uint64_t>;
 
-  SharedEntry entry_for(const VolumeInfo& info, const ReaderOutcome& outcome);
+  SharedEntry entry_for(const VolumeInfo& info, const ReaderOutcome& outcome, bool labels);
   void forget_oldest_closed();
 
   boost::asio::io_context& io_;

@@ -11,8 +11,8 @@ namespace {
 
 // Several times what the answers to all of a client's open batches come to.
 constexpr std::size_t kMaxUnsentBytes = 64 * kMiB;
-// The other half of a message has room for a whole batch's grants and indices.
-constexpr std::size_t kMaxRefusalsInMessage = kMaxMessageBytes / 2 / kMaxErrorBytes;
+// The rest of a message has room for a whole batch's grants and indices.
+constexpr std::size_t kMaxRefusalsInMessage = kMaxMessageBytes / 4 / kMaxErrorBytes;
 
 }  // namespace
 
@@ -87,8 +87,19 @@ void Connection::dispatch(const wire::Message& message) {
       acquire(message);
       break;
     case wire::Body::Cancel:
-      engine_.scheduler().cancel(id_, BatchId{message.id()});
+      engine_.scheduler().cancel(id_, BatchId{message.id()}, body_of<wire::CancelT>(message).indices);
       break;
+    case wire::Body::GetPreview:
+      preview(message);
+      break;
+    case wire::Body::GetProgress: {
+      engine_.advance();
+      wire::ProgressT progress;
+      progress.bytes_to_read = engine_.scheduler().bytes_to_read(
+          volume(body_of<wire::GetProgressT>(message).volume).entry->stored->id);
+      channel_->send(encode(message.id(), progress));
+      break;
+    }
     case wire::Body::Release:
       release(message);
       break;
@@ -113,8 +124,9 @@ void Connection::open(const wire::Message& message) {
   if (volumes_.size() + opening_ >= kMaxOpenVolumes) {
     throw Error(ErrorCode::over_limit, fmt::format("a client may have {} volumes open", kMaxOpenVolumes));
   }
-  const auto reply = [weak = weak_from_this(), id = message.id()](const SharedEntry& entry,
-                                                                  const SharedError& error) {
+  const VolumeSpec spec = from_wire(body_of<wire::OpenT>(message));
+  const auto reply = [weak = weak_from_this(), id = message.id(), labels = spec.labels](
+                         const SharedEntry& entry, const SharedError& error) {
     const auto self = weak.lock();
     if (!self) return;
     --self->opening_;
@@ -124,14 +136,28 @@ void Connection::open(const wire::Message& message) {
     }
     wire::OpenedT opened = to_wire(entry->info);
     opened.volume = self->next_handle_++;
-    self->volumes_.emplace(opened.volume, entry);
+    opened.spec->labels = labels;
+    self->volumes_.emplace(opened.volume, OpenVolume{entry, labels});
     self->channel_->send(encode(id, opened));
   };
-  engine_.catalog().open(from_wire(body_of<wire::OpenT>(message)), reply);
+  engine_.catalog().open(spec, reply);
   ++opening_;
 }
 
-const SharedEntry& Connection::volume(std::uint64_t handle) const {
+void Connection::preview(const wire::Message& message) {
+  const SharedLevel& stored = volume(body_of<wire::GetPreviewT>(message).volume).entry->stored;
+  if (opening_ >= kMaxOpenVolumes) throw Error(ErrorCode::over_limit, "too many previews are on their way");
+  ++opening_;
+  engine_.preview(stored, [weak = weak_from_this(), id = message.id()](const ReaderOutcome& outcome) {
+    const auto self = weak.lock();
+    if (!self) return;
+    --self->opening_;
+    const SharedError& error = outcome.result.error;
+    self->channel_->send(error ? encode(id, to_wire(*error)) : encode(id, to_wire(outcome.preview)));
+  });
+}
+
+const Connection::OpenVolume& Connection::volume(std::uint64_t handle) const {
   const auto found = volumes_.find(handle);
   if (found == volumes_.end())
     throw Error(ErrorCode::bad_request, fmt::format("volume {} is not open", handle));
@@ -143,18 +169,19 @@ void Connection::acquire(const wire::Message& message) {
   if (acquire.target > static_cast<std::uint8_t>(Target::host)) {
     throw Error(ErrorCode::bad_request, fmt::format("there is no target {}", acquire.target));
   }
-  CatalogEntry& entry = *volume(acquire.volume);
-  BatchOrder order{entry.levels,
+  const auto& [entry, labels] = volume(acquire.volume);
+  BatchOrder order{entry->pyramids.at(labels),
                    {},
                    static_cast<Target>(acquire.target),
                    acquire.bulk,
                    acquire.all_or_nothing,
                    std::chrono::steady_clock::now() + std::chrono::milliseconds(acquire.timeout_ms)};
+  if (acquire.visible) order.visible = from_wire(*acquire.visible);
   order.wants.reserve(acquire.wants.size());
   for (const wire::Want& want : acquire.wants)
     order.wants.push_back({NodeId(want.node()), want.level(), want.priority()});
   engine_.scheduler().submit(id_, BatchId{message.id()}, std::move(order));
-  engine_.catalog().survey_once(entry);
+  engine_.catalog().survey_once(*entry);
 }
 
 void Connection::release(const wire::Message& message) {
@@ -172,7 +199,7 @@ void Connection::send(const Reply& reply) {
   for (const Answer& answer : reply.answers) {
     if (!answer.error) {
       message.grants.emplace_back(static_cast<std::uint64_t>(answer.lease), answer.offset, answer.index,
-                                  answer.zero);
+                                  answer.zero, answer.skipped, to_wire(answer.range));
       continue;
     }
     if (std::exchange(last_error, answer.error.get()) != answer.error.get()) {

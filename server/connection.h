@@ -25,13 +25,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void send(const Reply& reply);
 
  private:
+  struct OpenVolume {
+    SharedEntry entry;
+    bool labels = false;
+  };
+
   void on_frame(Payload payload);
   void dispatch(const wire::Message& message);
   void greet(const wire::Message& message);
   void open(const wire::Message& message);
   void acquire(const wire::Message& message);
   void release(const wire::Message& message);
-  const SharedEntry& volume(std::uint64_t handle) const;
+  void preview(const wire::Message& message);
+  const OpenVolume& volume(std::uint64_t handle) const;
   void drop(const Error& why);
 
   Engine& engine_;
@@ -39,8 +45,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::shared_ptr<Channel> channel_;
   ClientId id_;
   bool greeted_ = false;
-  std::map<std::uint64_t, SharedEntry> volumes_;
-  std::size_t opening_ = 0;
+  std::map<std::uint64_t, OpenVolume> volumes_;
+  std::size_t opening_ = 0;  // Previews on their way count too.
   std::uint64_t next_handle_ = 1;
 };
 

@@ -3,23 +3,27 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 
+#include "server/pyramid.h"
+
 namespace brickcache {
 
 Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPlan& plan,
-               std::chrono::seconds read_timeout)
+               const ReadingOptions& reading)
     : plan_(plan),
       arena_("brickcache blocks", plan.arena_bytes()),
       backend_(device.make_backend(plan, arena_.mapping.bytes())),
       info_{backend_->describe(), plan.brick, plan.quota_bytes},
       scheduler_(plan),
-      readers_(io, arena_.file, plan.readers + kSpareReaders, read_timeout),
+      readers_(io, arena_.file, plan.readers + kSpareReaders + plan.derivers(), reading.timeout,
+               reading.cache_folder),
       catalog_(io, plan_, readers_,
                [this] {
                  scheduler_.reconsider();
                  advance();
                }),
       uploader_(io, *backend_, plan.blocks, arena_.mapping.bytes()),
-      deadline_(io) {}
+      deadline_(io),
+      cache_limit_bytes_(reading.cache_bytes) {}
 
 void Engine::advance() {
   Work work = scheduler_.advance(std::chrono::steady_clock::now());
@@ -32,6 +36,7 @@ void Engine::advance() {
   }
   for (const Reply& reply : work.replies) deliver_(reply);
   for (ReadJob& job : work.reads) start_read(std::move(job));
+  for (DeriveJob& job : work.derives) start_derive(std::move(job));
   watch_deadline();
   if (work.more && !std::exchange(advance_posted_, true)) {
     boost::asio::post(deadline_.get_executor(), [this] {
@@ -45,11 +50,48 @@ void Engine::start_read(ReadJob job) {
   for (const TileStep& step : job.steps) {
     for (const BlockPlace& block : step.blocks) uploader_.will_use(block.offset);
   }
-  readers_.run({ReaderTask::Kind::read, *job.level->source, plan_.brick, std::move(job.steps)},
-               [this, id = job.id](ReaderOutcome outcome) {
-                 scheduler_.finish_read(id, std::move(outcome.result));
-                 advance();
+  ReaderTask task = task_for(ReaderTask::Kind::read, *job.level);
+  task.steps = std::move(job.steps);
+  readers_.run(task, [this, id = job.id](ReaderOutcome outcome) {
+    scheduler_.finish_read(id, std::move(outcome.result));
+    advance();
+  });
+}
+
+void Engine::start_derive(DeriveJob job) {
+  if (trimming_) {
+    held_for_trim_.push_back(std::move(job));
+    return;
+  }
+  ReaderTask task = task_for(ReaderTask::Kind::derive, *job.level);
+  task.chunk = job.chunk;
+  task.inputs = std::move(job.inputs);
+  readers_.run(task, [this, id = job.id, level = job.level](const ReaderOutcome& outcome) {
+    count_written(outcome.bytes, level);
+    scheduler_.finish_derive(id, {outcome.stored, outcome.result.error});
+    advance();
+  });
+}
+
+void Engine::preview(const SharedLevel& stored, ReaderPool::Done done) {
+  readers_.run(task_for(ReaderTask::Kind::preview, *stored),
+               [this, stored, done = std::move(done)](ReaderOutcome outcome) {
+                 count_written(outcome.bytes, stored);
+                 done(std::move(outcome));
                });
+}
+
+void Engine::count_written(std::uint64_t bytes, const SharedLevel& level) {
+  cache_room_bytes_ -= static_cast<std::int64_t>(bytes);
+  if (bytes == 0 || cache_room_bytes_ > 0 || std::exchange(trimming_, true)) return;
+  cache_room_bytes_ = 0;
+  ReaderTask task = task_for(ReaderTask::Kind::trim, *level);
+  task.limit_bytes = cache_limit_bytes_;
+  readers_.run(task, [this](const ReaderOutcome& outcome) {
+    cache_room_bytes_ += static_cast<std::int64_t>(outcome.bytes);
+    trimming_ = false;
+    for (DeriveJob& job : std::exchange(held_for_trim_, {})) start_derive(std::move(job));
+  });
 }
 
 // The timer only ever moves earlier. Waking once for a batch that has ended is cheaper than resetting it

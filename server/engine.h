@@ -12,10 +12,16 @@
 
 namespace brickcache {
 
+struct ReadingOptions {
+  std::chrono::seconds timeout{60};
+  std::string cache_folder;
+  std::uint64_t cache_bytes = 0;
+};
+
 class Engine {
  public:
   Engine(boost::asio::io_context& io, const Device& device, const MemoryPlan& plan,
-         std::chrono::seconds read_timeout);
+         const ReadingOptions& reading);
 
   void on_reply(std::function<void(const Reply&)> deliver) { deliver_ = std::move(deliver); }
 
@@ -25,11 +31,15 @@ class Engine {
   int pool_descriptor() const { return backend_->pool_descriptor(); }
   Snapshot snapshot() const;
 
+  void preview(const SharedLevel& stored, ReaderPool::Done done);
+
   /// Lets the policy act on what it has been told. Call it after each run of events.
   void advance();
 
  private:
   void start_read(ReadJob job);
+  void start_derive(DeriveJob job);
+  void count_written(std::uint64_t bytes, const SharedLevel& level);
   void watch_deadline();
 
   MemoryPlan plan_;
@@ -44,6 +54,10 @@ class Engine {
   TimePoint watched_deadline_ = TimePoint::max();
   TimePoint started_ = std::chrono::steady_clock::now();
   bool advance_posted_ = false;
+  std::uint64_t cache_limit_bytes_;
+  std::int64_t cache_room_bytes_ = 0;  // Learnt at the first write, and again whenever it runs out.
+  bool trimming_ = false;
+  std::vector<DeriveJob> held_for_trim_;
   std::function<void(const Reply&)> deliver_;
 };
 

@@ -59,7 +59,7 @@ void serve(const DaemonOptions& options) {
   const SocketFile socket(options.socket);
   const std::unique_ptr<Device> device = choose_device(options);
   const MemoryPlan plan = plan_memory(options.brick, choose_budgets(options, *device));
-  Engine engine(io, *device, plan, options.read_timeout);
+  Engine engine(io, *device, plan, {options.read_timeout, options.cache_folder, options.cache_bytes});
   if (options.http) {
     spdlog::info("metrics are at http://{}/metrics",
                  serve_http(io, *options.http, [&] { return engine.snapshot(); }));
@@ -78,7 +78,7 @@ void serve(const DaemonOptions& options) {
 
 int main(int argc, char** argv) try {
   using namespace brickcache;
-  if (argc == 2 && std::string_view(argv[1]) == kReaderArgument) return reader_main();
+  if (argc == 3 && std::string_view(argv[1]) == kReaderArgument) return reader_main(argv[2]);
   spdlog::set_default_logger(spdlog::stderr_color_mt("brickcached"));
   spdlog::set_pattern("%Y-%m-%d %T %^%l%$: %v");
   std::signal(SIGPIPE, SIG_IGN);

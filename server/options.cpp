@@ -1,5 +1,7 @@
 #include "server/options.h"
 
+#include <unistd.h>
+
 #include <charconv>
 
 #include "proto/command_line.h"
@@ -18,6 +20,15 @@ void parse_device(std::string_view text, DaemonOptions& options) {
     if (status == std::errc{} && end == last && options.gpu_ordinal >= 0) return;
   }
   throw Error(ErrorCode::bad_request, "'" + std::string(text) + "' is not auto, host, cuda or cuda:N");
+}
+
+std::string default_cache_folder() {
+  for (const auto& [variable, below] :
+       {std::pair{"XDG_CACHE_HOME", "/brickcache"}, {"HOME", "/.cache/brickcache"}}) {
+    if (const char* folder = std::getenv(variable); folder != nullptr && *folder == '/')
+      return folder + std::string(below);
+  }
+  return "/var/tmp/brickcache-" + std::to_string(::geteuid());
 }
 
 }  // namespace
@@ -42,8 +53,10 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
       ->check(CLI::Range(16, kMaxBlockEdge));
   app.add_option("--ghost", options.brick.ghost, "Voxels added all round from the neighbours (default: 1)")
       ->check(CLI::Range(0, 2));
-  app.add_option("--cache-dir", "Folder for derived data. Serving stored voxels writes nothing to it")
+  app.add_option("--cache-dir", options.cache_folder,
+                 "Where derived levels are kept (default: ~/.cache/brickcache)")
       ->type_name("DIR");
+  add_size(app, "--cache-size", options.cache_bytes, "The most that they may take there (default: 32G)");
   add_parsed(app, "--http", "ADDRESS:PORT",
              "Serve /metrics, /stats and /healthz (default: no port is opened)",
              [&](const std::string& text) { options.http = parse_http_address(text); });
@@ -53,6 +66,8 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
       ->check(CLI::Range(1, 86400));
   if (const auto status = parse_command_line(app, argc, argv)) return *status;
   options.socket = resolve_socket_path(options.socket);
+  options.cache_folder =
+      std::filesystem::absolute(options.cache_folder.empty() ? default_cache_folder() : options.cache_folder);
   options.read_timeout = std::chrono::seconds(timeout_seconds);
   return options;
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <variant>
 
+#include "proto/byte_size.h"
 #include "proto/geometry.h"
 #include "server/http_endpoint.h"
 
@@ -21,6 +22,8 @@ struct DaemonOptions {
   BrickFormat brick;
   std::optional<HttpAddress> http;
   std::chrono::seconds read_timeout{60};
+  std::string cache_folder;
+  std::uint64_t cache_bytes = 32 * kGiB;
 };
 
 /// The options, or the exit status if the call asked for help or was wrong.

@@ -29,7 +29,7 @@ Descriptor copy_above_reserved(int fd) {
 
 /// By exec, because a CUDA context does not survive a fork; and of this very program, so that an upgrade
 /// on disk cannot pair a daemon with readers of another version.
-pid_t start_reader(const Descriptor& socket, const Descriptor& arena) {
+pid_t start_reader(const Descriptor& socket, const Descriptor& arena, std::string cache_folder) {
   const Descriptor socket_copy = copy_above_reserved(socket.get());
   const Descriptor arena_copy = copy_above_reserved(arena.get());
   posix_spawn_file_actions_t actions;
@@ -43,7 +43,7 @@ pid_t start_reader(const Descriptor& socket, const Descriptor& arena) {
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   std::string name = "brickcached";
   std::string argument = kReaderArgument;
-  const std::array<char*, 3> arguments{name.data(), argument.data(), nullptr};
+  const std::array<char*, 4> arguments{name.data(), argument.data(), cache_folder.data(), nullptr};
   pid_t pid = 0;
   const int failure = ::posix_spawn(&pid, "/proc/self/exe", &actions, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);
@@ -62,11 +62,12 @@ ReaderOutcome failure(const Error& error, bool crashed) {
 }  // namespace
 
 ReaderPool::ReaderPool(boost::asio::io_context& io, const Descriptor& arena, std::size_t max_reads,
-                       std::chrono::seconds task_timeout)
+                       std::chrono::seconds task_timeout, std::string cache_folder)
     : io_(io),
       arena_(arena),
       max_readers_(max_reads + kReadersForOpens),
       task_timeout_(task_timeout),
+      cache_folder_(std::move(cache_folder)),
       exits_(io, SIGCHLD) {
   await_exits();
 }
@@ -83,10 +84,13 @@ void ReaderPool::run(const ReaderTask& task, Done done) {
 
 /// One file is opened by one reader at a time, so that retrying a file that hangs costs no more readers.
 bool ReaderPool::may_start(const Task& task) const {
-  if (task.kind == ReaderTask::Kind::read) return true;
+  const auto scheduled = [](const Task& each) {
+    return each.kind == ReaderTask::Kind::read || each.kind == ReaderTask::Kind::derive;
+  };
+  if (scheduled(task)) return true;
   std::size_t others = 0;
   for (const auto& [pid, process] : readers_) {
-    if (!process.task || process.task->kind == ReaderTask::Kind::read) continue;
+    if (!process.task || scheduled(*process.task)) continue;
     if (process.task->kind == task.kind && process.task->path == task.path) return false;
     ++others;
   }
@@ -122,7 +126,7 @@ pid_t ReaderPool::spawn() {
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw_errno("cannot start a reader");
   Descriptor ours(ends[0]);
-  const pid_t pid = start_reader(Descriptor(ends[1]), arena_);
+  const pid_t pid = start_reader(Descriptor(ends[1]), arena_, cache_folder_);
   const auto channel = std::make_shared<Channel>(io_, std::move(ours));
   readers_.emplace(pid, Process{channel, boost::asio::steady_timer(io_)});
   channel->start({.frame = [this, pid](Payload payload) { on_outcome(pid, payload); },

@@ -23,9 +23,9 @@ class ReaderPool {
   /// Errors in the outcome name the file.
   using Done = std::function<void(ReaderOutcome)>;
 
-  /// Opens and surveys get a few readers beyond `max_reads`, and never take those.
+  /// Tasks other than reading and deriving get a few readers beyond `max_reads`, and never take those.
   ReaderPool(boost::asio::io_context& io, const Descriptor& arena, std::size_t max_reads,
-             std::chrono::seconds task_timeout);
+             std::chrono::seconds task_timeout, std::string cache_folder);
   ReaderPool(const ReaderPool&) = delete;
   ReaderPool& operator=(const ReaderPool&) = delete;
   ~ReaderPool();
@@ -65,6 +65,7 @@ class ReaderPool {
   const Descriptor& arena_;
   std::size_t max_readers_;
   std::chrono::seconds task_timeout_;
+  std::string cache_folder_;
   boost::asio::signal_set exits_;
   std::map<pid_t, Process> readers_;
   std::vector<pid_t> idle_;  // Most recently used last.

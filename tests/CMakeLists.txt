@@ -1,7 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_library(test_support STATIC support/daemon_test.cpp support/expectations.cpp support/test_volume.cpp)
+add_library(test_support STATIC support/daemon_test.cpp support/dense_volume.cpp support/expectations.cpp
+  support/test_volume.cpp)
 target_link_libraries(test_support
   PUBLIC brickcache_tools GTest::gmock GTest::gtest_main PkgConfig::hdf5 nlohmann_json::nlohmann_json)
 target_compile_definitions(test_support PRIVATE $<$<BOOL:${WITH_CUDA}>:BRICKCACHE_WITH_CUDA>)
@@ -19,7 +20,7 @@ add_tests(unit_tests
   cache/backend_test.cpp cache/extent_pool_test.cpp cache/hdf5_array_test.cpp cache/hdf5_storage_test.cpp
   cache/memory_plan_test.cpp cache/scheduler_model_test.cpp cache/scheduler_test.cpp cache/simulation.cpp
   cache/slot_pool_test.cpp cache/zero_map_test.cpp proto/byte_size_test.cpp proto/framing_test.cpp
-  proto/octree_test.cpp tools/sweep_test.cpp)
+  proto/octree_test.cpp proto/sweep_test.cpp tools/progress_test.cpp)
 target_link_libraries(unit_tests PRIVATE brickcache_backend brickcache_source PkgConfig::deflate PkgConfig::lz4)
 
 add_tests(daemon_tests
@@ -27,11 +28,17 @@ add_tests(daemon_tests
   server/protocol_test.cpp tools/command_test.cpp)
 target_link_libraries(daemon_tests PRIVATE brickcache_server)
 
+add_tests(render_tests
+  client/view_test.cpp server/levels_test.cpp tools/picture_test.cpp tools/reference_marcher.cpp
+  tools/render_command_test.cpp)
+target_link_libraries(render_tests PRIVATE brickcache_drawing)
+
 if(WITH_CUDA)
-  add_executable(sum_bricks ${PROJECT_SOURCE_DIR}/examples/sum_bricks.cu)
-  add_executable(checking_client client/checking_client.cu)
-  target_link_libraries(sum_bricks PRIVATE brickcache::client)
-  target_link_libraries(checking_client PRIVATE brickcache::client)
   add_tests(gpu_tests client/gpu_test.cu)
-  add_dependencies(gpu_tests sum_bricks checking_client)
+  foreach(source ../examples/project_volume.cu ../examples/sum_bricks.cu client/checking_client.cu)
+    cmake_path(GET source STEM program)
+    add_executable(${program} ${source})
+    target_link_libraries(${program} PRIVATE brickcache::client)
+    add_dependencies(gpu_tests ${program})
+  endforeach()
 endif()

@@ -1,9 +1,19 @@
 add_library(brickcache_tools STATIC
-  bench.cpp child_process.cpp generate.cpp host_baseline.cpp info.cpp interrupt.cpp npy_file.cpp
-  output_file.cpp preload.cpp private_daemon.cpp progress.cpp read.cpp region.cpp stats.cpp sweep.cpp
-  synthetic.cpp $<IF:$<BOOL:${WITH_CUDA}>,cuda_baseline.cpp,no_cuda.cpp>)
+  child_process.cpp deriving.cpp generate.cpp info.cpp interrupt.cpp npy_file.cpp output_file.cpp preload.cpp
+  private_daemon.cpp progress.cpp read.cpp region.cpp stats.cpp synthetic.cpp)
 target_link_libraries(brickcache_tools
-  PUBLIC brickcache_client PRIVATE nlohmann_json::nlohmann_json PkgConfig::hdf5 PkgConfig::deflate)
+  PUBLIC brickcache_client nlohmann_json::nlohmann_json PRIVATE PkgConfig::hdf5 PkgConfig::deflate)
+
+add_library(brickcache_drawing STATIC
+  bench/bench.cpp bench/host_baseline.cpp bench/upload_bench.cpp render/cpu_canvas.cpp render/framing.cpp
+  render/look.cpp render/png_file.cpp render/render.cpp)
+target_link_libraries(brickcache_drawing PUBLIC brickcache_tools PkgConfig::png)
+if(WITH_CUDA)
+  target_sources(brickcache_drawing PRIVATE bench/cuda_baseline.cpp bench/render_bench.cpp)
+  embed_kernels(brickcache_drawing render/march_kernels.cu render/cuda_canvas.cpp BRICKCACHE_MARCH_FATBIN)
+else()
+  target_sources(brickcache_drawing PRIVATE no_cuda.cpp)
+endif()
 
 add_executable(brickcache main.cpp)
-target_link_libraries(brickcache PRIVATE brickcache_tools CLI11::CLI11)
+target_link_libraries(brickcache PRIVATE brickcache_drawing CLI11::CLI11)

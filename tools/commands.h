@@ -2,11 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 
 #include "client/brickcache.h"
 #include "proto/byte_size.h"
+#include "proto/sweep.h"
 #include "tools/region.h"
+#include "tools/render/look.h"
 
 namespace brickcache {
 
@@ -29,6 +32,20 @@ struct OpenLevel {
   std::size_t width() const { return width_of(volume.info().type); }
   std::uint64_t brick_bytes() const { return brick().voxels() * width(); }
 
+  /// A deadline for this many bricks, which allows for all that deriving them may have to read.
+  std::chrono::milliseconds patience(std::uint64_t brick_count) const {
+    const auto [z, y, x] = info().scale;
+    return patience_for(static_cast<std::uint64_t>(std::min(
+        static_cast<double>(brick_count * brick_bytes()) * (info().derived ? 27 * z * y * x : 1), 1e13)));
+  }
+
+  void refuse_to_replace_source(const std::string& output) const {
+    std::error_code absent;
+    if (std::filesystem::equivalent(volume.info().spec.path, output, absent)) {
+      throw Error(ErrorCode::bad_request, "the output " + output + " is the volume's own file");
+    }
+  }
+
   Client client;
   Volume volume;
   std::uint16_t index;
@@ -39,7 +56,15 @@ struct BenchCall {
   std::string device = "auto";
   std::uint64_t volume_bytes = 4 * kGiB;
   int rounds = 5;
-  std::string folder;
+  std::string folder = std::filesystem::temp_directory_path();
+  bool rendering = true;
+  bool json = false;
+};
+
+struct RenderCall {
+  Look look;
+  int orbit = 0;
+  std::string output;
   bool json = false;
 };
 
@@ -47,6 +72,8 @@ void run_info(const VolumeCall& call, bool json);
 void run_read(const VolumeCall& call, const Region& region, const std::string& output);
 void run_brick(const VolumeCall& call, BrickCoord at, const std::string& output);
 void run_preload(const VolumeCall& call, const Region& region, Target target);
+void run_derive(const VolumeCall& call);
+void run_render(const VolumeCall& volume, const RenderCall& call);
 void run_stats(const std::string& socket, bool json, bool watch);
 void run_generate(VoxelCoord shape, const std::string& output);
 void run_bench(const BenchCall& call);

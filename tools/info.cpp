@@ -21,6 +21,9 @@ void print_json(const OpenLevel& level) {
   for (const LevelInfo& each : info.levels) {
     levels.push_back({{"shape", json_of(each.shape)},
                       {"chunk", each.chunk ? json_of(*each.chunk) : Json()},
+                      {"scale", each.scale},
+                      {"offset", each.offset},
+                      {"derived", each.derived},
                       {"bricks", json_of(level.brick().covering(each.box()).hi)}});
   }
   const Json json{{"path", info.spec.path},
@@ -61,7 +64,9 @@ void print_text(const OpenLevel& level) {
     const LevelInfo& each = info.levels[i];
     row(fmt::format("level {}", i),
         fmt::format("{}, {}, {} bricks of {}", shape_text(each.shape),
-                    each.chunk ? "chunks of " + shape_text(*each.chunk) : "not chunked",
+                    each.derived ? fmt::format("derived at {:g}", fmt::join(each.scale, " x "))
+                    : each.chunk ? "chunks of " + shape_text(*each.chunk)
+                                 : "not chunked",
                     shape_text(level.brick().covering(each.box()).hi), level.brick().size));
   }
 }

@@ -4,6 +4,7 @@
 
 #include "proto/command_line.h"
 #include "tools/commands.h"
+#include "tools/render/look_options.h"
 #include "tools/terminal_text.h"
 
 namespace brickcache {
@@ -29,12 +30,19 @@ class CommandLine {
     add_triple(brick, "--at", at_, "Which brick, counted in bricks")->required();
     add_output(brick, "OUT.npy");
 
-    CLI::App& preload = add_volume_command(
-        "preload", "Load a volume into the cache, where it stays evictable",
-        [this] { run_preload(volume_, region_, tier_ == "gpu" ? Target::gpu : Target::host); });
+    CLI::App& preload =
+        add_volume_command("preload", "Load a volume into the cache, where it stays evictable", [this] {
+          derive_ ? run_derive(volume_)
+                  : run_preload(volume_, region_, tier_ == "gpu" ? Target::gpu : Target::host);
+        });
     add_region(preload);
     preload.add_option("--to", tier_, "How far to take it (default: gpu)")
         ->check(CLI::IsMember({"gpu", "host"}));
+
+    preload.add_flag("--levels", derive_, "Derive all coarser levels instead, in one pass over the file")
+        ->excludes("--region", "--to", "--level");
+
+    add_render();
 
     CLI::App& stats = add_command("stats", "Show the daemon's figures",
                                   [this] { run_stats(volume_.socket, json_, watch_); });
@@ -80,17 +88,36 @@ class CommandLine {
     add_index(command, "--time", volume_.spec.time, "Which time point (default: 0)");
     add_index(command, "--channel", volume_.spec.channel, "Which channel (default: 0)");
     add_index(command, "--level", volume_.level, "Which resolution (default: 0, the finest)");
+    command.add_flag("--labels", volume_.spec.labels,
+                     "The voxels are labels: coarser levels take the most frequent, not the mean");
     add_socket(command);
     return command;
   }
 
+  void add_render() {
+    CLI::App& render = add_volume_command("render", "Draw a volume to a PNG file", [this] {
+      render_.output = output_;
+      render_.json = json_;
+      if (app_.get_subcommand("render")->count("--level") > 0) render_.look.level = volume_.level;
+      run_render(volume_, render_);
+    });
+    render.get_option("--level")->description(
+        "Draw this resolution throughout (default: by each pixel's footprint)");
+    add_output(render, "OUT.png");
+    add_json(render);
+    add_look_options(render, render_.look);
+    render.add_option("--orbit", render_.orbit, "Draw this many pictures around it, as OUT-000.png and on")
+        ->check(CLI::Range(1, 720));
+  }
+
   void add_bench() {
-    CLI::App& bench =
-        add_command("bench", "Measure uploads against a private daemon", [this] { run_bench(bench_); });
+    CLI::App& bench = add_command("bench", "Measure uploads and rendering against private daemons",
+                                  [this] { run_bench(bench_); });
     bench.add_flag("--json", bench_.json, "Print JSON, with every round's figures");
     bench.add_option("--device", bench_.device, "As for brickcached (default: auto)")
         ->type_name("auto|host|cuda[:N]");
     add_size(bench, "--size", bench_.volume_bytes, "Of the generated volume (default: 4G)");
+    bench.add_flag("!--no-render", bench_.rendering, "Measure uploads only");
     bench.add_option("--rounds", bench_.rounds, "Timed rounds (default: 5)")->check(CLI::Range(1, 1000));
     bench.add_option("--dir", bench_.folder, "Where to put the volume meanwhile (default: $TMPDIR)")
         ->check(CLI::ExistingDirectory);
@@ -142,6 +169,8 @@ class CommandLine {
   std::string output_;
   std::string tier_ = "gpu";
   BenchCall bench_;
+  RenderCall render_;
+  bool derive_ = false;
   bool json_ = false;
   bool watch_ = false;
 };

@@ -1,11 +1,27 @@
-// Takes the place of cuda_baseline.cpp where there is no CUDA toolkit.
-#include "proto/error.h"
-#include "tools/baseline.h"
+// Takes the place of the files that need the CUDA toolkit, where there is none.
+#include "tools/bench/baseline.h"
+#include "tools/bench/bench.h"
+#include "tools/render/canvas.h"
 
 namespace brickcache {
+namespace {
+
+[[noreturn]] void no_toolkit() {
+  throw Error(ErrorCode::device, "this brickcache was built without the CUDA toolkit");
+}
+
+}  // namespace
 
 std::unique_ptr<Baseline> make_cuda_baseline(const BaselineLayout& /*layout*/, const DeviceInfo& /*device*/) {
-  throw Error(ErrorCode::device, "this brickcache was built without the CUDA toolkit");
+  no_toolkit();
+}
+
+std::unique_ptr<Canvas> make_cuda_canvas(const DeviceInfo& /*device*/) {
+  no_toolkit();
+}
+
+void bench_rendering(const BenchCall& /*call*/, Report& /*report*/) {
+  no_toolkit();
 }
 
 }  // namespace brickcache

@@ -2,10 +2,11 @@
 
 #include <deque>
 
+#include "proto/sweep.h"
 #include "tools/commands.h"
+#include "tools/deriving.h"
 #include "tools/interrupt.h"
 #include "tools/progress.h"
-#include "tools/sweep.h"
 
 namespace brickcache {
 namespace {
@@ -36,6 +37,14 @@ void finish(Batch& batch, std::uint64_t brick_bytes, Tally& tally, Progress& pro
 
 }  // namespace
 
+void run_derive(const VolumeCall& call) {
+  const OpenLevel level(call);
+  catch_interrupts();
+  const double seconds =
+      seconds_for([&] { ranges_of(level.volume, coarsest_bricks(level.volume, kPreloadPriority)); });
+  fmt::print("All {} levels are ready, after {:.2f} s.\n", level.volume.info().levels.size(), seconds);
+}
+
 void run_preload(const VolumeCall& call, const Region& region, Target target) {
   const OpenLevel level(call);
   const LevelInfo& info = level.info();
@@ -58,7 +67,7 @@ void run_preload(const VolumeCall& call, const Region& region, Target target) {
   const Sweep sweep = Sweep::for_reading(info, level.brick(), bricks);
   // The next stage is asked for before this one ends, so that the readers never run dry.
   const std::size_t in_flight = 2 * sweep.stage_bricks() <= level_share(info.host_capacity_bricks) ? 2 : 1;
-  const BatchOptions options{true, patience_for(in_flight * sweep.stage_bricks() * brick_bytes)};
+  const BatchOptions options{true, level.patience(in_flight * sweep.stage_bricks())};
   Progress progress(total * brick_bytes);
   Tally tally;
   std::deque<Batch> batches;

@@ -1,5 +1,6 @@
 #include "tools/private_daemon.h"
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
@@ -9,9 +10,12 @@
 namespace brickcache {
 namespace {
 
-std::vector<std::string> daemon_command(const std::string& socket, const std::vector<std::string>& options) {
+std::vector<std::string> daemon_command(const std::string& socket, const std::string& cache_folder,
+                                        const std::vector<std::string>& options) {
   std::vector<std::string> command{sibling_program("brickcached"), "--socket", socket};
   command.insert(command.end(), options.begin(), options.end());
+  if (std::ranges::count(options, "--cache-dir") == 0)
+    command.insert(command.end(), {"--cache-dir", cache_folder});
   return command;
 }
 
@@ -28,7 +32,7 @@ TemporaryFolder::~TemporaryFolder() {
 
 PrivateDaemon::PrivateDaemon(const std::vector<std::string>& options, const std::string& socket)
     : socket_(socket.empty() ? folder_ / "socket" : socket),
-      process_(daemon_command(socket_, options), folder_ / "log", folder_ / "log") {
+      process_(daemon_command(socket_, folder_ / "cache", options), folder_ / "log", folder_ / "log") {
   while (log().find("ready at") == std::string::npos) {
     if (!process_.running()) throw Error(ErrorCode::disconnected, "the daemon did not start:\n" + log());
     std::this_thread::sleep_for(std::chrono::milliseconds(2));

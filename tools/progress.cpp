@@ -37,8 +37,8 @@ std::string progress_line(std::uint64_t done_bytes, std::uint64_t total_bytes, s
   return line;
 }
 
-Progress::Progress(std::uint64_t total_bytes)
-    : total_bytes_(total_bytes), terminal_(::isatty(STDERR_FILENO) != 0) {}
+Progress::Progress(std::uint64_t total_bytes, const char* label)
+    : total_bytes_(total_bytes), terminal_(::isatty(STDERR_FILENO) != 0), label_(label) {}
 
 Progress::~Progress() {
   clear();
@@ -53,16 +53,12 @@ void Progress::draw() {
   if (!terminal_ || seconds() < drawn_at_seconds_ + kRedrawSeconds) return;
   drawn_at_seconds_ = seconds();
   // With wrapping off, a narrow terminal cuts the line instead of scrolling.
-  fmt::print(stderr, "\r\x1b[?7l{}\x1b[K\x1b[?7h",
+  fmt::print(stderr, "\r\x1b[?7l{}{}\x1b[K\x1b[?7h", label_,
              progress_line(done_bytes_, total_bytes_, moved_bytes_, drawn_at_seconds_));
 }
 
 void Progress::clear() {
   if (std::exchange(drawn_at_seconds_, 0) > 0) std::fputs("\r\x1b[K", stderr);
-}
-
-double Progress::seconds() const {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
 }
 
 }  // namespace brickcache

@@ -1,9 +1,10 @@
 // A progress bar on standard error, drawn only if that is a terminal.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
+
+#include "tools/stopwatch.h"
 
 namespace brickcache {
 
@@ -13,7 +14,7 @@ std::string progress_line(std::uint64_t done_bytes, std::uint64_t total_bytes, s
 
 class Progress {
  public:
-  explicit Progress(std::uint64_t total_bytes);
+  explicit Progress(std::uint64_t total_bytes, const char* label = "");
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
@@ -23,14 +24,15 @@ class Progress {
   void draw();
   void clear();
 
-  double seconds() const;
+  double seconds() const { return clock_.seconds(); }
 
  private:
   std::uint64_t total_bytes_;
   std::uint64_t done_bytes_ = 0;
   std::uint64_t moved_bytes_ = 0;
   bool terminal_;
-  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
+  const char* label_;
+  Stopwatch clock_;
   double drawn_at_seconds_ = 0;
 };
 

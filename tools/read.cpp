@@ -3,24 +3,17 @@
 
 #include <optional>
 
+#include "proto/sweep.h"
 #include "tools/commands.h"
 #include "tools/interrupt.h"
 #include "tools/npy_file.h"
 #include "tools/progress.h"
-#include "tools/sweep.h"
 
 namespace brickcache {
 namespace {
 
 // The part of the output that is in memory at a time.
 constexpr std::uint64_t kWindowBytes = 64 * kMiB;
-
-void refuse_to_replace_source(const OpenLevel& level, const std::string& output) {
-  std::error_code absent;
-  if (std::filesystem::equivalent(level.volume.info().spec.path, output, absent)) {
-    throw Error(ErrorCode::bad_request, "the output " + output + " is the volume's own file");
-  }
-}
 
 class RegionReader {
  public:
@@ -33,8 +26,7 @@ class RegionReader {
 
   void read_stage(const BrickBox& stage) {
     const Sweep windows(level_.info(), stage, kWindowBytes / level_.brick_bytes());
-    const BatchOptions options{
-        true, patience_for(static_cast<std::uint64_t>(stage.count()) * level_.brick_bytes())};
+    const BatchOptions options{true, level_.patience(static_cast<std::uint64_t>(stage.count()))};
     // A chunk that spans several windows would be decoded again for each, unless they are wanted at once.
     std::optional<Batch> ahead;
     const BrickBox chunk = level_.brick().covering({{}, level_.info().chunk.value_or(VoxelCoord{})});
@@ -79,7 +71,7 @@ class RegionReader {
 void run_read(const VolumeCall& call, const Region& region, const std::string& output) {
   const OpenLevel level(call);
   const VoxelBox box = region.within(level.info().shape);
-  refuse_to_replace_source(level, output);
+  level.refuse_to_replace_source(output);
   NpyFile file(output, box, level.volume.info().type);
   RegionReader reader(level, box, file);
   Sweep::for_reading(level.info(), level.brick(), level.brick().covering(box))
@@ -89,8 +81,8 @@ void run_read(const VolumeCall& call, const Region& region, const std::string& o
 
 void run_brick(const VolumeCall& call, BrickCoord at, const std::string& output) {
   const OpenLevel level(call);
-  refuse_to_replace_source(level, output);
-  const Lease lease = level.volume.acquire({at, level.index}, {.timeout = patience_for(level.brick_bytes())});
+  level.refuse_to_replace_source(output);
+  const Lease lease = level.volume.acquire({at, level.index}, {.timeout = level.patience(1)});
   if (!level.bricks.contains(at)) {
     fmt::print(stderr, "Brick {} lies outside the volume, which is {} bricks.\n", to_string(at),
                shape_text(level.bricks.hi));

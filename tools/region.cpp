@@ -3,14 +3,12 @@
 #include <fmt/format.h>
 
 #include <charconv>
-#include <vector>
+#include <cmath>
 
 #include "proto/error.h"
 
 namespace brickcache {
-namespace {
-
-std::vector<std::string_view> split(std::string_view text, char separator) {
+std::vector<std::string_view> split_at(std::string_view text, char separator) {
   std::vector<std::string_view> parts;
   for (std::size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
     end = text.find(separator);
@@ -22,29 +20,36 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return parts;
 }
 
-}  // namespace
-
 std::int64_t parse_count(std::string_view text) {
   std::int64_t value = 0;
-  const char* const last = text.data() + text.size();
-  const auto [end, status] = std::from_chars(text.data(), last, value);
+  const char* const last = text.end();
+  const auto [end, status] = std::from_chars(text.begin(), last, value);
   if (status != std::errc{} || end != last || value < 0) {
     throw Error(ErrorCode::bad_request, fmt::format("'{}' is not a whole number from 0 up", text));
   }
   return value;
 }
 
+float parse_number(std::string_view text) {
+  float value = 0;
+  const auto [end, status] = std::from_chars(text.begin(), text.end(), value);
+  if (status != std::errc{} || end != text.end() || !std::isfinite(value)) {
+    throw Error(ErrorCode::bad_request, fmt::format("'{}' is not a number", text));
+  }
+  return value;
+}
+
 std::array<std::int64_t, kAxes> parse_triple(std::string_view text) {
-  const auto parts = split(text, ',');
+  const auto parts = split_at(text, ',');
   if (parts.size() != kAxes)
     throw Error(ErrorCode::bad_request, fmt::format("'{}' is not of the form Z,Y,X", text));
   return {parse_count(parts[0]), parse_count(parts[1]), parse_count(parts[2])};
 }
 
 Region::Region(std::string_view text) {
-  const auto ranges = split(text, ',');
+  const auto ranges = split_at(text, ',');
   for (std::size_t axis = 0; axis < kAxes; ++axis) {
-    const auto ends = split(ranges.size() == kAxes ? ranges[axis] : "", ':');
+    const auto ends = split_at(ranges.size() == kAxes ? ranges[axis] : "", ':');
     if (ends.size() != 2) {
       throw Error(ErrorCode::bad_request, fmt::format("'{}' is not of the form Z0:Z1,Y0:Y1,X0:X1", text));
     }

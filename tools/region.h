@@ -1,13 +1,19 @@
-// Positions and regions as the command line writes them. All of it throws `bad_request`.
+// Numbers, positions and regions as the command line writes them. All of it throws `bad_request`.
 #pragma once
 
 #include <array>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "proto/geometry.h"
 
 namespace brickcache {
+
+/// Without the spaces around each part.
+std::vector<std::string_view> split_at(std::string_view text, char separator);
+
+float parse_number(std::string_view text);
 
 /// A decimal number from 0 up.
 std::int64_t parse_count(std::string_view text);

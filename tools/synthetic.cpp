@@ -62,6 +62,26 @@ void noise_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
   for (std::uint32_t i = 0; i < row.size(); ++i) row[i] = static_cast<std::uint16_t>(mix(seed + i) | 1);
 }
 
+void sponge_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
+  constexpr std::size_t kPeriod = 512;
+  static const auto sines = [] {
+    std::array<float, kPeriod> table{};
+    for (std::size_t i = 0; i < kPeriod; ++i)
+      table[i] = std::sin(2 * std::numbers::pi_v<float> * static_cast<float>(i) / kPeriod);
+    return table;
+  }();
+  const auto sine = [](std::int64_t at) { return sines[static_cast<std::size_t>(at) % kPeriod]; };
+  const auto cosine = [&](std::int64_t at) { return sine(at + kPeriod / 4); };
+  noise_pattern(first, row);
+  auto [z, y, x] = first;
+  for (std::uint16_t& voxel : row) {
+    const float gyroid = sine(x) * cosine(y) + sine(y) * cosine(z) + sine(z) * cosine(x);
+    voxel = static_cast<std::uint16_t>(3000 * std::max(1 - 8 * std::abs(gyroid), 0.0F) +
+                                       static_cast<float>(voxel % 128));
+    ++x;
+  }
+}
+
 Pattern foam_pattern(VoxelCoord shape) {
   struct Station {
     float position;  // From -1 to 1 across the volume.

@@ -20,6 +20,9 @@ void noise_pattern(VoxelCoord first, std::span<std::uint16_t> row);
 /// A ball of gyroid foam with a dense core and a little noise, in empty space.
 Pattern foam_pattern(VoxelCoord shape);
 
+/// Gyroid walls without end, in faint noise. Never zero.
+void sponge_pattern(VoxelCoord first, std::span<std::uint16_t> row);
+
 /// The voxels of `box`, dense. Those outside `shape` are zero.
 std::vector<std::uint16_t> sample(const Pattern& pattern, VoxelCoord shape, const VoxelBox& box);
 

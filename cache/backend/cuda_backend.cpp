@@ -15,10 +15,7 @@
 #include "proto/cuda_driver.h"
 #include "proto/error.h"
 
-// The kernels go in as a fat binary, so that the daemon needs the driver but not the CUDA runtime.
-asm(".section .rodata\n.balign 16\nbrickcache_cut_kernels:\n.incbin \"" BRICKCACHE_CUT_FATBIN
-    "\"\n.previous");
-extern "C" const std::byte brickcache_cut_kernels;
+BRICKCACHE_EMBED(brickcache_cut_kernels, BRICKCACHE_CUT_FATBIN);
 
 namespace brickcache {
 namespace {
@@ -102,9 +99,7 @@ class CudaBackend final : public Backend {
   }
 
   void load_kernels() {
-    module_ = cuda_.make("load the cutting kernels", cuda_.cuModuleUnload, [&](CUmodule* module) {
-      return cuda_.cuModuleLoadData(module, &brickcache_cut_kernels);
-    });
+    module_ = cuda_.load_module(&brickcache_cut_kernels);
     for (std::size_t i = 0; i < kWidthClasses; ++i) {
       const std::string name = "cut_" + std::to_string(1 << i);
       cuda_.check(cuda_.cuModuleGetFunction(&cut_[i], module_.get(), name.c_str()), "find a cutting kernel");

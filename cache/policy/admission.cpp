@@ -8,8 +8,36 @@
 
 namespace brickcache {
 
+const SharedLevel& Scheduler::level_of(const Request& request) {
+  return request.batch->order.levels[request.level];
+}
+
 bool Scheduler::known_zero(const Request& request) {
-  return request.batch->order.levels[request.level]->zeros.contains(request.key.node);
+  return level_of(request)->known_zero(request.key.node);
+}
+
+/// For a brick that is zero, or has no visible value. Neither needs a slot or a read.
+bool Scheduler::answer_if_known(Request& request) {
+  const bool zero = known_zero(request);
+  if (!zero) {
+    if (!request.visible) return false;
+    const ValueRange range = level_of(request)->range_of(request.key.node);
+    if (range == ValueRange::all() || request.visible->overlaps(range)) return false;
+  }
+  fulfil(request, std::nullopt, zero);
+  return true;
+}
+
+bool Scheduler::wait_for_chunks(Request& request) {
+  const SharedLevel& level = level_of(request);
+  if (!level->derived || known_zero(request) || (request.needs_slot && slots_.find(request.key)) ||
+      Deriver::has_chunks(*level, request.key.node)) {
+    return false;
+  }
+  request.state = State::deriving;
+  ++request.batch->deriving;
+  deriver_.join(request, level);
+  return true;
 }
 
 Urgency Scheduler::urgency_of(const Request& request) {
@@ -41,11 +69,7 @@ void Scheduler::admit_in_order(Batch& batch) {
   bool may_load = false;
   for (std::size_t i = batch.next; i < batch.requests.size(); ++i) {
     Request& request = batch.requests[i];
-    if (request.state != State::queued) continue;
-    if (known_zero(request)) {
-      fulfil(request, std::nullopt, true);
-      continue;
-    }
+    if (request.state != State::queued || answer_if_known(request) || wait_for_chunks(request)) continue;
     // A run waits until all of it fits, unless nothing else of the client's is on its way.
     std::size_t together = 1;
     if (i >= run_end) {
@@ -112,6 +136,10 @@ void Scheduler::admit_whole(Batch& batch) {
       return;
     }
   }
+  if (batch.deriving == 0) {
+    for (Request& request : batch.requests) wait_for_chunks(request);
+  }
+  if (batch.deriving > 0) return;
   if (!claim_quota(batch.requests.front(), *batch.needed_bytes)) return;
 
   std::uint64_t available = slots_.available(batch.width);
@@ -129,11 +157,7 @@ void Scheduler::admit_whole(Batch& batch) {
     return;
   }
   for (Request& request : batch.requests) {
-    if (known_zero(request)) {
-      fulfil(request, std::nullopt, true);
-    } else {
-      start(request);
-    }
+    if (!answer_if_known(request)) start(request);
   }
 }
 
@@ -156,14 +180,21 @@ void Scheduler::start(Request& request) {
     ++batch.client->loading_leases;
     ++loading_leases_[width_class(batch.width)];
   }
-  loader_.join(request, batch.order.levels[request.level], urgency_of(request), batch.order.bulk);
+  loader_.join(request, level_of(request), urgency_of(request), batch.order.bulk);
 }
 
 void Scheduler::step_back(Batch& batch) {
   for (Request& request : batch.requests) {
-    if (request.state != State::answered) withdraw(request);
+    if (request.state == State::loading || request.state == State::gathered) withdraw(request);
   }
   batch.next = 0;
+  requeue(batch);
+}
+
+void Scheduler::queue_again(Request& request) {
+  Batch& batch = *request.batch;
+  withdraw(request);
+  batch.next = std::min(batch.next, static_cast<std::size_t>(&request - batch.requests.data()));
   requeue(batch);
 }
 

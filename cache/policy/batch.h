@@ -21,12 +21,15 @@ struct BatchOrder {
   bool bulk = false;
   bool all_or_nothing = false;
   TimePoint deadline;
+  std::optional<ValueRange> visible{};
 };
 
 /// The one final answer to a want.
 struct Answer {
   std::uint32_t index = 0;  ///< Into `BatchOrder::wants`.
   bool zero = false;
+  bool skipped = false;
+  ValueRange range = ValueRange::all();
   LeaseId lease = LeaseId::none;
   std::uint64_t offset = kZeroSlotOffset;
   SharedError error{};

@@ -104,12 +104,23 @@ void BlockTier::unwant(const Level& level, NodeId brick) {
   Brick& state = block.bricks[block.layout.bricks.index_of(brick.coord())];
   invariant(state.wanted, "only a wanted brick is given up");
   state.wanted = false;
+  if (!state.damaged) state.error.reset();
   if (--block.wanted_bricks > 0) {
     // Bulk bricks may have been waiting for this one.
-    if (!state.reported) mark_changed(block);
+    if (state.missing_pieces > 0) mark_changed(block);
     return;
   }
   withdraw_pieces(block);
+  let_go_if_idle(block);
+}
+
+void BlockTier::pin(const Level& level, NodeId brick) {
+  ++blocks_.at({level.id, level.layout.block_of(brick)}).pins;
+}
+
+void BlockTier::unpin(const Level& level, NodeId brick) {
+  Block& block = blocks_.at({level.id, level.layout.block_of(brick)});
+  --block.pins;
   let_go_if_idle(block);
 }
 
@@ -147,12 +158,12 @@ void BlockTier::mark_changed(Block& block) {
 }
 
 void BlockTier::let_go_if_idle(Block& block) {
-  if (block.wanted_bricks > 0 || block.requested_pieces > 0) return;
+  if (block.wanted_bricks > 0 || block.requested_pieces > 0 || block.pins > 0) return;
   Demand& demand = demands_.at(block.key.level);
   demand.held_bytes -= block.layout.bytes;
   retire_if_idle(demand);
   const bool worth_keeping = std::ranges::any_of(block.bricks, &Brick::nonzero) &&
-                             std::ranges::none_of(block.bricks, [](const Brick& b) { return bool(b.error); });
+                             std::ranges::none_of(block.bricks, &Brick::damaged);
   if (worth_keeping) {
     block.level.reset();
     pool_.let_go(block);
@@ -182,8 +193,12 @@ void BlockTier::report(Block& block, std::vector<SettledBrick>& settled) {
     if (!state.wanted || state.reported) return;
     if (!state.error && (state.missing_pieces > 0 || (state.bulk && filling))) return;
     state.reported = true;
-    settled.push_back(
-        {{block.key.level, NodeId::of_brick(at)}, state.error, !state.nonzero, &block.layout, block.offset});
+    settled.push_back({{block.key.level, NodeId::of_brick(at)},
+                       state.error,
+                       !state.nonzero,
+                       state.range,
+                       &block.layout,
+                       block.offset});
   });
 }
 
@@ -196,12 +211,27 @@ void BlockTier::finish(JobId id, ReadResult result) {
         change(block.bricks[bricks.index_of(at)]);
       });
     };
-    for_bricks_touching(pasted.tile, [](Brick& brick) { --brick.missing_pieces; });
-    for (const Damage& damage : pasted.damage) {
-      for_bricks_touching(damage.box & pasted.tile, [&](Brick& brick) { brick.error = damage.error; });
+    const auto whole = std::ranges::find(pasted.damage, pasted.tile, &Damage::box);
+    if (whole != pasted.damage.end()) {
+      for_bricks_touching(pasted.tile, [&](Brick& brick) {
+        if (brick.wanted) brick.error = whole->error;
+      });
+      block.pieces[pasted.piece.index] = PieceState::absent;
+    } else {
+      for_bricks_touching(pasted.tile, [](Brick& brick) { --brick.missing_pieces; });
+      for (const Damage& damage : pasted.damage) {
+        for_bricks_touching(damage.box & pasted.tile, [&](Brick& brick) {
+          brick.error = damage.error;
+          brick.damaged = true;
+        });
+      }
+      for (const PastedBrick& part : pasted.bricks) {
+        Brick& brick = block.bricks.at(part.index);
+        brick.nonzero = brick.nonzero || part.nonzero;
+        brick.range.widen(part.range);
+      }
+      block.pieces[pasted.piece.index] = PieceState::pasted;
     }
-    for (const std::uint16_t index : pasted.nonzero) block.bricks.at(index).nonzero = true;
-    block.pieces[pasted.piece.index] = PieceState::pasted;
     --block.requested_pieces;
     mark_changed(block);
     let_go_if_idle(block);
@@ -221,7 +251,7 @@ std::size_t BlockTier::check_invariants() const {
     const auto requested = static_cast<std::size_t>(std::ranges::count(block.pieces, PieceState::requested));
     invariant(wanted == block.wanted_bricks && requested == block.requested_pieces,
               "a block's totals add up");
-    invariant(block.held() == (wanted + requested > 0) && block.held() == bool(block.level),
+    invariant(block.held() == (wanted + requested + block.pins > 0) && block.held() == bool(block.level),
               "a block is held while it is wanted or being written");
 
     all_wanted += wanted;

@@ -3,8 +3,9 @@
 // Invariants:
 // - A block starts out holding its last tenant's voxels. A brick is reported only when every tile that
 //   touches it, ghost layer included, has been pasted or has failed.
-// - A block is held while any brick of it is wanted, or a reader may write to it.
-// - A block with a failed brick is dropped once it is let go, so the next request reads the file again.
+// - A block is held while any brick of it is wanted or pinned, or a reader may write to it.
+// - A failure is not remembered. A tile that fails whole stays absent; a block that got part of one is
+//   dropped once it is let go.
 // - One level holds 7/8 of the pool at most, so a slow or hung file leaves room for the others.
 #pragma once
 
@@ -21,6 +22,7 @@ struct SettledBrick {
   NodeKey key;
   SharedError error;
   bool zero = false;
+  ValueRange range;
   const BlockLayout* block = nullptr;  ///< Valid while the brick is wanted.
   std::uint64_t block_offset = 0;
 };
@@ -33,6 +35,10 @@ class BlockTier {
   /// it more urgent. A bulk brick is reported together with the other wanted bricks of its block.
   void want(const SharedLevel& level, NodeId brick, Urgency urgency, bool bulk);
   void unwant(const Level& level, NodeId brick);
+
+  /// Keeps the block of a reported brick held after the brick is no longer wanted.
+  void pin(const Level& level, NodeId brick);
+  void unpin(const Level& level, NodeId brick);
 
   /// Finds room for the blocks that wait for it, and reports each wanted brick once it has settled.
   std::vector<SettledBrick> collect();
@@ -52,6 +58,8 @@ class BlockTier {
   struct Brick {
     Urgency urgency;
     SharedError error;
+    bool damaged = false;  // The error stays: the piece is pasted, with a hole in it.
+    ValueRange range;
     std::int64_t missing_pieces = 0;
     bool nonzero = false;
     bool wanted = false;
@@ -67,6 +75,7 @@ class BlockTier {
     std::vector<PieceState> pieces;
     std::size_t wanted_bricks = 0;
     std::size_t requested_pieces = 0;
+    std::size_t pins = 0;
     bool changed = false;  // It is in `changed_`.
   };
 

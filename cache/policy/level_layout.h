@@ -40,6 +40,9 @@ class LevelLayout {
   LevelLayout(BrickFormat brick, VoxelCoord shape, std::size_t width, int block_height,
               std::optional<VoxelCoord> tile);
 
+  /// The same blocks, read in other tiles.
+  LevelLayout with_tile(VoxelCoord tile) const { return {brick_, box_.hi, width_, block_height_, tile}; }
+
   BrickFormat brick() const { return brick_; }
   const VoxelBox& box() const { return box_; }
   std::size_t width() const { return width_; }

@@ -23,8 +23,8 @@ void Loader::join(Waiter& waiter, const SharedLevel& level, Urgency urgency, boo
     load.level = level;
     load.urgency = urgency;
   }
-  if (!waiter.needs_slot && load.stage != Stage::reading) {
-    arrivals_.push_back({&waiter});
+  if (load.stage != Stage::reading && is_done_on_host(waiter, load)) {
+    arrive_on_host(waiter, load);
     return;
   }
   load.waiters.push_back(waiter);
@@ -50,22 +50,31 @@ bool Loader::collect() {
   const std::vector<SettledBrick> settled = blocks_.collect();
   for (const SettledBrick& brick : settled) {
     Load& load = loads_.at(brick.key);
-    if (brick.error) {
-      end(load, {.error = brick.error});
-    } else if (brick.zero) {
-      load.level->zeros.add(brick.key.node);
-      end(load, {.zero = true});
-    } else {
-      load.waiters.remove_and_dispose_if([](const Waiter& waiter) { return !waiter.needs_slot; },
-                                         [&](Waiter* waiter) { arrivals_.push_back({waiter}); });
-      load.stage = Stage::ready;
-      load.block = brick.block;
-      load.block_offset = brick.block_offset;
-      ready_queue(load).put(load, load.urgency);
-      if (load.waiters.empty()) end(load, {});
+    if (!brick.error) load.level->record(brick.key.node, brick.zero, brick.range);
+    if (brick.error || brick.zero) {
+      end(load, {.zero = !brick.error, .error = brick.error});
+      continue;
     }
+    load.stage = Stage::ready;
+    load.block = brick.block;
+    load.block_offset = brick.block_offset;
+    load.range = brick.range;
+    load.waiters.remove_and_dispose_if([&](const Waiter& waiter) { return is_done_on_host(waiter, load); },
+                                       [&](Waiter* waiter) { arrive_on_host(*waiter, load); });
+    ready_queue(load).put(load, load.urgency);
+    if (load.waiters.empty()) end(load, {});
   }
   return !settled.empty();
+}
+
+bool Loader::is_done_on_host(const Waiter& waiter, const Load& load) {
+  return !waiter.needs_slot || (waiter.visible && !waiter.visible->overlaps(load.range));
+}
+
+void Loader::arrive_on_host(Waiter& waiter, const Load& load) {
+  if (waiter.keeps_block) blocks_.pin(*load.level, load.key.node);
+  arrivals_.push_back(
+      {.waiter = &waiter, .block = {load.block_offset, load.block->box}, .range = load.range});
 }
 
 void Loader::end(Load& load, const Arrival& outcome) {

@@ -21,15 +21,20 @@ namespace brickcache {
 /// The base of whatever waits for a load. It is linked while it waits, and must not move then.
 struct Waiter : boost::intrusive::list_base_hook<> {
   NodeKey key;
-  bool needs_slot = true;  ///< If not, the brick has arrived once it is in its block.
+  bool needs_slot = true;             ///< If not, the brick has arrived once it is in its block.
+  bool keeps_block = false;           ///< Its block is then pinned for it, unless the brick is zero.
+  std::optional<ValueRange> visible;  ///< A brick with no value in this takes no slot.
 };
 
-/// The end of a wait. With neither slot nor error, the brick is zero or was wanted on the host only.
+/// The end of a wait. With neither slot nor error, the brick is zero, invisible, or was wanted on the
+/// host only.
 struct Arrival {
   Waiter* waiter = nullptr;
   std::optional<SlotId> slot{};  ///< Held for the waiter, who must let it go.
   bool zero = false;
   SharedError error{};
+  BlockPlace block{};  ///< These two are for a waiter that keeps the block.
+  ValueRange range{};
 };
 
 struct UploadCounters {
@@ -48,6 +53,13 @@ class Loader {
 
   /// Does nothing if the waiter has arrived.
   void leave(Waiter& waiter);
+
+  void unpin(const Level& level, NodeId brick) { blocks_.unpin(level, brick); }
+
+  /// For the end of the daemon, before the waiters are destroyed.
+  void forget_waiters() {
+    for (auto& [key, load] : loads_) load.waiters.clear();
+  }
 
   /// True while the brick's slot is still being written.
   bool copying(const NodeKey& key) const;
@@ -90,6 +102,7 @@ class Loader {
     boost::intrusive::list<Waiter> waiters;
     const BlockLayout* block = nullptr;
     std::uint64_t block_offset = 0;
+    ValueRange range;
     SlotId slot{};
     UrgencyQueue<Load>::Place place;
 
@@ -101,6 +114,8 @@ class Loader {
   std::vector<Load*> ready_in_block(const Load& first);
   std::vector<Load*> direct_run(const Load& first, bool allow_whole_blocks);
   Upload start_copies(std::size_t lane, std::vector<Load*> loads, bool whole_block);
+  static bool is_done_on_host(const Waiter& waiter, const Load& load);
+  void arrive_on_host(Waiter& waiter, const Load& load);
   void end(Load& load, const Arrival& outcome);
 
   MemoryPlan plan_;

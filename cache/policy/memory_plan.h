@@ -62,6 +62,9 @@ struct MemoryPlan {
   std::size_t readers = 1;           ///< Jobs in flight for one level.
   std::size_t max_zero_nodes = 0;    ///< Remembered for one level.
 
+  /// Jobs in flight that derive levels.
+  std::size_t derivers() const { return (readers + 1) / 2; }
+
   std::uint64_t arena_bytes() const { return tiles.offset + tiles.bytes(); }
 
   /// The lanes' staging buffers follow the slots in the same allocation.

@@ -22,6 +22,9 @@ void validate(const BatchOrder& order) {
   if (order.all_or_nothing && order.target != Target::lease) {
     throw Error(ErrorCode::bad_request, "a preload cannot be all-or-nothing");
   }
+  if (order.all_or_nothing && order.visible) {
+    throw Error(ErrorCode::bad_request, "an all-or-nothing batch cannot skip invisible bricks");
+  }
   for (const BrickWant& want : order.wants) {
     if (!want.node.is_brick()) {
       throw Error(ErrorCode::bad_request, fmt::format("node {:#x} is not a brick", want.node.bits()));
@@ -47,7 +50,13 @@ std::vector<std::uint32_t> serving_order(const BatchOrder& order) {
 
 }  // namespace
 
-Scheduler::Scheduler(const MemoryPlan& plan) : plan_(plan), slots_(plan.slots), loader_(plan, slots_) {}
+Scheduler::Scheduler(const MemoryPlan& plan)
+    : plan_(plan), slots_(plan.slots), loader_(plan, slots_), deriver_(plan, loader_) {}
+
+// The loader's lists point into the deriver's tasks, which go first.
+Scheduler::~Scheduler() {
+  loader_.forget_waiters();
+}
 
 ClientId Scheduler::add_client() {
   const ClientId id{next_client_++};
@@ -100,6 +109,7 @@ void Scheduler::submit(ClientId client_id, BatchId id, BatchOrder order) {
     Request& request = batch.requests.emplace_back();
     request.key = {order.levels[want.level]->id, want.node};
     request.needs_slot = order.target != Target::host;
+    request.visible = order.visible;
     request.batch = &batch;
     request.index = index;
     request.level = want.level;
@@ -112,11 +122,20 @@ void Scheduler::submit(ClientId client_id, BatchId id, BatchOrder order) {
   reconsider_ = true;
 }
 
-void Scheduler::cancel(ClientId client, BatchId id) {
+void Scheduler::cancel(ClientId client, BatchId id, std::span<const std::uint32_t> indices) {
   auto& batches = clients_.at(client).batches;
-  if (const auto found = batches.find(id); found != batches.end()) {
-    refuse_open(found->second, std::make_shared<Error>(ErrorCode::cancelled, "the batch was cancelled"));
+  const auto found = batches.find(id);
+  if (found == batches.end()) return;
+  Batch& batch = found->second;
+  const auto error = std::make_shared<Error>(ErrorCode::cancelled, "the request was cancelled");
+  std::vector<bool> chosen(batch.requests.size(), indices.empty());
+  for (const std::uint32_t index : indices) {
+    if (index < chosen.size()) chosen[index] = true;
   }
+  for (Request& request : batch.requests) {
+    if (chosen[request.index] && request.state != State::answered) fail(request, error);
+  }
+  requeue(batch);
 }
 
 std::size_t Scheduler::release(ClientId client_id, std::span<const std::uint64_t> leases) {
@@ -140,12 +159,20 @@ void Scheduler::finish_upload(std::size_t lane) {
   reconsider_ = true;
 }
 
+void Scheduler::finish_derive(JobId id, const DeriveResult& result) {
+  deriver_.finish(id, result);
+  deliver_arrivals();
+  deliver_chunks();
+}
+
 Work Scheduler::advance(TimePoint now) {
   loads_left_ = kLoadsPerAdvance;
   for (bool moved = true; moved;) {
     moved = admit();
     moved = loader_.collect() || moved;
     deliver_arrivals();
+    moved = deriver_.advance() || moved;
+    deliver_chunks();
     loader_.start_uploads(counters_.interactive_clients == 0, work_.uploads);
     if (Waiter* starved = loader_.starved()) step_back(*static_cast<Request*>(starved)->batch);
     // Last, so that a batch with no time to wait still gets the bricks that are resident.
@@ -155,6 +182,7 @@ Work Scheduler::advance(TimePoint now) {
     moved = moved || reconsider_;
   }
   loader_.start_reads(work_.reads);
+  deriver_.dispatch(work_.derives);
   flush_answers();
   reconsider_ = work_.more;
   return std::exchange(work_, {});
@@ -166,18 +194,45 @@ std::optional<TimePoint> Scheduler::next_deadline() const {
 
 void Scheduler::deliver_arrivals() {
   for (const Arrival& arrival : loader_.take_arrivals()) {
+    if (arrival.waiter->keeps_block) {
+      deriver_.receive(arrival);
+      continue;
+    }
     auto& request = static_cast<Request&>(*arrival.waiter);
     if (request.state != State::loading) {
-      // An earlier arrival failed its all-or-nothing batch.
+      // An earlier arrival failed its all-or-nothing batch, or made it step back.
       if (arrival.slot) slots_.let_go(*arrival.slot);
-    } else if (arrival.error && request.batch->order.all_or_nothing) {
-      refuse_open(*request.batch, arrival.error);
-    } else if (arrival.error) {
-      refuse(request, arrival.error);
-    } else {
+    } else if (!arrival.error) {
       stop_loading(request);
       fulfil(request, arrival.slot, arrival.zero);
+    } else if (level_of(request)->derived && arrival.error->code() == ErrorCode::not_found &&
+               ++request.losses < kMaxLosses) {
+      Deriver::forget(level_of(request));
+      if (request.batch->order.all_or_nothing) step_back(*request.batch);
+      queue_again(request);
+    } else {
+      fail(request, arrival.error);
     }
+  }
+}
+
+void Scheduler::deliver_chunks() {
+  for (const Arrival& arrival : deriver_.take_arrivals()) {
+    auto& request = static_cast<Request&>(*arrival.waiter);
+    if (request.state != State::deriving) continue;
+    if (arrival.error) {
+      fail(request, arrival.error);
+    } else {
+      queue_again(request);
+    }
+  }
+}
+
+void Scheduler::fail(Request& request, const SharedError& error) {
+  if (request.batch->order.all_or_nothing) {
+    refuse_open(*request.batch, error);
+  } else {
+    refuse(request, error);
   }
 }
 
@@ -208,7 +263,9 @@ void Scheduler::fulfil(Request& request, std::optional<SlotId> slot, bool zero) 
 
 void Scheduler::grant(Request& request, std::optional<SlotId> slot, bool zero) {
   const Batch& batch = *request.batch;
-  Answer granted{.zero = zero};
+  Answer granted{.zero = zero,
+                 .skipped = !zero && !slot && request.needs_slot,
+                 .range = level_of(request)->range_of(request.key.node)};
   if (slot && batch.order.target == Target::lease) {
     granted.lease = leases_.add(batch.client->id, *slot);
     granted.offset = slots_.offset(*slot);
@@ -216,6 +273,7 @@ void Scheduler::grant(Request& request, std::optional<SlotId> slot, bool zero) {
     slots_.let_go(*slot);
   }
   counters_.zero_bricks += zero ? 1 : 0;
+  counters_.skipped_bricks += granted.skipped ? 1 : 0;
   answer(request, std::move(granted));
 }
 
@@ -224,6 +282,10 @@ void Scheduler::withdraw(Request& request) {
   Batch& batch = *request.batch;
   if (request.state == State::loading) stop_loading(request);
   if (request.state == State::gathered) --batch.gathered;
+  if (request.state == State::deriving) {
+    deriver_.leave(request);
+    --batch.deriving;
+  }
   if (const auto slot = std::exchange(request.slot, std::nullopt)) {
     slots_.let_go(*slot);
     batch.client->charged_bytes -= batch.charge_bytes;
@@ -262,8 +324,9 @@ SharedError Scheduler::timeout_error(const Batch& batch) const {
   const bool reading =
       std::ranges::any_of(batch.requests, [](const Request& r) { return r.state == State::loading; });
   const std::uint64_t charged = batch.client->charged_bytes;
-  std::string cause = "the bricks were still being loaded";
-  if (!reading && batch.scanned) {
+  std::string cause =
+      batch.deriving > 0 ? "its level was still being derived" : "the bricks were still being loaded";
+  if (!reading && batch.deriving == 0 && batch.scanned) {
     cause = charged + batch.needed_bytes.value_or(batch.charge_bytes) > plan_.quota_bytes
                 ? fmt::format("this client holds {} of its quota of {}; release some bricks first",
                               size_text(charged), size_text(plan_.quota_bytes))
@@ -295,6 +358,7 @@ CacheCounters Scheduler::counters() const {
   all.tiles = tiles.counters();
   all.uploads = loader_.counters();
   all.resident_bricks = slots_.bricks();
+  all.derived_chunks = deriver_.chunks_built();
   all.leases = leases_.size();
   all.clients = clients_.size();
   return all;
@@ -302,6 +366,7 @@ CacheCounters Scheduler::counters() const {
 
 void Scheduler::check_invariants() const {
   std::uint64_t holds = loader_.check_invariants() + leases_.size();
+  deriver_.check_invariants();
   std::uint64_t open = 0;
   std::array<std::uint64_t, kWidthClasses> loading{};
   for (const auto& [id, client] : clients_) {
@@ -312,7 +377,8 @@ void Scheduler::check_invariants() const {
       for (const Request& request : batch.requests) {
         const bool is_loading = request.state == State::loading;
         const bool has_slot = request.state == State::gathered && request.slot;
-        invariant(request.is_linked() == is_loading, "a loading request is with its load");
+        invariant(request.is_linked() == (is_loading || request.state == State::deriving),
+                  "a request that waits is with its load or its goal");
         charged += is_loading || has_slot ? batch.charge_bytes : 0;
         holds += has_slot ? 1 : 0;
         loading[width_class(batch.width)] += is_loading && batch.charge_bytes > 0 ? 1 : 0;
@@ -320,7 +386,8 @@ void Scheduler::check_invariants() const {
         open += request.state == State::answered ? 0 : 1;
       }
       invariant(batch.place.has_value() == (queued > 0), "a batch waits while a request of it is queued");
-      invariant(!batch.order.all_or_nothing || queued == 0 || queued == batch.requests.size(),
+      invariant(!batch.order.all_or_nothing || queued + batch.deriving == 0 ||
+                    queued + batch.deriving == batch.requests.size(),
                 "an all-or-nothing batch holds nothing while it waits");
     }
     invariant(charged == client.charged_bytes && charged <= plan_.quota_bytes, "a client keeps to its quota");

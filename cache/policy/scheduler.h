@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "cache/policy/batch.h"
+#include "cache/policy/deriver.h"
 #include "cache/policy/lease_table.h"
 #include "cache/policy/loader.h"
 
@@ -23,6 +24,7 @@ namespace brickcache {
 
 struct Work {
   std::vector<ReadJob> reads;
+  std::vector<DeriveJob> derives;
   std::vector<Upload> uploads;
   std::vector<Reply> replies;
   bool more = false;  ///< Call `advance` again soon, even if nothing happens.
@@ -35,6 +37,8 @@ struct CacheCounters {
   UploadCounters uploads;
   std::uint64_t resident_bricks = 0;
   std::uint64_t zero_bricks = 0;
+  std::uint64_t skipped_bricks = 0;
+  std::uint64_t derived_chunks = 0;
   std::uint64_t failed = 0;
   std::uint64_t cancelled = 0;
   std::uint64_t timed_out = 0;
@@ -47,6 +51,9 @@ struct CacheCounters {
 class Scheduler {
  public:
   explicit Scheduler(const MemoryPlan& plan);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+  ~Scheduler();
 
   ClientId add_client();
 
@@ -63,14 +70,17 @@ class Scheduler {
   /// in use.
   void submit(ClientId client, BatchId id, BatchOrder order);
 
-  /// Answers whatever is still open in the batch. It may have ended already.
-  void cancel(ClientId client, BatchId id);
+  /// Answers whatever is still open in the batch, or among these wants of it. It may have ended already.
+  void cancel(ClientId client, BatchId id, std::span<const std::uint32_t> indices = {});
 
   /// Returns how many of the ids were not live leases of this client. Those change nothing.
   std::size_t release(ClientId client, std::span<const std::uint64_t> leases);
 
   void finish_read(JobId id, ReadResult result) { loader_.finish_read(id, std::move(result)); }
   void finish_upload(std::size_t lane);
+  void finish_derive(JobId id, const DeriveResult& result);
+
+  std::uint64_t bytes_to_read(LevelId stored) const { return deriver_.bytes_to_read(stored); }
 
   /// Call it after clearing a level's `surveying`.
   void reconsider() { reconsider_ = true; }
@@ -90,6 +100,7 @@ class Scheduler {
 
   enum class State : std::uint8_t {
     queued,    ///< It waits for quota, or for a slot to be available. It holds nothing.
+    deriving,  ///< It waits for its level's chunks to be built. It holds nothing.
     loading,   ///< It is charged to the quota, and waits for a load.
     gathered,  ///< It has its brick, and waits for the rest of an all-or-nothing batch.
     answered,
@@ -101,6 +112,7 @@ class Scheduler {
     std::uint16_t level = 0;
     Priority priority = 0;
     State state = State::queued;
+    std::uint8_t losses = 0;     // Of its level's chunks from the cache folder.
     bool counted = false;        // As a hit or a miss.
     std::optional<SlotId> slot;  // While gathered, unless the brick is zero.
   };
@@ -116,6 +128,7 @@ class Scheduler {
     std::size_t next = 0;            // No request before this one is queued.
     std::size_t open = 0;
     std::size_t gathered = 0;
+    std::size_t deriving = 0;
     std::optional<std::uint64_t> needed_bytes;  // Known after the first look at an all-or-nothing batch.
     bool scanned = false;
     std::vector<Answer> answers;
@@ -151,11 +164,17 @@ class Scheduler {
   void start(Request& request);
   void step_back(Batch& batch);
   void requeue(Batch& batch);
+  bool answer_if_known(Request& request);
+  bool wait_for_chunks(Request& request);
+  static const SharedLevel& level_of(const Request& request);
   static bool known_zero(const Request& request);
   static Urgency urgency_of(const Request& request);
 
   // Answers.
   void deliver_arrivals();
+  void deliver_chunks();
+  void fail(Request& request, const SharedError& error);
+  void queue_again(Request& request);
   void stop_loading(Request& request);
   void fulfil(Request& request, std::optional<SlotId> slot, bool zero);
   void grant(Request& request, std::optional<SlotId> slot, bool zero);
@@ -170,6 +189,7 @@ class Scheduler {
   std::map<ClientId, Client> clients_;  // Before the loader, whose lists point into the batches.
   SlotPool slots_;
   Loader loader_;
+  Deriver deriver_;
   LeaseTable leases_;
   UrgencyQueue<Batch> waiting_;
   std::multimap<TimePoint, Batch*> deadlines_;

@@ -10,7 +10,7 @@ namespace {
 // A job is long enough to hide its round trip, and short enough that an urgent brick soon gets a reader.
 constexpr std::uint64_t kMaxJobBytes = 4 * kMiB;
 constexpr std::size_t kMaxJobSteps = 32;
-constexpr std::size_t kMaxJobPieces = 1024;
+constexpr std::size_t kMaxJobPieces = 128;  // Their report must fit a message.
 
 }  // namespace
 
@@ -134,9 +134,9 @@ std::vector<PastedPiece> TileTier::finish(JobId id, ReadResult result) {
     } else {
       StepResult step =
           result.error ? StepResult{{{tile.key.box, result.error}}, {}} : std::move(result.steps[i]);
-      step.nonzero.resize(tile.pasting.size());
+      step.bricks.resize(tile.pasting.size());
       for (std::size_t j = 0; j < tile.pasting.size(); ++j) {
-        pasted.push_back({tile.pasting[j], tile.key.box, std::move(step.nonzero[j]), step.damage});
+        pasted.push_back({tile.pasting[j], tile.key.box, std::move(step.bricks[j]), step.damage});
       }
       tile.blocks_served += std::ssize(tile.pasting);
       const bool spent =

@@ -30,7 +30,7 @@ struct Piece {
 struct PastedPiece {
   Piece piece;
   VoxelBox tile;
-  std::vector<std::uint16_t> nonzero;
+  std::vector<PastedBrick> bricks;
   std::vector<Damage> damage;
 };
 

@@ -34,17 +34,50 @@ struct Damage {
   SharedError error;
 };
 
+/// What one tile gave one brick.
+struct PastedBrick {
+  std::uint16_t index = 0;  ///< In its block.
+  bool nonzero = false;
+  ValueRange range;
+};
+
 struct StepResult {
   std::vector<Damage> damage;
 
-  /// For each block of the step, the bricks that got a voxel other than zero, by their index in the block.
-  std::vector<std::vector<std::uint16_t>> nonzero;
+  std::vector<std::vector<PastedBrick>> bricks;  ///< For each block of the step.
 };
 
 struct ReadResult {
   std::vector<StepResult> steps;  ///< One for each step, unless there is an error.
   SharedError error;              ///< The whole job failed.
   bool crashed = false;           ///< Its reader died, perhaps for one step's sake alone.
+};
+
+/// One child of a derived chunk.
+struct DeriveInput {
+  enum class From : std::uint8_t { zeros, block, store };
+
+  BrickCoord chunk;
+  From from = From::zeros;
+  BlockPlace block{};
+  ValueRange range{};  ///< Of a brick in a block.
+};
+
+/// Without inputs, it only looks for the chunk in the cache folder.
+struct DeriveJob {
+  JobId id{};
+  SharedLevel level;
+  BrickCoord chunk;
+  std::vector<DeriveInput> inputs;
+};
+
+/// The error `not_found`, here or from a derived level's tile, means that a chunk has been lost from the
+/// cache folder. It is then made again, up to this many times.
+inline constexpr int kMaxLosses = 4;
+
+struct DeriveResult {
+  bool stored = false;
+  SharedError error{};
 };
 
 /// One brick to cut out of a block into a slot.

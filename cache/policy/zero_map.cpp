@@ -12,6 +12,23 @@ bool ZeroMap::contains(NodeId node) const {
   return false;
 }
 
+bool ZeroMap::contains(const BrickBox& bricks) const {
+  if (bricks.empty()) return true;
+  NodeId first = NodeId::of_brick(bricks.lo);
+  for (NodeId last = NodeId::of_brick(bricks.hi - BrickCoord::all(1)); first != last; last = last.parent())
+    first = first.parent();
+  return contains(bricks, first);
+}
+
+bool ZeroMap::contains(const BrickBox& bricks, NodeId node) const {
+  if ((node.bricks() & bricks).empty() || contains(node)) return true;
+  if (node.is_brick()) return false;
+  for (unsigned octant = 0; octant < 8; ++octant) {
+    if (!contains(bricks, node.child(octant))) return false;
+  }
+  return true;
+}
+
 bool ZeroMap::unwritten(NodeId node) const {
   if (!written_) return false;
   if (written_->empty()) return true;

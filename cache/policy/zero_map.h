@@ -19,15 +19,19 @@ class ZeroMap {
   /// True if all of the node is known to be zero.
   bool contains(NodeId node) const;
 
+  bool contains(const BrickBox& bricks) const;
+
   /// Records a brick that was read and found zero. Eight zero siblings become their parent.
   void add(NodeId brick);
 
   /// Records that the file has written voxels only below these nodes, which are sorted and of one height.
   void set_written(std::vector<NodeId> nodes) { written_ = std::move(nodes); }
 
+  void clear() { found_.clear(); }
   std::size_t nodes() const { return found_.size(); }
 
  private:
+  bool contains(const BrickBox& bricks, NodeId node) const;
   bool unwritten(NodeId node) const;
 
   BrickBox occupied_;

@@ -112,6 +112,13 @@ void unshuffle(ConstBytes in, Bytes out, std::size_t element_bytes) {
   std::ranges::copy(in.subspan(count * element_bytes), out.subspan(count * element_bytes).begin());
 }
 
+void shuffle(ConstBytes in, Bytes out, std::size_t element_bytes) {
+  const std::size_t count = in.size() / element_bytes;
+  for (std::size_t byte = 0; byte < element_bytes; ++byte) {
+    for (std::size_t i = 0; i < count; ++i) out[byte * count + i] = in[i * element_bytes + byte];
+  }
+}
+
 std::uint32_t fletcher32(ConstBytes in) {
   // Modulo 65535, but only a sum of zeros comes out as 0.
   const auto fold = [](std::uint64_t sum) { return sum == 0 ? 0 : (sum - 1) % 65535 + 1; };

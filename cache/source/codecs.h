@@ -20,6 +20,7 @@ std::uint64_t hdf5_lz4_decoded_bytes(ConstBytes in);
 
 /// Undoes the byte shuffle, which stores all first bytes of the elements, then all second bytes.
 void unshuffle(ConstBytes in, Bytes out, std::size_t element_bytes);
+void shuffle(ConstBytes in, Bytes out, std::size_t element_bytes);
 
 /// HDF5's variant, over big-endian 16-bit words.
 std::uint32_t fletcher32(ConstBytes in);

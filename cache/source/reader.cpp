@@ -8,7 +8,9 @@
 #include <filesystem>
 #include <unordered_set>
 
+#include "cache/source/derived_chunks.h"
 #include "cache/source/paste.h"
+#include "cache/source/preview.h"
 #include "proto/byte_size.h"
 #include "proto/unix_socket.h"
 
@@ -49,14 +51,27 @@ std::vector<NodeId> nodes_over(const std::vector<VoxelBox>& written, BrickFormat
 ReaderOutcome Reader::run(const ReaderTask& task) {
   ReaderOutcome failed;
   try {
-    if (task.kind == ReaderTask::Kind::open) return describe(task.source.spec);
-    return task.kind == ReaderTask::Kind::survey ? survey(task) : read(task);
+    return carry_out(task);
   } catch (const Error& error) {
     failed.result.error = std::make_shared<Error>(error);
   } catch (const std::bad_alloc&) {
     failed.result.error = std::make_shared<Error>(ErrorCode::system, "its reader ran out of memory");
   }
   return failed;
+}
+
+ReaderOutcome Reader::carry_out(const ReaderTask& task) {
+  using enum ReaderTask::Kind;
+  if (task.kind == open) return describe(task.source.spec);
+  if (task.kind == survey) return this->survey(task);
+  if (task.kind == preview) return this->preview(task);
+  if (task.kind == trim) {
+    ReaderOutcome outcome;
+    outcome.bytes = store_of(task).trim(task.limit_bytes);
+    return outcome;
+  }
+  if (!task.derived) return this->read(task);
+  return task.kind == read ? read_derived(task, *task.derived) : this->derive(task, *task.derived);
 }
 
 Reader::OpenSource& Reader::open(VolumeSpec spec, const FileIdentity& identity) {
@@ -118,14 +133,66 @@ ReaderOutcome Reader::read(const ReaderTask& task) {
       require_unchanged(task.source);
     }
     for (const BlockPlace& block : step.blocks) {
-      result.nonzero.push_back(paste(tile.as_const(), {&arena_[block.offset], block.box, width},
-                                     source.info().levels[0].box(), task.brick));
+      result.bricks.push_back(paste(tile.as_const(), {&arena_[block.offset], block.box, width},
+                                    source.info().levels[0].box(), task.brick, source.info().type));
     }
   }
   return outcome;
 }
 
-int reader_main() {
+ReaderOutcome Reader::read_derived(const ReaderTask& task, const DerivedLevel& level) {
+  const LevelStore store = store_of(task);
+  const std::size_t width = width_of(level.type);
+  ReaderOutcome outcome;
+  for (const TileStep& step : task.steps) {
+    StepResult& result = outcome.result.steps.emplace_back();
+    const VoxelView tile{&arena_[step.offset], step.box, width};
+    try {
+      // Loaded even if it is in the arena, since its range is not.
+      const ValueRange below = load_chunk(store, level.index, task.brick, tile);
+      for (const BlockPlace& block : step.blocks) {
+        auto& pasted =
+            result.bricks.emplace_back(paste(tile.as_const(), {&arena_[block.offset], block.box, width},
+                                             {{}, level.shape}, task.brick, level.type));
+        const BrickBox bricks = task.brick.covering(block.box.grown(-task.brick.ghost));
+        const BrickCoord owner = task.brick.covering(step.box).lo;
+        if (bricks.contains(owner))
+          pasted.push_back({static_cast<std::uint16_t>(bricks.index_of(owner)), false, below});
+      }
+    } catch (const Error& error) {
+      result.damage.push_back({step.box, std::make_shared<Error>(error)});
+    }
+  }
+  return outcome;
+}
+
+ReaderOutcome Reader::derive(const ReaderTask& task, const DerivedLevel& level) {
+  const LevelStore store = store_of(task);
+  ReaderOutcome outcome;
+  if (!task.inputs.empty()) outcome.bytes = build_chunk(store, task, level, arena_);
+  outcome.stored = outcome.bytes > 0 || store.has(LevelStore::chunk_name(level.index, task.chunk));
+  return outcome;
+}
+
+ReaderOutcome Reader::preview(const ReaderTask& task) {
+  constexpr const char* kName = "preview";
+  Source& source = find(task.source);
+  const LevelStore store = store_of(task);
+  ReaderOutcome outcome;
+  Preview& preview = outcome.preview;
+  preview.shape = preview_shape(source.info().levels[0].shape);
+  preview.values.resize(static_cast<std::size_t>(preview.shape.product()));
+  if (store.load(kName, std::as_writable_bytes(std::span(preview.values)), sizeof(float))) return outcome;
+  preview = sample_preview(source);
+  require_unchanged(task.source);
+  try {
+    outcome.bytes = store.save(kName, std::as_bytes(std::span(preview.values)), sizeof(float), {});
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): keeping it only saves the next caller some time.
+  }
+  return outcome;
+}
+
+int reader_main(const std::string& cache_folder) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::prctl(PR_SET_NAME, "brick-reader");
   // Chunk buffers come and go at one size: keep them, rather than fault them in each time.
@@ -133,7 +200,7 @@ int reader_main() {
   ::mallopt(M_TRIM_THRESHOLD, 4 * kMiB);
   const Descriptor socket(kReaderSocket);
   const Mapping arena(Descriptor(kReaderArena), Mapping::Access::write);
-  Reader reader(arena.bytes());
+  Reader reader(arena.bytes(), cache_folder);
   FrameReader frames;
   Descriptor none;
   for (;;) {

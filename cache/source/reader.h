@@ -5,13 +5,15 @@
 #include <memory>
 #include <span>
 
+#include "cache/source/level_store.h"
 #include "cache/source/reader_protocol.h"
 
 namespace brickcache {
 
 class Reader {
  public:
-  explicit Reader(std::span<std::byte> arena) : arena_(arena) {}
+  Reader(std::span<std::byte> arena, std::string cache_folder)
+      : arena_(arena), cache_folder_(std::move(cache_folder)) {}
 
   /// Reports a failure in the outcome instead of throwing.
   ReaderOutcome run(const ReaderTask& task);
@@ -26,13 +28,19 @@ class Reader {
   Source& find(const SourceRef& ref);
   ReaderOutcome describe(const VolumeSpec& spec);
   ReaderOutcome survey(const ReaderTask& task);
+  ReaderOutcome preview(const ReaderTask& task);
   ReaderOutcome read(const ReaderTask& task);
+  ReaderOutcome read_derived(const ReaderTask& task, const DerivedLevel& level);
+  ReaderOutcome derive(const ReaderTask& task, const DerivedLevel& level);
+  ReaderOutcome carry_out(const ReaderTask& task);
+  LevelStore store_of(const ReaderTask& task) const { return {cache_folder_, task.source, task.brick}; }
 
   std::span<std::byte> arena_;
+  std::string cache_folder_;
   std::list<OpenSource> sources_;  // Most recently used first.
 };
 
 /// Serves tasks until the daemon closes the socket.
-int reader_main();
+int reader_main(const std::string& cache_folder);
 
 }  // namespace brickcache

@@ -46,7 +46,19 @@ Native unpack(Payload payload) {
 
 Frame encode_task(const ReaderTask& task) {
   reading::TaskT out;
-  out.kind = static_cast<reading::Kind>(task.kind);
+  out.kind = static_cast<std::uint8_t>(task.kind);
+  if (const auto& level = task.derived) {
+    out.derived =
+        boxed(reading::Derived(level->index, static_cast<std::uint8_t>(level->type), to_wire(level->shape),
+                               to_wire(level->finer_shape), to_wire(level->factor)));
+  }
+  out.chunk = NodeId::of_brick(task.chunk).bits();
+  for (const DeriveInput& input : task.inputs) {
+    out.inputs.emplace_back(NodeId::of_brick(input.chunk).bits(), static_cast<std::uint8_t>(input.from),
+                            reading::Block(input.block.offset, to_wire(input.block.box)),
+                            to_wire(input.range));
+  }
+  out.limit_bytes = task.limit_bytes;
   out.spec = boxed(to_wire(task.source.spec));
   out.identity = boxed(to_wire(task.source.identity));
   out.brick = task.brick.size;
@@ -66,6 +78,18 @@ ReaderTask decode_task(Payload payload) {
   ReaderTask task{static_cast<ReaderTask::Kind>(in.kind),
                   {from_wire(*in.spec), from_wire(in.identity)},
                   {in.brick, in.ghost}};
+  if (const auto& level = in.derived) {
+    task.derived = {level->index(), static_cast<VoxelType>(level->type()), from_wire(level->shape()),
+                    from_wire(level->finer_shape()), from_wire(level->factor())};
+  }
+  task.chunk = NodeId(in.chunk).coord();
+  for (const reading::Input& input : in.inputs) {
+    task.inputs.push_back({NodeId(input.chunk()).coord(),
+                           static_cast<DeriveInput::From>(input.from()),
+                           {input.block().offset(), from_wire(input.block().box())},
+                           from_wire(input.range())});
+  }
+  task.limit_bytes = in.limit_bytes;
   for (const auto& packed : in.steps) {
     TileStep& step =
         task.steps.emplace_back(TileStep{from_wire(*packed->box), packed->offset, packed->decode, {}});
@@ -81,6 +105,9 @@ Frame encode_outcome(const ReaderOutcome& outcome) {
   if (outcome.info) out.info = boxed(to_wire(*outcome.info));
   out.identity = boxed(to_wire(outcome.identity));
   out.may_be_sparse = outcome.may_be_sparse;
+  out.preview = boxed(to_wire(outcome.preview));
+  out.stored = outcome.stored;
+  out.bytes = outcome.bytes;
   out.surveyed = outcome.written.has_value();
   for (const NodeId node : outcome.written.value_or(std::vector<NodeId>()))
     out.written.push_back(node.bits());
@@ -91,8 +118,11 @@ Frame encode_outcome(const ReaderOutcome& outcome) {
       entry.box = boxed(to_wire(damage.box));
       entry.failure = boxed(to_wire(*damage.error));
     }
-    for (const auto& nonzero : step.nonzero)
-      packed.blocks.emplace_back(boxed(reading::PastedT()))->nonzero = nonzero;
+    for (const auto& bricks : step.bricks) {
+      reading::PastedT& block = *packed.blocks.emplace_back(boxed(reading::PastedT()));
+      for (const PastedBrick& brick : bricks)
+        block.bricks.emplace_back(brick.index, brick.nonzero, to_wire(brick.range));
+    }
   }
   return pack(out);
 }
@@ -104,13 +134,20 @@ ReaderOutcome decode_outcome(Payload payload) {
   if (in.info) outcome.info = from_wire(*in.info);
   outcome.identity = from_wire(in.identity);
   outcome.may_be_sparse = in.may_be_sparse;
+  outcome.preview = from_wire(*in.preview);
+  outcome.stored = in.stored;
+  outcome.bytes = in.bytes;
   if (in.surveyed) outcome.written.emplace(in.written.begin(), in.written.end());
   for (const auto& packed : in.steps) {
     StepResult& step = outcome.result.steps.emplace_back();
     for (const auto& damage : packed->damage) {
       step.damage.push_back({from_wire(*damage->box), std::make_shared<Error>(from_wire(*damage->failure))});
     }
-    for (const auto& block : packed->blocks) step.nonzero.push_back(std::move(block->nonzero));
+    for (const auto& block : packed->blocks) {
+      auto& bricks = step.bricks.emplace_back();
+      for (const reading::Brick& brick : block->bricks)
+        bricks.push_back({brick.index(), brick.nonzero(), from_wire(brick.range())});
+    }
   }
   return outcome;
 }

@@ -9,22 +9,39 @@
 
 namespace brickcache {
 
-/// A reader is the daemon's own program, started with this argument and these descriptors.
+/// A reader is the daemon's own program, started with this argument and the cache folder, and with these
+/// descriptors.
 inline constexpr const char* kReaderArgument = "--reader";
 inline constexpr int kReaderSocket = 3;
 inline constexpr int kReaderArena = 4;
 
+/// Enough to read or build a derived level without opening the file.
+struct DerivedLevel {
+  int index = 0;
+  VoxelType type = VoxelType::uint8;
+  VoxelCoord shape;
+  VoxelCoord finer_shape;
+  VoxelCoord factor;
+};
+
 struct ReaderTask {
   enum class Kind : std::uint8_t {
-    open,    ///< Describe the volume as its file is now.
-    survey,  ///< List the octree nodes that have written voxels.
-    read,    ///< Carry out the steps.
+    open,     ///< Describe the volume as its file is now.
+    survey,   ///< List the octree nodes that have written voxels.
+    preview,  ///< Sample the volume.
+    trim,     ///< Bring the cache folder within `limit_bytes`.
+    read,     ///< Carry out the steps, from the file or from the derived level.
+    derive,   ///< Look for `chunk` or, with inputs, build it.
   };
 
   Kind kind = Kind::open;
   SourceRef source;  ///< Without an identity in an `open`.
   BrickFormat brick{};
+  std::optional<DerivedLevel> derived{};
   std::vector<TileStep> steps{};
+  BrickCoord chunk{};
+  std::vector<DeriveInput> inputs{};
+  std::uint64_t limit_bytes = 0;
 };
 
 struct ReaderOutcome {
@@ -35,6 +52,10 @@ struct ReaderOutcome {
   bool may_be_sparse = false;
 
   std::optional<std::vector<NodeId>> written;
+  Preview preview;
+
+  bool stored = false;
+  std::uint64_t bytes = 0;  ///< Written to the cache folder; after a `trim`, that may be.
 };
 
 Frame encode_task(const ReaderTask& task);

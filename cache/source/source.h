@@ -20,6 +20,11 @@ struct SourceRef {
   friend bool operator==(const SourceRef&, const SourceRef&) = default;
 };
 
+struct LevelSource {
+  SourceRef ref;
+  VoxelType type;
+};
+
 /// Errors from a source do not name its file: the daemon puts that in front.
 class Source {
  public:

@@ -89,15 +89,7 @@ TEST_F(Hdf5Arrays, BooleansAreServedAsTheirIntegers) {
 }
 
 TEST_F(Hdf5Arrays, TheSpacingIsReadWhereTheFileGivesIt) {
-  const std::array<float, 3> spacing{2, 0.5, 0.25};
-  {
-    const TestArray array(create_file(path_).get(), {4, 5, 6}, {});
-    const hsize_t count = 3;
-    const auto attribute =
-        owned(H5Acreate2(array.id(), "element_size_um", H5T_NATIVE_FLOAT,
-                         owned(H5Screate_simple(1, &count, nullptr)).get(), H5P_DEFAULT, H5P_DEFAULT));
-    checked(H5Awrite(attribute.get(), H5T_NATIVE_FLOAT, spacing.data()));
-  }
+  TestArray(create_file(path_).get(), {4, 5, 6}, {}).set_spacing({2, 0.5, 0.25});
   EXPECT_EQ(open_hdf5({path_})->info().spacing, (std::array{2.0, 0.5, 0.25}));
 }
 

@@ -22,7 +22,9 @@ class RandomRun {
           chance(3) ? VoxelBox{corner, corner + VoxelCoord::all(2)} & volume.box() : VoxelBox{};
       const VoxelCoord tile = chance(4) ? VoxelCoord{1, 22, 22} : coord<VoxelUnit>(8) + VoxelCoord::all(2);
       const bool in_strips = width_of(type) <= 4 && chance(4);
-      world_.add_volume(volume, in_strips ? std::nullopt : std::optional(tile), damage);
+      std::size_t level = world_.add_volume(volume, in_strips ? std::nullopt : std::optional(tile), damage);
+      while (type != VoxelType::float32 && chance(2))
+        level = world_.add_coarser(level, {chance(3) ? 1 : 2, 2, 2});
     }
     for (int i = 0; i < 4; ++i) clients_.push_back(world_.scheduler.add_client());
   }
@@ -32,6 +34,13 @@ class RandomRun {
     ClientId& client = clients_[pick(clients_.size())];
     if (dice < 8) {
       submit(client);
+    } else if (dice < 20 && !world_.derives.empty()) {
+      world_.finish_derive(pick(world_.derives.size()),
+                           chance(60) ? Simulation::Fault::error : Simulation::Fault::none);
+    } else if (dice == 99 && !world_.cache_folder.empty()) {
+      world_.cache_folder.erase(std::next(world_.cache_folder.begin(),
+                                          static_cast<std::ptrdiff_t>(pick(world_.cache_folder.size()))));
+      world_.chunks_were_lost = true;
     } else if (dice < 50 && !world_.reads.empty()) {
       using enum Simulation::Fault;
       world_.finish_read(pick(world_.reads.size()), chance(60) ? error : chance(30) ? crash : none);
@@ -40,7 +49,9 @@ class RandomRun {
     } else if (dice >= 70 && dice < 95 && !world_.leases.empty()) {
       world_.release(any_of(world_.leases));
     } else if (dice == 95 && !world_.batches.empty()) {
-      if (const BatchId id = any_of(world_.batches); !world_.batches.at(id).done()) world_.cancel(id);
+      const BatchId id = any_of(world_.batches);
+      const auto index = static_cast<std::uint32_t>(pick(world_.batches.at(id).order.wants.size()));
+      world_.cancel(id, {&index, pick(2)});
     } else if (dice == 96) {
       world_.wait(10ms);
     } else if (dice == 97) {
@@ -81,6 +92,7 @@ class RandomRun {
     order.target = chance(6) ? Target::gpu : chance(8) ? Target::host : Target::lease;
     order.bulk = chance(2);
     order.all_or_nothing = order.target == Target::lease && chance(2);
+    if (!order.all_or_nothing && chance(5)) order.visible = {-5, 4};
     order.deadline = world_.now + (chance(4) ? 10ms * static_cast<int>(pick(4)) : 1h);
     const auto lo = BrickCoord::per_axis(
         [&](int i) { return static_cast<std::int64_t>(pick(static_cast<std::size_t>(bricks[i]))); });
@@ -115,6 +127,8 @@ TEST(SchedulerModel, RandomRunsKeepEveryPromise) {
     seen["tile evictions"] += counters.tiles.evictions;
     seen["whole-block bricks"] += counters.uploads.whole_block_bricks;
     seen["zero bricks"] += counters.zero_bricks;
+    seen["skipped bricks"] += counters.skipped_bricks;
+    seen["derived chunks"] += counters.derived_chunks;
     seen["failures"] += counters.failed;
     seen["cancels"] += counters.cancelled;
     seen["timeouts"] += counters.timed_out;

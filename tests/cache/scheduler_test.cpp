@@ -191,6 +191,30 @@ TEST_F(SchedulerTest, ALeaseCanBeReleasedOnlyByItsOwnerAndOnlyOnce) {
   EXPECT_EQ(counters().leases, 1U);
 }
 
+TEST_F(SchedulerTest, DerivingHoldsUpNeitherStoredBricksNorFinerLevels) {
+  const std::size_t stored = volume_;
+  const std::size_t finer = world_.add_coarser(stored, VoxelCoord::all(2));
+  volume_ = world_.add_coarser(world_.add_coarser(finer, VoxelCoord::all(2)), VoxelCoord::all(2));
+  const BatchId coarsest = ask(a_, kOne, {}, 100);
+  for (int i = 0; i < 20; ++i) world_.derives.empty() ? world_.finish_read(0) : world_.finish_derive(0);
+  volume_ = stored;
+  const BatchId plain = ask(a_, {{7, 7, 7}, {8, 8, 8}});
+  volume_ = finer;
+  const BatchId fine = ask(a_, {{3, 3, 3}, {4, 4, 4}});
+  while (answers(plain).empty() || answers(fine).empty()) {
+    if (!world_.uploads.empty()) {
+      world_.finish_upload(0);
+    } else {
+      world_.derives.empty() ? world_.finish_read(0) : world_.finish_derive(0);
+    }
+  }
+  EXPECT_LT(counters().derived_chunks, 20U) << "of 73";
+
+  world_.cancel(coarsest);
+  world_.settle();
+  EXPECT_LT(counters().derived_chunks, 25U) << "what nobody wants is not derived";
+}
+
 TEST_F(SchedulerTest, ACrashFailsNothingUnlessItRepeats) {
   const BatchId once = ask(a_, kOne);
   world_.finish_read(0, Simulation::Fault::crash);

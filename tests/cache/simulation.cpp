@@ -15,6 +15,10 @@ SharedError damaged() {
   return std::make_shared<Error>(ErrorCode::unreadable, "damaged");
 }
 
+SharedError lost() {
+  return std::make_shared<Error>(ErrorCode::not_found, "lost");
+}
+
 void poison(std::vector<std::byte>& memory, std::uint64_t offset, std::uint64_t bytes) {
   ASSERT_LE(offset + bytes, memory.size());
   std::ranges::fill(std::span(memory).subspan(offset, bytes), kPoison);
@@ -49,6 +53,52 @@ std::size_t Simulation::add_volume(const TestVolume& volume, std::optional<Voxel
   return volumes.size() - 1;
 }
 
+std::size_t Simulation::add_coarser(std::size_t finer, VoxelCoord factor) {
+  const Contents& below = volumes[finer];
+  DenseVolume coarse = below.volume.coarser(factor, true);
+  const LevelLayout layout(plan.brick, coarse.shape, width_of(coarse.type), 1,
+                           VoxelCoord::all(plan.brick.size));
+  const SharedLevel level = derive_level(LevelId{volumes.size()}, below.level, factor, layout, 1000);
+  if (level->derived) level->derived->window_bricks = 24;
+  // A chunk fails with any of its children.
+  const BrickBox failed =
+      (below.level->derived ? plan.brick.covering(below.damage) : plan.brick.touching(below.damage)) &
+      below.level->cores();
+  const Grid<BrickUnit, BrickUnit> parents{BrickCoord::per_axis([&](int i) { return factor[i]; })};
+  const VoxelBox damage = plan.brick.core(parents.cells_touching(failed)) & coarse.box();
+  volumes.push_back({std::move(coarse), damage, level});
+  return volumes.size() - 1;
+}
+
+void Simulation::finish_derive(std::size_t index, Fault fault) {
+  const DeriveJob job = std::move(derives[index]);
+  derives.erase(derives.begin() + static_cast<std::ptrdiff_t>(index));
+  const std::pair chunk(job.level->id, NodeId::of_brick(job.chunk));
+  ASSERT_TRUE(job.level->derived);
+  const LevelId finer_id = job.level->derived->finer->id;  // NOLINT(bugprone-unchecked-optional-access)
+  const DenseVolume& finer = volumes[static_cast<std::size_t>(finer_id)].volume;
+  DeriveResult result;
+  if (fault != Fault::none) result.error = std::make_shared<Error>(ErrorCode::system, "fault");
+  for (const DeriveInput& input : job.inputs) {
+    const VoxelBox core = plan.brick.core(input.chunk) & finer.box();
+    Voxels got = Voxels(static_cast<std::size_t>(core.count()) * width_of(finer.type));
+    if (input.from == DeriveInput::From::store) {
+      if (!cache_folder.contains({finer_id, NodeId::of_brick(input.chunk)})) result.error = lost();
+      continue;
+    }
+    if (input.from == DeriveInput::From::block) {
+      copy_voxels({&arena_[input.block.offset], input.block.box, width_of(finer.type)},
+                  {got.data(), core, width_of(finer.type)}, core);
+      EXPECT_EQ(input.range, finer.range(plan.brick.extent(input.chunk)));
+    }
+    EXPECT_TRUE(same_bytes(got, finer.voxels(core))) << "a child is what it is said to be";
+  }
+  if (!result.error && !job.inputs.empty()) cache_folder.insert(chunk);
+  result.stored = cache_folder.contains(chunk);
+  scheduler.finish_derive(job.id, result);
+  advance();
+}
+
 BatchId Simulation::submit(ClientId client, std::size_t volume, BatchOrder order) {
   const BatchId id{next_batch_++};
   order.levels = {volumes[volume].level};
@@ -58,12 +108,13 @@ BatchId Simulation::submit(ClientId client, std::size_t volume, BatchOrder order
   return id;
 }
 
-void Simulation::cancel(BatchId id) {
+void Simulation::cancel(BatchId id, std::span<const std::uint32_t> indices) {
   Submitted& batch = batches.at(id);
   batch.cancelled = true;
-  scheduler.cancel(batch.client, id);
+  scheduler.cancel(batch.client, id, indices);
   advance();
-  EXPECT_TRUE(batch.done()) << "a cancel is answered at once";
+  EXPECT_TRUE(indices.empty() ? batch.done() : batch.answers.contains(indices[0]))
+      << "a cancel is answered at once";
 }
 
 void Simulation::release(LeaseId id) {
@@ -88,7 +139,8 @@ void Simulation::wait(std::chrono::milliseconds time) {
 }
 
 void Simulation::settle() {
-  while (!reads.empty() || !uploads.empty()) {
+  while (!reads.empty() || !uploads.empty() || !derives.empty()) {
+    if (!derives.empty()) finish_derive(0);
     if (!reads.empty()) finish_read(0);
     if (!uploads.empty()) finish_upload(0);
   }
@@ -101,6 +153,7 @@ void Simulation::advance() {
     for (const Reply& reply : work.replies) receive(reply);
     for (ReadJob& job : work.reads) begin_read(std::move(job));
     for (Upload& upload : work.uploads) begin_upload(std::move(upload));
+    std::ranges::move(work.derives, std::back_inserter(derives));
     more = work.more;
   }
   EXPECT_EQ(scheduler.counters().leases, leases.size());
@@ -137,15 +190,20 @@ void Simulation::finish_read(std::size_t index, Fault fault) {
   for (const TileStep& step : fault == Fault::none ? job.steps : std::vector<TileStep>()) {
     StepResult& outcome = result.steps.emplace_back();
     const VoxelView tile{&arena_[step.offset], step.box, width};
+    if (job.level->derived &&
+        !cache_folder.contains({job.level->id, NodeId::of_brick(plan.brick.covering(step.box).lo)})) {
+      outcome.damage.push_back({step.box, lost()});
+      continue;
+    }
     if (step.decode) {
       std::ranges::copy(contents.volume.voxels(step.box), tile.data);
-      const VoxelBox lost = contents.damage & step.box;
-      zero_voxels(tile, lost);
-      if (!lost.empty()) outcome.damage.push_back({lost, damaged()});
+      const VoxelBox hole = contents.damage & step.box;
+      zero_voxels(tile, hole);
+      if (!hole.empty()) outcome.damage.push_back({hole, damaged()});
     }
     for (const BlockPlace& block : step.blocks) {
-      outcome.nonzero.push_back(paste(tile.as_const(), {&arena_[block.offset], block.box, width},
-                                      contents.volume.box(), plan.brick));
+      outcome.bricks.push_back(paste(tile.as_const(), {&arena_[block.offset], block.box, width},
+                                     contents.volume.box(), plan.brick, contents.volume.type));
     }
   }
   scheduler.finish_read(job.id, std::move(result));
@@ -196,7 +254,8 @@ void Simulation::check_answer(const Submitted& batch, const Answer& answer) {
   const bool touches_damage = !(extent & contents.damage).empty();
   if (answer.error) {
     const ErrorCode code = answer.error->code();
-    EXPECT_TRUE(code == ErrorCode::system || (code == ErrorCode::cancelled && batch.cancelled) ||
+    EXPECT_TRUE(code == ErrorCode::system || (code == ErrorCode::not_found && chunks_were_lost) ||
+                (code == ErrorCode::cancelled && batch.cancelled) ||
                 (code == ErrorCode::timed_out && batch.order.deadline <= now) ||
                 (code == ErrorCode::unreadable && (touches_damage || batch.order.all_or_nothing)) ||
                 (code == ErrorCode::over_limit && batch.order.all_or_nothing))
@@ -206,8 +265,14 @@ void Simulation::check_answer(const Submitted& batch, const Answer& answer) {
   EXPECT_FALSE(touches_damage) << "damage is an error";
   const Voxels expected = contents.volume.voxels(extent);
   EXPECT_EQ(answer.zero, std::ranges::count(expected, std::byte{0}) == std::ssize(expected));
-  EXPECT_EQ(answer.lease != LeaseId::none, batch.order.target == Target::lease && !answer.zero);
-  if (batch.order.target != Target::lease) return;
+  const ValueRange range = contents.volume.range(extent);
+  EXPECT_TRUE(answer.range == range || answer.range == ValueRange::all() || answer.zero)
+      << "a range is exact or unknown";
+  EXPECT_TRUE(!answer.skipped || !batch.order.visible.value_or(ValueRange::all()).overlaps(range))
+      << "nothing visible is skipped";
+  const bool leased = batch.order.target == Target::lease && !answer.skipped;
+  EXPECT_EQ(answer.lease != LeaseId::none, leased && !answer.zero);
+  if (!leased) return;
   const Held held{batch.client, batch.contents, brick, answer.offset};
   check_voxels(held);
   if (answer.lease != LeaseId::none) {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cache/policy/scheduler.h"
-#include "tests/support/test_volume.h"
+#include "tests/support/dense_volume.h"
 
 namespace brickcache::test {
 
@@ -18,7 +18,7 @@ MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks, std::
 class Simulation {
  public:
   struct Contents {
-    TestVolume volume;
+    DenseVolume volume;
     VoxelBox damage;  ///< Reading these voxels always fails.
     SharedLevel level;
   };
@@ -47,17 +47,21 @@ class Simulation {
   std::size_t add_volume(const TestVolume& volume, std::optional<VoxelCoord> tile,
                          const VoxelBox& damage = {});
 
+  /// A level derived from another. Returns its index among the volumes.
+  std::size_t add_coarser(std::size_t finer, VoxelCoord factor);
+
   // Events. Each is followed by `advance`, and by a check of all invariants.
   BatchId submit(ClientId client, std::size_t volume, BatchOrder order);
-  void cancel(BatchId id);
+  void cancel(BatchId id, std::span<const std::uint32_t> indices = {});
   void release(LeaseId id);
   void disconnect(ClientId client);
   void finish_read(std::size_t index, Fault fault = Fault::none);
   void finish_upload(std::size_t index);
+  void finish_derive(std::size_t index, Fault fault = Fault::none);
   void wait(std::chrono::milliseconds time);
   void advance();
 
-  /// Finishes all reads and uploads, oldest first.
+  /// Finishes all work, oldest first.
   void settle();
 
   MemoryPlan plan;
@@ -68,6 +72,9 @@ class Simulation {
   std::map<LeaseId, Held> leases;
   std::vector<ReadJob> reads;
   std::vector<Upload> uploads;
+  std::vector<DeriveJob> derives;
+  std::set<std::pair<LevelId, NodeId>> cache_folder;
+  bool chunks_were_lost = false;
 
  private:
   void begin_read(ReadJob job);

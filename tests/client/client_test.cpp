@@ -212,7 +212,7 @@ TEST_F(BatchTest, AForkedChildCannotReleaseItsParentsLease) {
 
 TEST_F(BatchTest, WrongRequestsAreRefusedAndTheConnectionLives) {
   EXPECT_TRUE(fails_with([&] { volume_->acquire({{0, -1, 0}}); }, ErrorCode::bad_request, {"0,-1,0"}));
-  EXPECT_TRUE(fails_with([&] { volume_->acquire({{}, 1}); }, ErrorCode::bad_request, {"level 1"}));
+  EXPECT_TRUE(fails_with([&] { volume_->acquire({{}, 9}); }, ErrorCode::bad_request, {"level 9"}));
   EXPECT_TRUE(fails_with([&] { volume_->acquire(std::vector<BrickRequest>(kMaxBatchBricks + 1)); },
                          ErrorCode::over_limit));
   EXPECT_TRUE(volume_->acquire(std::vector<BrickRequest>()).empty());

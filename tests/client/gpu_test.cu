@@ -6,6 +6,7 @@
 #include <future>
 #include <numeric>
 
+#include "client/view.h"
 #include "tests/support/check_kernel.cuh"
 #include "tests/support/daemon_test.h"
 
@@ -86,6 +87,67 @@ TEST_F(Gpu, TheExampleSumsAVolumeLargerThanTheCache) {
   EXPECT_EQ(example.wait(), 0);
   EXPECT_EQ(contents_of(folder_ / "out"),
             std::to_string(std::accumulate(voxels.begin(), voxels.end(), 0ULL)) + "\n");
+}
+
+TEST_F(Gpu, TheRenderingExampleProjectsAVolume) {
+  start({"--gpu-memory", "64M"});
+
+  ChildProcess example({"/usr/bin/env", "BRICKCACHE_SOCKET=" + daemon_->socket(),
+                        sibling_program("project_volume"), file_of({{3, 512, 512}})},
+                       folder_ / "out", folder_ / "out");
+  EXPECT_EQ(example.wait(), 0);
+  std::string expected = "P2 512 512 65535\n";
+  VoxelBox{{}, {1, 512, 512}}.for_each([&](VoxelCoord at) {
+    const auto voxel = [&](int z) { return static_cast<std::uint16_t>(test_voxel(1, z, at.y, at.x)); };
+    expected += std::to_string(std::max({voxel(0), voxel(1), voxel(2)})) + "\n";
+  });
+  EXPECT_TRUE(contents_of(folder_ / "out") == expected);
+}
+
+/// Checks voxels of a cube of 96 through the page table, slowly, so that the host runs frames ahead.
+__global__ void check_through_view(DeviceView view, int corner, CheckTotals* totals) {
+  const int z = corner + blockIdx.x;
+  const int y = (corner * 3) % 160 + threadIdx.x;
+  for (int x = corner; x < corner + 96; x += 5) {
+    const Float3 position{x + 0.5F, y + 0.5F, z + 0.5F};
+    const auto brick = view.find<std::uint16_t>(position, 0);
+    __nanosleep(20'000);
+    if (brick.level() != 0) continue;
+    atomicAdd(&totals->checked, 1);
+    if (brick.nearest(position) != static_cast<std::uint16_t>(test_voxel(1, z, y, x)))
+      atomicAdd(&totals->wrong, 1);
+  }
+}
+
+TEST_F(Gpu, FramesInFlightOnTwoStreamsNeverSeeAWrongPage) {
+  start();
+  View view(connect().open({file_of({VoxelCoord::all(256)})}));
+  const GpuChecker streams[2];
+  CheckTotals* totals = nullptr;
+  cuda_check(cudaMalloc(&totals, sizeof *totals));
+  cuda_check(cudaMemset(totals, 0, sizeof *totals));
+  cuda_check(cudaDeviceSynchronize());
+  for (int frame = 0; frame < 1500; ++frame) {
+    cudaStream_t stream = streams[frame / 3 % 2].stream();
+    check_through_view<<<96, 96, 0, stream>>>(view.begin_frame(stream), frame % 160, totals);
+    view.end_frame(stream);
+    if (frame % 8 == 0) cuda_check(cudaStreamSynchronize(stream));
+  }
+  CheckTotals seen{};
+  cuda_check(cudaDeviceSynchronize());
+  cuda_check(cudaMemcpy(&seen, totals, sizeof seen, cudaMemcpyDeviceToHost));
+  cuda_check(cudaFree(totals));
+  EXPECT_EQ(seen.wrong, 0U);
+  EXPECT_GT(seen.checked, 10'000'000U);
+  EXPECT_GT(figure("/gpu/evictions"), 500U);
+}
+
+TEST_F(Gpu, TheBenchmarkReportsRendering) {
+  const Finished bench =
+      run_program("brickcache", {"bench", "--json", "--size", "1G", "--rounds", "1", "--dir", folder_ / ""});
+  EXPECT_EQ(bench.status, 0) << bench.errors;
+  EXPECT_THAT(bench.output, testing::AllOf(testing::HasSubstr("frame_time_vs_in_core"),
+                                           testing::HasSubstr("streaming_p99_vs_settled")));
 }
 
 /// Gives up after about a minute, so that a failed test cannot hang the GPU.

@@ -79,7 +79,8 @@ class Protocol : public DaemonTest {
 
 TEST_F(Protocol, AnotherVersionIsToldBothVersionsAndGetsNoPool) {
   RawClient client(daemon_->socket());
-  EXPECT_TRUE(fails_with([&] { client.greet(99); }, ErrorCode::protocol, {"protocol 99", "daemon 1"}));
+  EXPECT_TRUE(fails_with([&] { client.greet(99); }, ErrorCode::protocol,
+                         {"protocol 99", "daemon " + std::to_string(kProtocolVersion)}));
   EXPECT_FALSE(client.got_descriptor());
 }
 

@@ -65,6 +65,14 @@ TestArray::TestArray(hid_t file, const std::vector<hsize_t>& shape, const Option
                               creation.get(), H5P_DEFAULT));
 }
 
+void TestArray::set_spacing(const std::array<double, kAxes>& spacing) const {
+  const hsize_t count = kAxes;
+  const auto attribute =
+      owned(H5Acreate2(id(), "element_size_um", H5T_NATIVE_FLOAT,
+                       owned(H5Screate_simple(1, &count, nullptr)).get(), H5P_DEFAULT, H5P_DEFAULT));
+  checked(H5Awrite(attribute.get(), H5T_NATIVE_DOUBLE, spacing.data()));
+}
+
 void TestArray::write_all(hid_t memory_type, std::span<const std::byte> voxels) const {
   checked(H5Dwrite(id(), memory_type, H5S_ALL, H5S_ALL, H5P_DEFAULT, voxels.data()));
 }

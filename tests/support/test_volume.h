@@ -52,6 +52,7 @@ class TestArray {
   TestArray(hid_t file, const std::vector<hsize_t>& shape, const Options& options);
 
   hid_t id() const { return dataset_.get(); }
+  void set_spacing(const std::array<double, kAxes>& spacing) const;
   void write_all(hid_t memory_type, std::span<const std::byte> voxels) const;
   void write_box(const TestVolume& volume, const VoxelBox& box) const;
   void write_chunk(VoxelCoord origin, std::span<const std::byte> stored,

@@ -40,6 +40,7 @@ class Command : public DaemonTest {
     const Volume first = connect().open({file_of({VoxelCoord::all(256)})});
     const auto requests = requests_for(first.bricks());
     std::vector<Batch> hoards;
+    hoards.reserve(3);
     for (std::size_t i = 0; i < 3; ++i) {
       hoards.push_back(
           connect().open(first.info().spec).acquire_async(std::span(requests).subspan(150 * i, 150)));
@@ -131,7 +132,7 @@ TEST_F(Command, WrongCallsExitWithTwoAndSayWhy) {
            {{"-o", output_, "--region", "5:5,:,:"}, "empty"},
            {{"-o", output_, "--region", "0:1,0:1"}, "Z0:Z1"},
            {{"-o", output_, "--region", "0:1,0:1,-1:1"}, "'-1'"},
-           {{"-o", output_, "--level", "1"}, "level 1"},
+           {{"-o", output_, "--level", "9"}, "level 9"},
            {{"-o", output_, "--level", "65536"}, "too large"},
            {{"-o", output_, "--time", "1"}, "time point 1"},
            {{"-o", path}, "own file"},
@@ -215,16 +216,16 @@ using Bench = BackendDaemonTest;
 TEST_P(Bench, ReportsRatiosOfItsOwnRawFiguresAndCleansUp) {
   const Finished bench =
       run_program("brickcache", {"bench", "--json", "--device", name_of(backend_), "--size", "256M",
-                                 "--rounds", "1", "--dir", folder_ / ""});
+                                 "--rounds", "1", "--no-render", "--dir", folder_ / ""});
   ASSERT_EQ(bench.status, 0) << bench.errors;
   const json report = json::parse(bench.output);
   const auto rate = [&](const char* name) {
-    return report.at("gigabytes_per_second").at(name).at("median").get<double>();
+    return report.at("upload").at("gigabytes_per_second").at(name).at("median").get<double>();
   };
   EXPECT_DOUBLE_EQ(report.at("ratios").at("bulk_vs_link"), rate("bulk") / rate("link"));
   EXPECT_DOUBLE_EQ(report.at("ratios").at("bulk_vs_naive"), rate("bulk") / rate("naive"));
   EXPECT_DOUBLE_EQ(report.at("ratios").at("direct_vs_naive"), rate("direct") / rate("naive"));
-  EXPECT_EQ(report.at("method").at("verified_bricks"), 4 * 512);
+  EXPECT_EQ(report.at("upload").at("verified_bricks"), 4 * 512);
   EXPECT_EQ(report.at("hardware").at("backend"), name_of(backend_));
   EXPECT_TRUE(fs::is_empty(folder_ / ""));
 }

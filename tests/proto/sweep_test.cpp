@@ -1,8 +1,6 @@
-#include "tools/sweep.h"
+#include "proto/sweep.h"
 
-#include "proto/byte_size.h"
 #include "tests/support/expectations.h"
-#include "tools/progress.h"
 
 namespace brickcache::test {
 namespace {
@@ -41,12 +39,6 @@ TEST(Sweep, SlicesAreTakenAsManyBlocksAtOnceAsThePoolHolds) {
             (BrickCoord{4, 16, 32}));
   EXPECT_EQ(stages_of(Sweep::for_reading(level_with({2048, 8, 8}, 600), {}, all))[0].hi,
             (BrickCoord{32, 4, 4}));
-}
-
-TEST(Progress, ShowsTheShareTheRateAndTheTimeLeft) {
-  EXPECT_EQ(progress_line(kGiB, 4 * kGiB, 600 * kMiB, 30),
-            "[####            ]  25%  1.0 GiB of 4.0 GiB  20.0 MiB/s  1 min 30 s left");
-  EXPECT_EQ(progress_line(0, kGiB, 0, 1), "[                ]   0%  0 B of 1.0 GiB");
 }
 
 }  // namespace

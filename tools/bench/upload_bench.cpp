@@ -1,43 +1,27 @@
-// `bench`: bricks from the host pool into cold slots, through the socket, beside two baselines.
-// docs/performance.md gives the method.
+// Bricks from the host pool into cold slots, through the socket, beside two baselines.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>
 #include <fstream>
 #include <map>
-#include <nlohmann/json.hpp>
 
-#include "tools/baseline.h"
-#include "tools/commands.h"
+#include "proto/sweep.h"
+#include "tools/bench/baseline.h"
+#include "tools/bench/bench.h"
 #include "tools/interrupt.h"
 #include "tools/parallel.h"
-#include "tools/private_daemon.h"
-#include "tools/sweep.h"
+#include "tools/stopwatch.h"
 #include "tools/synthetic.h"
 
 namespace brickcache {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 constexpr std::uint64_t kWindows = 4;
 constexpr std::uint64_t kMaxBaselineBytes = kGiB;
 
-template <class F>
-double seconds_for(F work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
 double gigabytes_per_second(std::uint64_t bytes, double seconds) {
   return static_cast<double>(bytes) / seconds / 1e9;
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
 /// Whole layers of 256³ blocks, with at least this many bytes.
@@ -54,35 +38,19 @@ std::string cpu_name() {
   return "unknown";
 }
 
-std::vector<Lease> finish(Batch batch) {
-  std::vector<Lease> leases;
-  while (!batch.done()) {
-    throw_if_interrupted();
-    for (BrickResult& result : batch.wait_for(kInterruptLatency)) {
-      if (result.error) throw Error(*result.error);
-      leases.push_back(std::move(result.lease));
-    }
-  }
-  return leases;
-}
-
 /// A daemon whose host pool holds all of a generated volume, and whose slots hold about half of it.
 class Subject {
  public:
   explicit Subject(const BenchCall& call)
       : shape_(shape_for(call.volume_bytes)),
-        folder_(call.folder.empty() ? std::filesystem::temp_directory_path()
-                                    : std::filesystem::path(call.folder)),
+        folder_(call.folder),
         daemon_({"--device", call.device, "--gpu-memory", size_argument(volume_bytes() / 4 * 3),
                  "--host-memory", size_argument(2 * volume_bytes())}),
         level_({daemon_.socket(), {generate()}}) {
     const auto bricks = static_cast<std::uint64_t>(level_.bricks.count());
     Sweep(level_.info(), level_.bricks, std::min(bricks / kWindows, level_.info().quota_bricks))
         .for_each([&](const BrickBox& window) { windows_.push_back(requests_for(window)); });
-    for (const auto& window : windows_) {
-      finish(level_.volume.preload(window, Target::host, {true, patience_for(volume_bytes())}));
-    }
-    while (counter(stats(), "/host/segments_pinning") > 0) std::this_thread::sleep_for(kInterruptLatency);
+    load_to_host(level_, 0);
   }
 
   const OpenLevel& level() const { return level_; }
@@ -92,7 +60,7 @@ class Subject {
   /// One pass over the volume, in GB/s of slot bytes. The clock runs from the request for a window until
   /// its last lease is in hand; those same bricks are then verified.
   double sweep(bool bulk) {
-    const Json before = stats();
+    const Report before = Report::parse(level_.client.stats_json());
     double seconds = 0;
     for (const auto& window : windows_) {
       std::vector<Lease> leases;
@@ -100,9 +68,10 @@ class Subject {
       verify(leases);
       release_all(leases);
     }
-    const Json after = stats();
+
     const auto change = [&](const char* pointer) {
-      return counter(after, pointer) - counter(before, pointer);
+      return figure_of(level_.client, pointer) -
+             before.at(Report::json_pointer(pointer)).get<std::uint64_t>();
     };
     const auto bricks = static_cast<std::uint64_t>(level_.bricks.count());
     if (change("/gpu/misses") != bricks || change("/host/misses") != 0 ||
@@ -118,11 +87,6 @@ class Subject {
     std::string path = folder_ / "noise.h5";
     write_volume(path, shape_, noise_pattern, Compression::none);
     return path;
-  }
-
-  Json stats() const { return Json::parse(level_.client.stats_json()); }
-  static std::uint64_t counter(const Json& stats, const char* pointer) {
-    return stats.at(Json::json_pointer(pointer));
   }
 
   void verify(const std::vector<Lease>& leases) {
@@ -157,24 +121,9 @@ double naive_rate(Baseline& baseline, const BaselineLayout& layout) {
   return gigabytes_per_second(slot_offset, seconds);
 }
 
-void print_table(const Json& report) {
-  const Json& hardware = report["hardware"];
-  fmt::print("{} ({} back end), {} with {} cores\n{} verified bricks of uint16; medians of {} rounds\n\n",
-             hardware["device"].get<std::string>(), hardware["backend"].get<std::string>(),
-             hardware["cpu"].get<std::string>(), hardware["cores"].get<int>(),
-             report["method"]["verified_bricks"].get<std::uint64_t>(), report["method"]["rounds"].get<int>());
-  for (const auto& rate : report["gigabytes_per_second"].items()) {
-    fmt::print("{:<17}{:7.2f} GB/s\n", rate.key(), rate.value()["median"].get<double>());
-  }
-  fmt::print("\n");
-  for (const auto& ratio : report["ratios"].items())
-    fmt::print("{:<17}{:7.2f}\n", ratio.key(), ratio.value().get<double>());
-}
-
 }  // namespace
 
-void run_bench(const BenchCall& call) {
-  catch_interrupts();
+void bench_uploads(const BenchCall& call, Report& report) {
   fmt::print(stderr, "Starting a private daemon and loading a generated volume of {}.\n",
              size_text(2 * static_cast<std::uint64_t>(shape_for(call.volume_bytes).product())));
   Subject subject(call);
@@ -197,33 +146,26 @@ void run_bench(const BenchCall& call) {
     rates["bulk"].push_back(subject.sweep(true));
   }
 
-  const VoxelCoord shape = level.info().shape;
-  Json report{{"hardware",
-               {{"backend", name_of(device.backend)},
-                {"device", device.name},
-                {"driver", baseline->driver()},
-                {"cpu", cpu_name()},
-                {"cores", std::thread::hardware_concurrency()}}},
-              {"method",
-               {{"shape", {shape.z, shape.y, shape.x}},
-                {"dtype", "uint16"},
-                {"volume_bytes", subject.volume_bytes()},
-                {"brick", layout.brick.size},
-                {"ghost", layout.brick.ghost},
-                {"block", layout.block_edge_bricks * layout.brick.size},
-                {"link_copy_bytes", layout.source_bytes()},
-                {"rounds", call.rounds},
-                {"verified_bricks", subject.verified_bricks()}}}};
+  report["hardware"] = {{"backend", name_of(device.backend)},
+                        {"device", device.name},
+                        {"driver", baseline->driver()},
+                        {"cpu", cpu_name()},
+                        {"cores", std::thread::hardware_concurrency()}};
+  Report& upload = report["upload"];
+  upload = {{"shape", shape_text(level.info().shape)},
+            {"dtype", "uint16"},
+            {"volume_bytes", subject.volume_bytes()},
+            {"brick", layout.brick.size},
+            {"ghost", layout.brick.ghost},
+            {"block", layout.block_edge_bricks * layout.brick.size},
+            {"link_copy_bytes", layout.source_bytes()},
+            {"verified_bricks", subject.verified_bricks()}};
   for (const char* name : {"link", "naive", "direct", "bulk"}) {
-    report["gigabytes_per_second"][name] = {{"median", median(rates[name])}, {"rounds", rates[name]}};
+    upload["gigabytes_per_second"][name] = {{"median", quantile(rates[name], 0.5)}, {"rounds", rates[name]}};
   }
   for (const auto& [over, under] : {std::pair{"bulk", "link"}, {"bulk", "naive"}, {"direct", "naive"}}) {
-    report["ratios"][fmt::format("{}_vs_{}", over, under)] = median(rates[over]) / median(rates[under]);
-  }
-  if (call.json) {
-    fmt::print("{}\n", report.dump(2));
-  } else {
-    print_table(report);
+    report["ratios"][fmt::format("{}_vs_{}", over, under)] =
+        quantile(rates[over], 0.5) / quantile(rates[under], 0.5);
   }
 }
 

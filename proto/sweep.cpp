@@ -1,4 +1,4 @@
-#include "tools/sweep.h"
+#include "proto/sweep.h"
 
 #include "proto/byte_size.h"
 #include "proto/request.h"

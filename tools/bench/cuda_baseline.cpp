@@ -2,7 +2,7 @@
 
 #include "proto/copy_3d.h"
 #include "proto/cuda_driver.h"
-#include "tools/baseline.h"
+#include "tools/bench/baseline.h"
 
 namespace brickcache {
 namespace {
@@ -13,9 +13,7 @@ class CudaBaseline final : public Baseline {
       : layout_(layout),
         cuda_(device),
         scope_(cuda_),
-        source_(cuda_.make(
-            "allocate pinned memory", cuda_.cuMemFreeHost,
-            [&](void** address) { return cuda_.cuMemHostAlloc(address, layout.source_bytes(), 0); })),
+        source_(cuda_.allocate_pinned(layout.source_bytes())),
         slots_(cuda_.allocate(layout.slot_bytes())),
         stream_(cuda_.make_stream()) {}
 

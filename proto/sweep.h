@@ -18,6 +18,7 @@ class Sweep {
   /// many of those as the pool holds: blocks that are wanted together share each decode.
   static Sweep for_reading(const LevelInfo& level, BrickFormat brick, const BrickBox& bricks);
 
+  BrickCoord stage_shape() const { return stages_.step; }
   std::uint64_t stage_bricks() const;
   void for_each(const std::function<void(const BrickBox&)>& visit) const;
 

@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "proto/voxel_copy.h"
-#include "tools/baseline.h"
+#include "tools/bench/baseline.h"
 
 namespace brickcache {
 namespace {

@@ -1,0 +1,175 @@
+#include "cache/source/level_store.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <lz4.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <random>
+
+#include "proto/byte_size.h"
+
+namespace brickcache {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kFormatFolder = "levels-1";
+constexpr std::uint64_t kDiskBlockBytes = 4 * kKiB;
+
+struct EntryHeader {
+  std::uint64_t checksum;  // Of all that follows it.
+  ValueRange range;
+};
+
+struct Stored {
+  fs::path path;
+  fs::file_time_type used;
+  std::uint64_t bytes = 0;
+};
+
+/// Others may be deleting at the same time, so what cannot be looked at is passed over.
+std::vector<Stored> entries_of(const fs::path& folder) {
+  std::vector<Stored> entries;
+  std::error_code gone;
+  for (fs::directory_iterator entry(folder, gone), end; entry != end; entry.increment(gone)) {
+    const std::uint64_t bytes = entry->file_size(gone);
+    const std::uint64_t on_disk = gone ? 0 : round_up(bytes, kDiskBlockBytes);
+    entries.push_back({entry->path(), entry->last_write_time(gone), on_disk});
+  }
+  return entries;
+}
+
+}  // namespace
+
+LevelStore::LevelStore(const fs::path& cache_folder, const SourceRef& source, BrickFormat brick)
+    : max_entry_bytes_(2 * sizeof(double) * std::max<std::uint64_t>(brick.voxels(), kMiB)),
+      root_(cache_folder / kFormatFolder) {
+  const auto& [spec, id] = source;
+  const std::string text = fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", id.device, id.inode,
+                                       id.size_bytes, id.modified_ns, id.changed_ns, spec.axes, spec.time,
+                                       spec.channel, spec.labels, brick.size, brick.ghost, spec.array);
+  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
+  key_ = fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+  folder_ = root_ / key_;
+}
+
+std::string LevelStore::chunk_name(int level, BrickCoord chunk) {
+  return fmt::format("{:02}-{}-{}-{}", level, chunk.z, chunk.y, chunk.x);
+}
+
+/// In anyone else's folder, voxels could be read, or planted.
+bool LevelStore::is_private() const {
+  struct stat status{};
+  return ::lstat(root_.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == ::geteuid() &&
+         (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
+}
+
+// The names go in too, so that an entry cannot pass for another.
+std::uint64_t LevelStore::checksum(const std::string& name, ConstBytes bytes) const {
+  const std::string names = key_ + name;
+  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), XXH3_64bits(names.data(), names.size()));
+}
+
+/// Empty if the entry is missing or damaged.
+std::vector<char> LevelStore::read_checked(const std::string& name) const {
+  std::error_code missing;
+  const std::uint64_t bytes = fs::file_size(folder_ / name, missing);
+  if (!is_private() || bytes <= sizeof(EntryHeader) || bytes > max_entry_bytes_) return {};
+  std::vector<char> file(bytes);
+  std::ifstream(folder_ / name, std::ios::binary).read(file.data(), std::ssize(file));
+  std::uint64_t expected = 0;
+  std::memcpy(&expected, file.data(), sizeof expected);
+  if (expected != checksum(name, std::as_bytes(std::span(file)).subspan(sizeof expected))) file.clear();
+  return file;
+}
+
+bool LevelStore::has(const std::string& name) const {
+  if (read_checked(name).empty()) return false;
+  // The folder's time is that of its last use.
+  ::utimensat(AT_FDCWD, folder_.c_str(), nullptr, 0);
+  return true;
+}
+
+std::optional<ValueRange> LevelStore::load(const std::string& name, Bytes voxels, std::size_t width) const {
+  const std::vector<char> file = read_checked(name);
+  if (file.empty()) return std::nullopt;
+  EntryHeader header{};
+  std::memcpy(static_cast<void*>(&header), file.data(), sizeof header);
+  std::vector<char> shuffled(voxels.size());
+  const auto size = static_cast<int>(voxels.size());
+  if (LZ4_decompress_safe(&file[sizeof header], shuffled.data(),
+                          static_cast<int>(file.size() - sizeof header), size) != size) {
+    return std::nullopt;
+  }
+  unshuffle(std::as_bytes(std::span(shuffled)), voxels, width);
+  return header.range;
+}
+
+std::uint64_t LevelStore::save(const std::string& name, ConstBytes voxels, std::size_t width,
+                               ValueRange range) const {
+  std::vector<char> shuffled(voxels.size());
+  shuffle(voxels, std::as_writable_bytes(std::span(shuffled)), width);
+  const auto size = static_cast<int>(voxels.size());
+  EntryHeader header{0, range};
+  std::vector<char> file(sizeof header + LZ4_COMPRESSBOUND(size));
+  file.resize(sizeof header +
+              LZ4_compress_default(shuffled.data(), &file[sizeof header], size, LZ4_COMPRESSBOUND(size)));
+  std::memcpy(file.data(), &header, sizeof header);
+  header.checksum = checksum(name, std::as_bytes(std::span(file)).subspan(sizeof header.checksum));
+  std::memcpy(file.data(), &header, sizeof header);
+
+  const std::string failure = "cannot keep its derived levels in " + root_.string() + " (see --cache-dir)";
+  std::error_code shows_below;
+  fs::create_directories(root_.parent_path(), shows_below);
+  if (::mkdir(root_.c_str(), S_IRWXU) != 0 && errno != EEXIST) throw_errno(failure);
+  if (!is_private()) throw Error(ErrorCode::denied, failure + ": it is not a folder private to this user");
+  ::mkdir(folder_.c_str(), S_IRWXU);
+  const fs::path temporary = folder_ / fmt::format("00-{:08x}.part", std::random_device()());
+  std::ofstream out(temporary, std::ios::binary);
+  out.write(file.data(), std::ssize(file));
+  out.close();
+  if (!out || ::rename(temporary.c_str(), (folder_ / name).c_str()) != 0) {
+    const int cause = errno;
+    fs::remove(temporary, shows_below);
+    errno = cause;
+    // The folder was deleted under us, which is allowed: the chunk counts as lost, and is made again.
+    throw_errno(failure, cause == ENOENT ? ErrorCode::not_found : ErrorCode::system);
+  }
+  return round_up(file.size(), kDiskBlockBytes);
+}
+
+std::uint64_t LevelStore::trim(std::uint64_t limit_bytes) const {
+  if (!is_private()) return 0;
+  std::vector<Stored> victims = entries_of(root_);
+  std::uint64_t used = 0;
+  for (Stored& volume : victims) {
+    for (const Stored& entry : entries_of(volume.path)) volume.bytes += entry.bytes;
+    used += volume.bytes;
+  }
+  std::erase_if(victims, [&](const Stored& volume) { return volume.path == folder_; });
+  std::ranges::sort(victims, {}, &Stored::used);
+  std::vector<Stored> own = entries_of(folder_);
+  std::ranges::sort(own, {}, [](const Stored& entry) {
+    return std::pair(entry.path.filename().string().substr(0, 2), entry.used);
+  });
+  victims.insert(victims.end(), own.begin(), own.end());
+
+  std::error_code gone;
+  const std::uint64_t disk_room = fs::space(root_, gone).available;
+  if (!gone) limit_bytes = std::min(limit_bytes, (used + disk_room) / 2);
+  // An eighth is left free, so that the folder is not walked again at the next write.
+  for (auto victim = victims.begin(); victim != victims.end() && used > limit_bytes - limit_bytes / 8;
+       ++victim) {
+    fs::remove_all(victim->path, gone);
+    used -= std::min(used, victim->bytes);
+  }
+  return limit_bytes - std::min(used, limit_bytes);
+}
+
+}  // namespace brickcache

@@ -1,0 +1,137 @@
+#include "client/view.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "client/daemon_link.h"
+#include "client/page_table.h"
+#include "client/volume_state.h"
+#include "client/working_set.h"
+
+namespace brickcache {
+namespace {
+
+// Leases at most, and as many pages again for bricks that are zero or invisible.
+constexpr std::size_t kMaxLeases = 32767;
+
+// Past this, a float no longer tells a voxel from its neighbour.
+constexpr std::int64_t kLongestAxis = std::int64_t{1} << 22;
+
+std::size_t max_pages_of(const VolumeInfo& info) {
+  return kMaxLeases + std::min<std::size_t>(info.levels[0].quota_bricks, kMaxLeases);
+}
+
+}  // namespace
+
+struct View::State {
+  explicit State(const Volume& source)
+      : volume(source),
+        link(*source.state_->link),
+        registration(link.count_view()),
+        preview(std::in_place, link),
+        table(link.pool(), source.info(), link.daemon().brick, max_pages_of(source.info())),
+        bricks(source, max_pages_of(source.info())) {
+    wire::GetPreviewT message;
+    message.volume = source.state_->handle.get();
+    link.send(encode(preview->id(), message));  // NOLINT(bugprone-unchecked-optional-access): made above.
+  }
+
+  void learn() {
+    const std::size_t share =
+        std::min<std::size_t>(volume.info().levels[0].quota_bricks / link.views(), kMaxLeases);
+    while (const auto feedback = table.take_feedback())
+      bricks.learn(*feedback, std::max<std::size_t>(share, 1));
+  }
+
+  void install_preview(CudaStream stream) {
+    if (!preview) return;
+    try {
+      const auto reply = preview->next({});
+      if (!reply) return;
+      table.install(from_wire(DaemonLink::reply_in<wire::PreviewT>(*reply)), stream);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the bricks will meet the same error, and tell.
+    }
+    preview.reset();
+  }
+
+  Volume volume;
+  DaemonLink& link;
+  Handle<DaemonLink*> registration;
+  std::optional<DaemonLink::Inbox> preview;
+  PageTable table;
+  WorkingSet bricks;
+  std::vector<Batch> prefetches;
+  std::uint64_t frame = 0;
+  float coarsening = 1;
+  bool in_frame = false;
+};
+
+View::View(const Volume& volume) {
+  const VoxelCoord shape = volume.info().levels[0].shape;
+  if (std::max({shape.z, shape.y, shape.x}) > kLongestAxis) {
+    throw Error(ErrorCode::over_limit,
+                fmt::format("a view has at most {} voxels along an axis", kLongestAxis));
+  }
+  if (volume.state_->link->daemon().brick.ghost == 0) {
+    throw Error(ErrorCode::unsupported, "rendering needs a ghost layer: start the daemon without --ghost 0");
+  }
+  state_ = std::make_unique<State>(volume);
+}
+
+View::View(View&& other) noexcept = default;
+View& View::operator=(View&& other) noexcept = default;
+View::~View() = default;
+
+void View::set_visible(std::optional<ValueRange> values) {
+  state_->bricks.set_visible(values);
+}
+
+DeviceView View::begin_frame(CudaStream stream) {
+  State& state = *state_;
+  if (state.in_frame) throw Error(ErrorCode::bad_request, "begin_frame was called twice without end_frame");
+  state.bricks.receive({});
+  state.learn();
+  for (Batch& batch : state.prefetches) batch.poll();
+  std::erase_if(state.prefetches, [](const Batch& batch) { return batch.done(); });
+  ++state.frame;
+  if (state.table.begin_frame(stream)) {
+    state.install_preview(stream);
+    if (const auto* pages = state.bricks.changed_pages(state.frame)) state.table.update(*pages, stream);
+    state.bricks.give_back(stream);
+  }
+  state.in_frame = true;
+  DeviceView view = state.table.view();
+  view.coarsening = state.coarsening = state.bricks.coarsening();
+  view.skipping = state.bricks.visible().has_value();
+  view.visible = state.bricks.visible().value_or(ValueRange::all());
+  return view;
+}
+
+void View::end_frame(CudaStream stream) {
+  if (!std::exchange(state_->in_frame, false))
+    throw Error(ErrorCode::bad_request, "end_frame was called without begin_frame");
+  state_->table.end_frame(state_->frame, state_->coarsening, stream);
+}
+
+ViewStatus View::status() {
+  state_->learn();
+  return state_->bricks.status();
+}
+
+bool View::wait_for_bricks(std::chrono::milliseconds patience) {
+  state_->learn();
+  return state_->bricks.receive(std::chrono::steady_clock::now() +
+                                std::min<std::chrono::milliseconds>(patience, std::chrono::years(1)));
+}
+
+void View::prefetch(std::span<const BrickRequest> bricks) {
+  std::vector<BrickRequest> requests(bricks.begin(), bricks.end());
+  for (BrickRequest& request : requests) request.priority = kPrefetchPriority;
+  // The new one first, so that loads which both want go on.
+  Batch batch = state_->volume.preload(requests, Target::gpu, {.visible = state_->bricks.visible()});
+  if (!state_->prefetches.empty()) state_->prefetches.back().cancel();
+  state_->prefetches.push_back(std::move(batch));
+}
+
+}  // namespace brickcache

@@ -1,0 +1,61 @@
+// Out-of-core rendering in one header and two calls a frame. docs/rendering.md is the guide.
+//
+//   const DeviceView frame = view.begin_frame(stream);
+//   my_kernel<<<grid, block, 0, stream>>>(frame);
+//   view.end_frame(stream);
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+
+#include "client/brickcache.h"
+#include "client/device_view.h"
+
+namespace brickcache {
+
+/// Of the last frame that has finished on the GPU.
+struct ViewStatus {
+  std::uint64_t frame = 0;  ///< Counted from 1; 0 until one has finished.
+  bool complete = false;    ///< It had every brick that it wanted, at the level that it wanted.
+  std::size_t missing_bricks = 0;
+  float coarsening = 1;  ///< Above 1, footprints were taken as that much wider to keep within the quota.
+  std::size_t leased_bricks = 0;
+  std::shared_ptr<const Error> error;  ///< Why a missing brick does not come. It is tried again now and then.
+};
+
+/// A volume as one renderer sees it: the bricks that its frames use, and a page table of them in its own
+/// GPU memory. A client's views share its quota equally. Use each from one thread at a time.
+class View {
+ public:
+  /// The daemon's bricks must have a ghost layer. While a view exists, the client counts as interactive.
+  explicit View(const Volume& volume);
+  View(View&& other) noexcept;
+  View& operator=(View&& other) noexcept;
+  ~View();
+
+  /// Bricks with no value in this range are `empty` to kernels, and take no slot. With none, which is the
+  /// default, nothing is skipped.
+  void set_visible(std::optional<ValueRange> values);
+
+  /// Asks for what earlier frames missed, gives back what they left unused, and updates the page table on
+  /// `stream`. It waits for nothing. On the host back end the stream is ignored.
+  DeviceView begin_frame(CudaStream stream = nullptr);
+
+  /// Call it when the frame's kernels are in the same stream; on the host, when its threads have finished.
+  void end_frame(CudaStream stream = nullptr);
+
+  ViewStatus status();
+
+  /// For a renderer that only wants complete pictures: true once all that was asked for has come.
+  bool wait_for_bricks(std::chrono::milliseconds patience);
+
+  /// Brings these bricks into the cache after all that is visible, and in place of the last prefetch.
+  void prefetch(std::span<const BrickRequest> bricks);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace brickcache

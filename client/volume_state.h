@@ -1,0 +1,14 @@
+#pragma once
+
+#include "client/brickcache.h"
+#include "proto/handle.h"
+
+namespace brickcache {
+
+struct Volume::State {
+  std::shared_ptr<DaemonLink> link;
+  Handle<std::uint64_t> handle;
+  VolumeInfo info;
+};
+
+}  // namespace brickcache

@@ -1,0 +1,183 @@
+// How a view asks for bricks and gives them back. On the host back end, the test itself is the kernel.
+#include "client/view.h"
+
+#include <csignal>
+
+#include "tests/support/daemon_test.h"
+#include "tests/support/test_voxels.h"
+
+namespace brickcache::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// 512 bricks at level 0, of which the quota holds about 100.
+class ViewTest : public DaemonTest {
+ protected:
+  void SetUp() override {
+    start();
+    client_ = std::make_unique<Client>(connect());
+    volume_ = std::make_unique<Volume>(client_->open({file_of({VoxelCoord::all(256)})}));
+  }
+
+  /// Looks at the middle of each of these bricks of level 0. Returns the coarsest level that it got.
+  static int frame(View& view, const BrickBox& bricks, float footprint = 1) {
+    const DeviceView device = view.begin_frame();
+    int coarsest = 0;
+    bricks.for_each([&](BrickCoord at) {
+      const VoxelCoord voxel = BrickFormat{32, 0}.core(at).lo + VoxelCoord::all(16);
+      const Float3 position{static_cast<float>(voxel.x), static_cast<float>(voxel.y),
+                            static_cast<float>(voxel.z)};
+      const auto brick = device.find<std::uint16_t>(position, device.level_for(footprint));
+      if (brick.level() == 0 && !brick.empty()) {
+        EXPECT_EQ(brick.nearest(position + Float3{0.5F, 0.5F, 0.5F}),
+                  static_cast<std::uint16_t>(test_voxel(1, voxel.z, voxel.y, voxel.x)));
+      }
+      coarsest =
+          std::max(coarsest, brick.level() == ViewBrick<std::uint16_t>::kPreview ? kNoLevel : brick.level());
+    });
+    view.end_frame();
+    return coarsest;
+  }
+
+  static void settle(View& view, const BrickBox& bricks, float footprint = 1) {
+    int calm = 0;
+    ASSERT_TRUE(eventually([&] {
+      view.wait_for_bricks(1s);
+      frame(view, bricks, footprint);
+      calm = view.status().complete ? calm + 1 : 0;
+      return calm == 20;
+    }));
+  }
+
+  static constexpr int kNoLevel = 99;
+  static constexpr BrickBox kFew{{}, {2, 2, 2}};
+  static constexpr BrickBox kOtherFew{{6, 6, 6}, {8, 8, 8}};
+  static constexpr BrickBox kEverything{{}, {8, 8, 8}};
+
+  std::unique_ptr<Client> client_;
+  std::unique_ptr<Volume> volume_;
+};
+
+TEST_F(ViewTest, ItFallsBackToThePreviewThenToACoarseLevelThenIsComplete) {
+  View view(*volume_);
+  ASSERT_TRUE(eventually([&] {
+    const bool has_preview = view.begin_frame().preview != nullptr;
+    view.end_frame();
+    return has_preview;
+  }));
+  const auto speck = view.begin_frame().find<std::uint16_t>({1, 1, 1}, 3);
+  EXPECT_EQ(speck.level(), ViewBrick<std::uint16_t>::kPreview);
+  EXPECT_EQ(speck.nearest({1, 1, 1}), static_cast<std::uint16_t>(test_voxel(1, 2, 2, 2)));
+  EXPECT_EQ(speck.range(), ValueRange::all());
+  view.end_frame();
+  EXPECT_FALSE(view.status().complete);
+
+  settle(view, kFew, 4);
+  EXPECT_EQ(frame(view, kFew), 2);
+  EXPECT_EQ(view.status().missing_bricks, 9U) << "eight of level 0, and one of level 1";
+  settle(view, kFew);
+  EXPECT_EQ(frame(view, kFew), 0);
+}
+
+TEST_F(ViewTest, AFrameNeverWaitsEvenForAStoppedDaemon) {
+  View view(*volume_);
+  settle(view, kFew);
+  daemon_->process().signal(SIGSTOP);
+  for (int i = 0; i < 20; ++i) EXPECT_EQ(frame(view, kFew), 0);
+  EXPECT_GT(frame(view, kOtherFew), 0);
+  EXPECT_FALSE(view.status().complete);
+  daemon_->process().signal(SIGCONT);
+  settle(view, kOtherFew);
+}
+
+TEST_F(ViewTest, BricksThatGoUnusedAreGivenBack) {
+  {
+    View view(*volume_);
+    settle(view, {{}, {4, 4, 4}});
+    EXPECT_EQ(figure("/interactive_clients"), 1U);
+    EXPECT_GE(figure("/leases"), 64U);
+    for (int i = 0; i < 70; ++i) frame(view, kFew);
+    EXPECT_TRUE(eventually([&] { return figure("/leases") <= 9; })) << "eight, and perhaps the coarsest";
+  }
+  EXPECT_TRUE(reaches("/leases", 0));
+  EXPECT_TRUE(reaches("/interactive_clients", 0));
+}
+
+TEST_F(ViewTest, WhatIsNoLongerWantedIsCancelled) {
+  // The client's other leases keep the view's requests waiting.
+  const auto all = requests_for(kEverything);
+  const auto hoard = volume_->acquire(std::span(all).first(volume_->info().levels[0].quota_bricks));
+  View view(*volume_);
+  frame(view, kOtherFew);
+  frame(view, {{7, 7, 7}, {8, 8, 8}});
+  view.status();
+  EXPECT_TRUE(reaches("/requests/cancelled", 7));
+  EXPECT_EQ(figure("/requests/open"), 4U) << "one brick, and its three ancestors";
+}
+
+TEST_F(ViewTest, TooLargeAViewSettlesCoarserWithoutThrashingAndRefinesWhenItCan) {
+  View view(*volume_);
+  settle(view, kEverything);
+  const std::uint64_t requests = figure("/gpu/hits") + figure("/gpu/misses");
+  for (int i = 0; i < 200; ++i) ASSERT_EQ(frame(view, kEverything), 1);
+  EXPECT_EQ(view.status().coarsening, 2);
+  EXPECT_EQ(figure("/gpu/hits") + figure("/gpu/misses"), requests);
+  settle(view, kFew);
+  EXPECT_EQ(view.status().coarsening, 1);
+}
+
+TEST_F(ViewTest, AClientsViewsShareItsQuota) {
+  const BrickBox most{{}, {4, 4, 4}};
+  View first(*volume_);
+  settle(first, most);
+  ASSERT_EQ(first.status().coarsening, 1);
+  {
+    View second(client_->open({file_of({VoxelCoord::all(256)})}));
+    settle(first, most);
+    settle(second, most);
+    EXPECT_GT(first.status().coarsening, 1);
+    EXPECT_LE(figure("/leases"), volume_->info().levels[0].quota_bricks);
+  }
+  settle(first, most);
+  EXPECT_EQ(first.status().coarsening, 1);
+}
+
+TEST_F(ViewTest, ABrickSkippedUnderOneRangeComesUnderAnother) {
+  View view(*volume_);
+  view.set_visible({{-10, -1}});
+  settle(view, kFew);
+  EXPECT_EQ(figure("/gpu/bricks"), 0U);
+  view.set_visible({{-10, 100}});
+  settle(view, kFew);
+  EXPECT_GE(view.status().leased_bricks, 8U);
+}
+
+TEST_F(ViewTest, APrefetchMakesBricksResidentWithoutLeasingThem) {
+  View view(*volume_);
+  view.prefetch(requests_for(kOtherFew));
+  EXPECT_TRUE(reaches("/gpu/bricks", 8));
+  EXPECT_EQ(figure("/leases"), 0U);
+}
+
+TEST_F(ViewTest, DamageAndALostDaemonShowInTheStatus) {
+  write_damaged_volume(folder_ / "damaged.h5");
+  View view(client_->open({folder_ / "damaged.h5"}));
+  const auto fails = [&](const BrickBox& bricks, ErrorCode code) {
+    return eventually([&] { return (frame(view, bricks), is_error(view.status().error.get(), code)); });
+  };
+  EXPECT_TRUE(fails({{0, 0, 8}, {1, 1, 9}}, ErrorCode::unreadable));
+  EXPECT_FALSE(view.status().complete);
+  settle(view, {{}, {1, 1, 2}});
+  daemon_->process().signal(SIGKILL);
+  EXPECT_TRUE(fails({{0, 0, 14}, {1, 1, 15}}, ErrorCode::disconnected));
+}
+
+TEST_F(ViewTest, ItNeedsAGhostLayer) {
+  start({"--ghost", "0"});
+  EXPECT_TRUE(
+      fails_with([&] { View(connect().open(volume_->info().spec)); }, ErrorCode::unsupported, {"--ghost"}));
+}
+
+}  // namespace
+}  // namespace brickcache::test

@@ -1,0 +1,69 @@
+#include "tools/bench/bench.h"
+
+#include <fmt/format.h>
+
+#include <thread>
+
+#include "proto/sweep.h"
+#include "tools/interrupt.h"
+
+namespace brickcache {
+namespace {
+
+/// Every figure but the lists of rounds, one to a line.
+void print_figures(const Report& report) {
+  for (const auto& [section, figures] : report.items()) {
+    fmt::print("{}\n", section);
+    const Report flat = figures.flatten();
+    for (const auto& [name, value] : flat.items()) {
+      if (name.find("/rounds/") != std::string::npos) continue;
+      fmt::print("  {:<44}{}\n", name.substr(1),
+                 value.is_number_float() ? fmt::format("{:.3g}", value.get<double>())
+                 : value.is_string()     ? value.get<std::string>()
+                                         : value.dump());
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Lease> finish(Batch batch) {
+  std::vector<Lease> leases;
+  while (!batch.done()) {
+    throw_if_interrupted();
+    for (BrickResult& result : batch.wait_for(kInterruptLatency)) {
+      if (result.error) throw Error(*result.error);
+      leases.push_back(std::move(result.lease));
+    }
+  }
+  return leases;
+}
+
+std::uint64_t figure_of(const Client& client, const char* pointer) {
+  return Report::parse(client.stats_json()).at(Report::json_pointer(pointer));
+}
+
+void load_to_host(const OpenLevel& open, std::uint16_t level) {
+  Sweep::for_reading(open.volume.info().levels[level], open.brick(), open.volume.bricks(level))
+      .for_each([&](const BrickBox& stage) {
+        finish(open.volume.preload(requests_for(stage, level), Target::host, {true, std::chrono::hours(1)}));
+      });
+  while (figure_of(open.client, "/host/segments_pinning") > 0) std::this_thread::sleep_for(kInterruptLatency);
+}
+
+void run_bench(const BenchCall& call) {
+  catch_interrupts();
+  Report report;
+  bench_uploads(call, report);
+  if (call.rendering && report["hardware"]["backend"] == "cuda") bench_rendering(call, report);
+  const Report ratios = report["ratios"];
+  report.erase("ratios");
+  report["ratios"] = ratios;
+  if (call.json) {
+    fmt::print("{}\n", report.dump(2));
+  } else {
+    print_figures(report);
+  }
+}
+
+}  // namespace brickcache

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "proto/cuda_driver.h"
+#include "tools/render/canvas.h"
+
+namespace brickcache {
+
+class CudaCanvas final : public Canvas {
+ public:
+  explicit CudaCanvas(const DeviceInfo& device);
+
+  SampleCounts draw(View& view, VoxelType type, const Scene& scene) override;
+  Pixels pixels() const override;
+
+  /// For the benchmark's baselines: `kernel` is a name from march_kernels.cu, and `field` its argument.
+  SampleCounts draw_field(std::string_view kernel, const void* field, const Scene& scene);
+  const CudaDevice& cuda() const { return cuda_; }
+
+ private:
+  void launch(std::string_view kernel, const void* field, const Scene& scene);
+  SampleCounts finish();
+
+  CudaDevice cuda_;
+  Handle<CUmodule> module_;
+  Handle<CUstream> stream_;
+  Handle<CUdeviceptr> counts_;
+  Handle<CUdeviceptr> pixels_;
+  std::size_t pixel_count_ = 0;
+};
+
+}  // namespace brickcache

@@ -1,0 +1,220 @@
+#include "tools/render/look.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <numbers>
+#include <numeric>
+
+#include "proto/error.h"
+#include "tools/region.h"
+#include "tools/render/march.h"
+
+namespace brickcache {
+namespace {
+
+constexpr float kFieldOfView = 30;
+constexpr float kRadians = std::numbers::pi_v<float> / 180;
+
+// An opacity of 1 dims a ray by this many factors of e across the subject.
+constexpr float kDepthAtFullOpacity = 200;
+
+/// Clear at the backdrop, and from deep blue through amber to white above the threshold.
+std::vector<TransferPoint> default_transfer(ValueRange window, const Contrast& contrast) {
+  const float from = std::clamp((contrast.backdrop + contrast.threshold) / 2, window.lo,
+                                std::lerp(window.lo, window.hi, 0.9F));
+  const auto at = [&](float share) { return std::lerp(from, window.hi, share); };
+  return {{at(0), {0.1F, 0.25F, 0.55F}, 0},
+          {at(0.2F), {0.2F, 0.55F, 0.75F}, 0.03F},
+          {at(0.45F), {0.95F, 0.6F, 0.25F}, 0.3F},
+          {at(1), {1, 0.97F, 0.85F}, 1}};
+}
+
+/// Labels have no order, so neighbouring ones get colours far apart, and 0 is clear.
+void fill_label_materials(Scene& scene, float extinction) {
+  for (int i = 0; i < kMaterials; ++i) {
+    const auto channel = [&](float phase) {
+      return 0.62F + 0.36F * std::cos(2.4F * static_cast<float>(i) + phase);
+    };
+    scene.materials[i] = {{channel(0), channel(2.1F), channel(4.2F)}, i == 0 ? 0 : extinction};
+  }
+}
+
+void fill_materials(Scene& scene, const std::vector<TransferPoint>& points, float extinction) {
+  for (int i = 0; i < kMaterials; ++i) {
+    const float value = scene.window_lo + static_cast<float>(i) / (kMaterials - 1) / scene.window_scale;
+    const auto above =
+        std::ranges::upper_bound(points.begin() + 1, points.end() - 1, value, {}, &TransferPoint::value);
+    const TransferPoint& below = *(above - 1);
+    const float share = clamped((value - below.value) / (above->value - below.value), 0, 1);
+    scene.materials[i] = {below.colour + (above->colour - below.colour) * share,
+                          extinction * std::lerp(below.opacity, above->opacity, share)};
+  }
+}
+
+/// Otsu's threshold: the one that sets the two classes' means furthest apart, weighted by their sizes.
+void split(const std::vector<float>& sorted, Contrast& contrast) {
+  const auto clipped = [&](float value) {
+    return static_cast<double>(std::clamp(value, contrast.window.lo, contrast.window.hi));
+  };
+  const double total = std::transform_reduce(sorted.begin(), sorted.end(), 0.0, std::plus(), clipped);
+  double dark = 0;
+  double best = 0;
+  for (std::size_t i = 1; i < sorted.size(); ++i) {
+    dark += clipped(sorted[i - 1]);
+    const auto below = static_cast<double>(i);
+    const auto above = static_cast<double>(sorted.size() - i);
+    const double gap = (total - dark) / above - dark / below;
+    if (sorted[i] == sorted[i - 1] || below * above * gap * gap <= best) continue;
+    best = below * above * gap * gap;
+    contrast.backdrop = static_cast<float>(dark / below);
+    contrast.threshold = static_cast<float>(dark / below + gap / 2);
+  }
+}
+
+ValueRange values_that_show(const Scene& scene) {
+  const float above_window_lo = std::nextafter(scene.window_lo, INFINITY);
+  if (scene.mode == RenderMode::isosurface) return ValueRange{scene.iso, INFINITY};
+  if (scene.mode != RenderMode::composite || scene.label_colours)
+    return ValueRange{above_window_lo, INFINITY};
+  // Each material reaches to its neighbours; a little more allows for rounding.
+  const auto value_at = [&](float place) {
+    return scene.window_lo + place / (kMaterials - 1) / scene.window_scale;
+  };
+  ValueRange visible;
+  for (int i = 0; i < kMaterials; ++i) {
+    if (scene.materials[i].extinction <= 0) continue;
+    const auto place = static_cast<float>(i);
+    visible.widen({i == 0 ? -INFINITY : std::max(value_at(place - 1.01F), above_window_lo),
+                   i == kMaterials - 1 ? INFINITY : value_at(place + 1.01F)});
+  }
+  return visible;
+}
+
+}  // namespace
+
+std::vector<TransferPoint> parse_transfer(std::string_view text) {
+  std::vector<TransferPoint> points;
+  for (const std::string_view point : split_at(text, ',')) {
+    auto parts = split_at(point, ':');
+    parts.resize(std::max<std::size_t>(parts.size(), 3));
+    const std::string_view hex = parts[1].substr(parts[1].starts_with('#') ? 1 : 0);
+    unsigned rgb = 0;
+    if (parts.size() != 3 || hex.size() != 6 ||
+        std::from_chars(hex.begin(), hex.end(), rgb, 16).ptr != hex.end()) {
+      throw Error(ErrorCode::bad_request, fmt::format("'{}' is not of the form VALUE:RRGGBB:OPACITY", point));
+    }
+    const auto channel = [&](int shift) { return static_cast<float>(rgb >> shift & 255U) / 255; };
+    const TransferPoint next{
+        parse_number(parts[0]), {channel(16), channel(8), channel(0)}, parse_number(parts[2])};
+    if (next.opacity < 0 || next.opacity > 1 || (!points.empty() && next.value <= points.back().value)) {
+      throw Error(ErrorCode::bad_request,
+                  fmt::format("at '{}': values must rise, and opacities be from 0 to 1", point));
+    }
+    points.push_back(next);
+  }
+  if (points.size() < 2) throw Error(ErrorCode::bad_request, "a transfer function needs two points or more");
+  return points;
+}
+
+std::optional<Contrast> contrast_of(std::vector<float> values) {
+  std::erase_if(values, [](float value) { return !std::isfinite(value); });
+  std::ranges::sort(values);
+  if (values.empty() || values.front() == values.back()) return std::nullopt;
+  // A few dead voxels or a bright speck do not set the window. The empty space around a specimen is left
+  // out of the count, or all of a small one would be such a speck.
+  const auto brighter =
+      static_cast<std::size_t>(values.end() - std::ranges::upper_bound(values, values.front()));
+  ValueRange window{values[values.size() / 200], values[values.size() - 1 - brighter / 100]};
+  if (window.lo == window.hi) window = {values.front(), values.back()};
+  Contrast contrast = contrast_of(window);
+  split(values, contrast);
+  return contrast;
+}
+
+Contrast contrast_of(ValueRange range) {
+  if (!std::isfinite(range.lo)) range.lo = std::isfinite(range.hi) ? std::min(range.hi, 0.0F) : 0;
+  if (!std::isfinite(range.hi)) range.hi = range.lo;
+  // A volume of one value shows as a solid, or as nothing if that is 0.
+  if (range.lo == range.hi)
+    range = range.lo == 0 ? ValueRange{0, 1} : ValueRange{range.lo - std::abs(range.lo) / 2, range.lo};
+  return {range, std::lerp(range.lo, range.hi, 0.25F), range.lo};
+}
+
+void aim(Scene& scene, float azimuth, float elevation, float field_of_view) {
+  const float turn = azimuth * kRadians;
+  const float tilt = elevation * kRadians;
+  scene.pixel_angle =
+      2 * std::tan(field_of_view * kRadians / 2) / static_cast<float>(std::min(scene.width, scene.height));
+  scene.forward = {-std::sin(turn) * std::cos(tilt), std::sin(tilt), std::cos(turn) * std::cos(tilt)};
+  scene.right = Float3{std::cos(turn), 0, std::sin(turn)} * scene.pixel_angle;
+  scene.down = Float3{std::sin(turn) * std::sin(tilt), std::cos(tilt), -std::cos(turn) * std::sin(tilt)} *
+               scene.pixel_angle;
+}
+
+Scene make_scene(const Look& look, const Contrast& contrast, const VolumeInfo& volume,
+                 const VoxelBox& subject, float orbit) {
+  const auto [dz, dy, dx] = volume.spacing.value_or(std::array{1.0, 1.0, 1.0});
+  const Float3 spacing{static_cast<float>(dx), static_cast<float>(dy), static_cast<float>(dz)};
+  const auto in_world = [&](VoxelCoord at) {
+    return Float3{static_cast<float>(at.x), static_cast<float>(at.y), static_cast<float>(at.z)} * spacing;
+  };
+  const bool slice = look.mode == RenderMode::slice;
+  const Float3 size = in_world(subject.shape());
+  const float diagonal = std::sqrt(dot(size, size));
+
+  Scene scene;
+  scene.width = look.width;
+  scene.height = look.height;
+  aim(scene, look.azimuth.value_or(slice ? 0 : 35) + orbit, look.elevation.value_or(slice ? 0 : 25),
+      kFieldOfView);
+  Float3 target = look.centre ? in_world(*look.centre) + spacing * 0.5F : in_world(subject.lo) + size * 0.5F;
+  float distance = diagonal / 2 / std::sin(kFieldOfView * kRadians / 2);
+  if (slice && !look.azimuth && !look.elevation) {
+    // It fills the picture, and goes through voxels' centres.
+    distance = 1.04F *
+               std::max(size.x / static_cast<float>(look.width), size.y / static_cast<float>(look.height)) /
+               scene.pixel_angle;
+    target.z = (std::floor(target.z / spacing.z) + 0.5F) * spacing.z;
+  }
+  scene.slice_distance = distance / look.zoom;
+  scene.eye = target - scene.forward * scene.slice_distance;
+
+  ValueRange window = look.window.value_or(contrast.window);
+  if (!look.transfer.empty() && look.mode == RenderMode::composite)
+    window = {look.transfer.front().value, look.transfer.back().value};
+  const bool labels = volume.spec.labels;
+  scene.label_colours =
+      labels && look.transfer.empty() && !look.window && (slice || look.mode == RenderMode::composite);
+  if (scene.label_colours) window = {0, 1};
+  scene.fixed_level = look.level.value_or(-1);
+  scene.mode = look.mode;
+  scene.step_voxels = look.step_voxels;
+  scene.skipping = look.skipping;
+  scene.nearest = labels;
+  scene.lit = look.lit && !scene.label_colours;
+  scene.window_lo = window.lo;
+  scene.window_scale = static_cast<float>(1 / (static_cast<double>(window.hi) - window.lo));
+  scene.iso = look.iso.value_or(labels ? 0.5F : std::clamp(contrast.threshold, window.lo, window.hi));
+  scene.background = {0.07F, 0.08F, 0.1F};
+  const float extinction = look.density * kDepthAtFullOpacity / diagonal;
+  if (scene.label_colours) {
+    fill_label_materials(scene, extinction);
+  } else {
+    fill_materials(scene,
+                   look.transfer.empty()
+                       ? default_transfer(window, look.window ? contrast_of(window) : contrast)
+                       : look.transfer,
+                   extinction);
+  }
+  if (look.mode == RenderMode::composite) scene.clear_below = values_that_show(scene).lo;
+  return scene;
+}
+
+std::optional<ValueRange> visible_in(const Scene& scene) {
+  return scene.skipping ? std::optional(values_that_show(scene)) : std::nullopt;
+}
+
+}  // namespace brickcache
