@@ -51,6 +51,7 @@ Batch::Batch(std::shared_ptr<DaemonLink> link, std::uint64_t volume, std::size_t
   message.volume = volume;
   message.target = static_cast<std::uint8_t>(target);
   message.bulk = options.bulk;
+  message.wait_for_slots = options.wait_for_slots;
   message.all_or_nothing = all_or_nothing;
   message.timeout_ms =
       static_cast<std::uint32_t>(std::clamp<std::int64_t>(options.timeout.count(), 0, UINT32_MAX));
@@ -135,6 +136,7 @@ void Batch::take_answers(Payload payload, std::vector<BrickResult>& results) {
     lease.id_ = grant.lease();
     lease.offset_ = grant.offset();
     lease.bytes_ = state_->brick_bytes;
+    if (!lease.zero()) state_->link->leased_bytes += static_cast<std::int64_t>(lease.bytes_);
     lease.extent_ = state_->link->daemon().brick.extent(state_->bricks[grant.index()]);
   }
   for (const auto& refusal : answers.refusals) {

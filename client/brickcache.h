@@ -48,6 +48,9 @@ struct BatchOptions {
 
   /// A brick that has no value in this range is answered `skipped`, and takes no slot. Not for `acquire`.
   std::optional<ValueRange> visible{};
+
+  /// If not, a brick for which every slot is leased is answered `no_room`. Not for `acquire`.
+  bool wait_for_slots = true;
 };
 
 /// A hold on a slot. Until it is released, the slot holds this brick, whatever happens to the daemon.

@@ -16,6 +16,8 @@ class Coarsening {
  public:
   float factor() const { return std::exp2(static_cast<float>(steps_) / kStepsPerLevel); }
 
+  bool exhausted() const { return steps_ == kMaxSteps; }
+
   void overflowed() {
     steps_ = std::min(steps_ + 1, kMaxSteps);
     refining_ = false;
@@ -32,7 +34,7 @@ class Coarsening {
 
  private:
   static constexpr float kStepsPerLevel = 4;
-  static constexpr int kMaxSteps = 160;
+  static constexpr int kMaxSteps = 96;
   static constexpr double kClearlyLess = 0.7;
 
   int steps_ = 0;

@@ -78,6 +78,10 @@ class DaemonLink {
   Handle<DaemonLink*> count_view();
   std::size_t views() const { return views_; }
 
+  /// Bytes of the bricks that this client's leases hold, and the part of them that its views do.
+  std::atomic<std::int64_t> leased_bytes = 0;
+  std::atomic<std::int64_t> view_bytes = 0;
+
   void release(const ReleaseQueue::Leases& leases);
   void release_after(CUstream_st* stream, const ReleaseQueue::Leases& leases);
 

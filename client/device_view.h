@@ -63,13 +63,12 @@ struct Lattice {
   BRICKCACHE_INLINE Float3 locate(Float3 position) const { return position * to_array + shift; }
 
   template <class Voxel>
-  BRICKCACHE_INLINE float nearest(const Voxel* voxels, Float3 at) const {
+  BRICKCACHE_INLINE Voxel nearest(const Voxel* voxels, Float3 at) const {
     const auto index = [](float value, float from, float to) {
       return static_cast<int>(clamped(value, from, to) +
                               0.5F);  // NOLINT(bugprone-incorrect-roundings): not negative.
     };
-    return static_cast<float>(
-        voxels[index(at.z, lo.z, hi.z) * plane + index(at.y, lo.y, hi.y) * row + index(at.x, lo.x, hi.x)]);
+    return voxels[index(at.z, lo.z, hi.z) * plane + index(at.y, lo.y, hi.y) * row + index(at.x, lo.x, hi.x)];
   }
 
   template <class Voxel>
@@ -131,7 +130,13 @@ class ViewBrick {
 
   BRICKCACHE_INLINE float nearest(Float3 position) const {
     const Float3 at = lattice_.locate(position);
-    return level_ == kPreview ? lattice_.nearest(preview(), at) : lattice_.nearest(voxels(), at);
+    return level_ == kPreview ? lattice_.nearest(preview(), at)
+                              : static_cast<float>(lattice_.nearest(voxels(), at));
+  }
+
+  /// The nearest voxel as it is stored. Not for the preview.
+  BRICKCACHE_INLINE Voxel voxel(Float3 position) const {
+    return lattice_.nearest(voxels(), lattice_.locate(position));
   }
 
   BRICKCACHE_INLINE float trilinear(Float3 position) const {
@@ -176,6 +181,8 @@ struct DeviceView {
   };
 
   static constexpr int kKeyBits = 19;
+  static constexpr std::uint64_t kFallbackBit = std::uint64_t{1}
+                                                << 63;  ///< In a miss above the wanted level.
   static constexpr std::uint32_t kMissPlaces = 1 << 14;
 
   static BRICKCACHE_INLINE std::uint64_t key_of(int level, std::uint64_t z, std::uint64_t y,
@@ -211,6 +218,8 @@ struct DeviceView {
       brick = brick_at(position, levels[at]);
       narrow(found.lo_, found.hi_, brick, levels[at]);
       page = look_up(key_at(at, brick));
+      // A page may have been skipped under an earlier range.
+      if (page != nullptr && page->voxels == nullptr && !is_invisible(page->range)) page = nullptr;
       if (page != nullptr) break;
     }
     bool invisible = false;
@@ -218,8 +227,7 @@ struct DeviceView {
       record_use(page->id);
       found.level_ = at;
       found.range_ = page->range;
-      invisible = page->voxels == nullptr ||
-                  (skipping && !(page->range.lo <= visible.hi && visible.lo <= page->range.hi));
+      invisible = is_invisible(page->range);
       found.voxels_ = invisible ? nullptr : page->voxels;
       found.lattice_ = lattice_of(brick, levels[at]);
     } else {
@@ -231,8 +239,9 @@ struct DeviceView {
       found.level_ = 0;
       return found;
     }
-    for (int missed = level; missed < at; ++missed)
-      record_miss(key_at(missed, brick_at(position, levels[missed])));
+    for (int missed = level; missed < at; ++missed) {
+      record_miss(key_at(missed, brick_at(position, levels[missed])) | (missed > level ? kFallbackBit : 0));
+    }
     return found;
   }
 
@@ -261,6 +270,10 @@ struct DeviceView {
   Lattice<int> preview_lattice;
 
  private:
+  BRICKCACHE_INLINE bool is_invisible(ValueRange range) const {
+    return skipping && !(greatest(range.lo, visible.lo) <= least(range.hi, visible.hi));
+  }
+
   BRICKCACHE_INLINE Float3 brick_at(Float3 position, const Level& level) const {
     const auto along = [&](float at, float scale, float offset, float length) {
       const int index = static_cast<int>(clamped((at - offset) / scale, 0, length - 1)) / brick_size;

@@ -64,13 +64,16 @@ void Lease::release_by_link(std::span<Lease> leases, GiveBack give_back) {
     const std::shared_ptr<DaemonLink> link = leases.front().link_;
     if (!link) continue;
     ReleaseQueue::Leases ids;
+    std::size_t bytes = 0;
     bool pointer_taken = false;
     for (const Lease& lease : leases) {
       if (lease.link_ != link || lease.zero()) continue;
       ids.push_back(lease.id_);
+      bytes += lease.bytes_;
       pointer_taken = pointer_taken || lease.pointer_taken_;
     }
     give_back(*link, ids, pointer_taken);
+    link->leased_bytes -= static_cast<std::int64_t>(bytes);
     for (Lease& lease : leases) {
       if (lease.link_ == link) lease.link_.reset();
     }

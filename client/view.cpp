@@ -37,11 +37,32 @@ struct View::State {
     link.send(encode(preview->id(), message));  // NOLINT(bugprone-unchecked-optional-access): made above.
   }
 
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() { link.view_bytes -= counted_bytes; }
+
+  std::int64_t brick_bytes() const {
+    return static_cast<std::int64_t>(link.daemon().brick.voxels() * width_of(volume.info().type));
+  }
+
+  void count_leases() {
+    const std::int64_t bytes = static_cast<std::int64_t>(bricks.leases()) * brick_bytes();
+    link.view_bytes += bytes - std::exchange(counted_bytes, bytes);
+  }
+
+  /// An equal part of what the client's other leases leave of its quota.
+  std::size_t share_bricks() {
+    count_leases();
+    const std::int64_t others =
+        ceil_div(std::max<std::int64_t>(link.leased_bytes - link.view_bytes, 0), brick_bytes());
+    const auto left =
+        std::max<std::int64_t>(static_cast<std::int64_t>(volume.info().levels[0].quota_bricks) - others, 0);
+    return std::clamp<std::size_t>(static_cast<std::size_t>(left) / link.views(), 1, kMaxLeases);
+  }
+
   void learn() {
-    const std::size_t share =
-        std::min<std::size_t>(volume.info().levels[0].quota_bricks / link.views(), kMaxLeases);
-    while (const auto feedback = table.take_feedback())
-      bricks.learn(*feedback, std::max<std::size_t>(share, 1));
+    const std::size_t share = share_bricks();
+    while (const auto feedback = table.take_feedback()) bricks.learn(*feedback, share);
   }
 
   void install_preview(CudaStream stream) {
@@ -62,6 +83,7 @@ struct View::State {
   PageTable table;
   WorkingSet bricks;
   std::vector<Batch> prefetches;
+  std::int64_t counted_bytes = 0;  // In `link.view_bytes`.
   std::uint64_t frame = 0;
   float coarsening = 1;
   bool in_frame = false;
@@ -100,6 +122,7 @@ DeviceView View::begin_frame(CudaStream stream) {
     if (const auto* pages = state.bricks.changed_pages(state.frame)) state.table.update(*pages, stream);
     state.bricks.give_back(stream);
   }
+  state.count_leases();
   state.in_frame = true;
   DeviceView view = state.table.view();
   view.coarsening = state.coarsening = state.bricks.coarsening();
@@ -121,8 +144,11 @@ ViewStatus View::status() {
 
 bool View::wait_for_bricks(std::chrono::milliseconds patience) {
   state_->learn();
-  return state_->bricks.receive(std::chrono::steady_clock::now() +
-                                std::min<std::chrono::milliseconds>(patience, std::chrono::years(1)));
+  const bool all =
+      state_->bricks.receive(std::chrono::steady_clock::now() +
+                             std::min<std::chrono::milliseconds>(patience, std::chrono::years(1)));
+  state_->count_leases();
+  return all;
 }
 
 void View::prefetch(std::span<const BrickRequest> bricks) {

@@ -40,6 +40,7 @@ WorkingSet::~WorkingSet() {
 
 void WorkingSet::set_visible(std::optional<ValueRange> values) {
   if (std::exchange(visible_, values) == values) return;
+  status_.complete = false;
   for (Entry& entry : entries_) {
     const bool skipped = entry.page.key != 0 && entry.page.voxels == nullptr;
     if (skipped && (!values || values->overlaps(entry.page.range))) drop(entry);
@@ -47,6 +48,7 @@ void WorkingSet::set_visible(std::optional<ValueRange> values) {
 }
 
 void WorkingSet::learn(const PageTable::Feedback& feedback, std::size_t share_bricks) {
+  if (steady_clock::now() < squeezed_until_) share_bricks = std::min(share_bricks, squeezed_share_);
   std::size_t used_leases = 0;
   for (std::size_t id = 0; id < entries_.size(); ++id) {
     Entry& entry = entries_[id];
@@ -60,13 +62,21 @@ void WorkingSet::learn(const PageTable::Feedback& feedback, std::size_t share_br
   cancel_unwanted(feedback.frame);
   drop_unused(feedback.frame, wanted.size(), share_bricks);
 
-  const std::size_t most = room(share_bricks);
-  const bool all_in_use = pending_.empty() && std::ranges::none_of(entries_, [&](const Entry& entry) {
-                            return entry.page.key != 0 && entry.last_used > feedback.frame;
-                          });
+  // What was dropped counts until it has been given back, or the daemon would keep the new requests waiting.
+  const std::size_t most = room(share_bricks - std::min(share_bricks, dropped_leases_));
+  const bool all_in_use =
+      pending_.empty() && dropped_leases_ == 0 && std::ranges::none_of(entries_, [&](const Entry& entry) {
+        return entry.page.key != 0 && entry.last_used > feedback.frame;
+      });
   const bool overflowed = all_in_use && (leased_ > share_bricks || (most == 0 && !wanted.empty()));
   status_.complete = status_.missing_bricks == 0;
   status_.leased_bricks = leased_;
+  if (overflowed && (volume_.info().levels.size() == 1 || coarsening_.exhausted())) {
+    status_.error = std::make_shared<Error>(
+        ErrorCode::over_limit,
+        "the view does not fit its share of the quota, and can go no coarser: give the daemon "
+        "more --gpu-memory, or enough --host-memory to derive levels");
+  }
   // A frame from before the last change says nothing about the present setting.
   if (feedback.coarsening == coarsening_.factor()) {
     if (overflowed) {
@@ -81,12 +91,20 @@ void WorkingSet::learn(const PageTable::Feedback& feedback, std::size_t share_br
 std::vector<WorkingSet::Key> WorkingSet::new_misses(const PageTable::Feedback& feedback) {
   const auto now = steady_clock::now();
   std::erase_if(failures_, [&](const auto& failure) { return failure.second.retry + kRetryAfter < now; });
+  std::vector<Key> missed;
+  for (const Key miss : feedback.misses) {
+    if (miss == 0) continue;
+    missed.push_back(miss & ~DeviceView::kFallbackBit);
+    // A picture can be complete without the coarser bricks that it would fall back on.
+    if (const auto failure = failures_.find(miss); failure != failures_.end())
+      status_.error = failure->second.error;
+  }
+  std::ranges::sort(missed);
+  missed.erase(std::ranges::unique(missed).begin(), missed.end());
+  status_.missing_bricks = missed.size();
   std::vector<Key> keys;
-  for (const Key key : feedback.misses) {
-    if (key == 0) continue;
-    ++status_.missing_bricks;
+  for (const Key key : missed) {
     const auto failure = failures_.find(key);
-    if (failure != failures_.end()) status_.error = failure->second.error;
     if (const auto pending = pending_.find(key); pending != pending_.end()) {
       pending->second.last_missed = feedback.frame;
     } else if (!ids_.contains(key) && (failure == failures_.end() || failure->second.retry < now)) {
@@ -154,7 +172,7 @@ void WorkingSet::ask(std::vector<Key> keys, std::size_t most, std::uint64_t fram
   std::vector<BrickRequest> requests(keys.size());
   std::ranges::transform(keys, requests.begin(), request_for);
   Order& order = orders_.emplace_back(
-      Order{volume_.acquire_async(requests, {false, kNoTimeout, visible_}), std::move(keys), visible_});
+      Order{volume_.acquire_async(requests, {false, kNoTimeout, visible_, false}), std::move(keys)});
   for (std::uint32_t index = 0; index < order.keys.size(); ++index)
     pending_[order.keys[index]] = {&order, index, frame};
 }
@@ -171,18 +189,28 @@ bool WorkingSet::receive(steady_clock::time_point deadline) {
   return orders_.empty();
 }
 
+void WorkingSet::squeeze() {
+  const auto now = steady_clock::now();
+  squeezed_share_ = now < squeezed_until_ ? std::min(squeezed_share_, leased_ * 3 / 4) : leased_ * 3 / 4;
+  if (now >= squeezed_until_)
+    squeeze_ = std::min<std::chrono::seconds>(2 * squeeze_, std::chrono::minutes(5));
+  squeezed_until_ = now + squeeze_;
+}
+
 void WorkingSet::take(const Order& order, BrickResult result) {
   const Key key = order.keys[result.index];
   pending_.erase(key);
   if (result.error) {
     const ErrorCode code = result.error->code();
-    if (code != ErrorCode::cancelled && code != ErrorCode::timed_out)
+    if (code == ErrorCode::no_room && leased_ > 1) {
+      squeeze();
+    } else if (code != ErrorCode::cancelled && code != ErrorCode::timed_out)
       failures_[key] = {result.error, steady_clock::now() + kRetryAfter};
     return;
   }
   failures_.erase(key);
   // It was invisible under a range that has changed since.
-  if (result.skipped && order.visible != visible_) return;
+  if (result.skipped && (!visible_ || visible_->overlaps(result.range))) return;
   if (free_ids_.empty()) {
     free_ids_.push_back(static_cast<std::uint32_t>(entries_.size()));
     entries_.emplace_back();
@@ -197,6 +225,7 @@ void WorkingSet::take(const Order& order, BrickResult result) {
 
 void WorkingSet::drop(Entry& entry) {
   leased_ -= entry.takes_quota() ? 1 : 0;
+  dropped_leases_ += entry.takes_quota() ? 1 : 0;
   ids_.erase(entry.page.key);
   free_ids_.push_back(entry.page.id);
   dropped_.push_back(std::move(entry.lease));
@@ -219,6 +248,7 @@ const std::vector<DeviceView::Page>* WorkingSet::changed_pages(std::uint64_t fra
 void WorkingSet::give_back(CudaStream stream) {
   release_all(dropped_, stream);
   dropped_.clear();
+  dropped_leases_ = 0;
 }
 
 }  // namespace brickcache

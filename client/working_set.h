@@ -22,6 +22,7 @@ class WorkingSet {
   void set_visible(std::optional<ValueRange> values);
   const std::optional<ValueRange>& visible() const { return visible_; }
   float coarsening() const { return coarsening_.factor(); }
+  std::size_t leases() const { return leased_ + dropped_leases_; }
   const ViewStatus& status() const { return status_; }
 
   /// Asks for the frame's misses, cancels what it no longer wanted, and drops what it did not use.
@@ -50,7 +51,6 @@ class WorkingSet {
   struct Order {
     Batch batch;
     std::vector<Key> keys;
-    std::optional<ValueRange> visible;
   };
 
   struct Pending {
@@ -70,6 +70,7 @@ class WorkingSet {
   void drop_unused(std::uint64_t frame, std::size_t wanted, std::size_t share_bricks);
   std::size_t room(std::size_t share_bricks) const;
   void ask(std::vector<Key> keys, std::size_t most, std::uint64_t frame);
+  void squeeze();
   void take(const Order& order, BrickResult result);
   void drop(Entry& entry);
 
@@ -80,6 +81,12 @@ class WorkingSet {
   std::vector<std::uint32_t> free_ids_;
   std::unordered_map<Key, std::uint32_t> ids_;
   std::size_t leased_ = 0;
+  std::size_t dropped_leases_ = 0;
+
+  // When the pool itself is full, the view makes do with less for a while, and twice as long each time.
+  std::size_t squeezed_share_ = 0;
+  std::chrono::steady_clock::time_point squeezed_until_;
+  std::chrono::seconds squeeze_{4};
   std::list<Order> orders_;
   std::unordered_map<Key, Pending> pending_;
   std::unordered_map<Key, Failure> failures_;

@@ -7,9 +7,10 @@
 namespace brickcache {
 
 std::string_view name_of(ErrorCode code) {
-  static constexpr std::array kNames{"unknown",      "bad_request", "not_found",  "ambiguous", "unsupported",
-                                     "unreadable",   "changed",     "over_limit", "timed_out", "cancelled",
-                                     "disconnected", "protocol",    "denied",     "device",    "system"};
+  static constexpr std::array kNames{"unknown",     "bad_request", "not_found",    "ambiguous",
+                                     "unsupported", "unreadable",  "changed",      "over_limit",
+                                     "timed_out",   "cancelled",   "disconnected", "protocol",
+                                     "denied",      "device",      "system",       "no_room"};
   const auto index = static_cast<std::size_t>(code);
   return kNames[index < kNames.size() ? index : 0];
 }

@@ -23,6 +23,7 @@ enum class ErrorCode : std::uint8_t {
   denied = 12,        ///< The peer, the socket or the file belongs to someone else.
   device = 13,        ///< A CUDA call failed.
   system = 14,        ///< The operating system refused a resource.
+  no_room = 15,       ///< Every slot is leased, and the batch asked not to wait for one.
 };
 
 std::string_view name_of(ErrorCode code);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
 
+#include "cache/policy/deriver.h"
 #include "server/pyramid.h"
 
 namespace brickcache {
@@ -65,6 +66,8 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
   }
   if (!entry->pyramids.contains(labels))
     entry->pyramids[labels] = make_pyramid(entry->info, entry->stored, plan_, next_id);
+  // The cache folder may have been emptied since the last open.
+  Deriver::forget(entry->pyramids[labels].back());
   // The same file may have been reached by another path, and the old one may be gone.
   entry->info.spec = spec;
   for (const auto& [of_labels, levels] : entry->pyramids) {

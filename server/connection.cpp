@@ -176,6 +176,7 @@ void Connection::acquire(const wire::Message& message) {
                    acquire.bulk,
                    acquire.all_or_nothing,
                    std::chrono::steady_clock::now() + std::chrono::milliseconds(acquire.timeout_ms)};
+  order.wait_for_slots = acquire.wait_for_slots;
   if (acquire.visible) order.visible = from_wire(*acquire.visible);
   order.wants.reserve(acquire.wants.size());
   for (const wire::Want& want : acquire.wants)

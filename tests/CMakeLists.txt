@@ -29,7 +29,8 @@ add_tests(daemon_tests
 target_link_libraries(daemon_tests PRIVATE brickcache_server)
 
 add_tests(render_tests
-  client/view_test.cpp server/levels_test.cpp tools/picture_test.cpp tools/reference_marcher.cpp
+  client/view_test.cpp server/levels_test.cpp tools/look_test.cpp tools/picture_test.cpp
+  tools/reference_marcher.cpp
   tools/render_command_test.cpp)
 target_link_libraries(render_tests PRIVATE brickcache_drawing)
 

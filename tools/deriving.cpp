@@ -18,12 +18,14 @@ bool DerivingProgress::update() {
   return left > 0;
 }
 
-std::vector<ValueRange> ranges_of(const Volume& volume, std::span<const BrickRequest> bricks) {
+std::vector<ValueRange> ranges_of(const Volume& volume, std::span<const BrickRequest> bricks,
+                                  bool load_if_known) {
   std::vector<ValueRange> ranges(bricks.size());
   DerivingProgress progress(volume);
   // With no value visible, a brick whose range is known is not read again.
-  for (Batch batch = volume.preload(bricks, Target::host, {true, std::chrono::days(40), ValueRange()});
-       !batch.done();) {
+  const BatchOptions options{true, std::chrono::days(40),
+                             load_if_known ? std::nullopt : std::optional(ValueRange())};
+  for (Batch batch = volume.preload(bricks, Target::host, options); !batch.done();) {
     throw_if_interrupted();
     for (const BrickResult& result : batch.wait_for(kInterruptLatency)) {
       if (result.error) throw Error(*result.error);

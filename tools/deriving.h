@@ -24,7 +24,8 @@ class DerivingProgress {
 };
 
 /// Has the bricks read or derived, however long that takes, and returns their ranges.
-std::vector<ValueRange> ranges_of(const Volume& volume, std::span<const BrickRequest> bricks);
+std::vector<ValueRange> ranges_of(const Volume& volume, std::span<const BrickRequest> bricks,
+                                  bool load_if_known = false);
 
 /// The one brick of the coarsest level, or as few as it has.
 std::vector<BrickRequest> coarsest_bricks(const Volume& volume, Priority priority);

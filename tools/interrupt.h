@@ -8,7 +8,8 @@ namespace brickcache {
 /// How long a command waits before it looks for an interruption.
 inline constexpr std::chrono::milliseconds kInterruptLatency{100};
 
-/// From now on the first SIGINT, SIGTERM or SIGHUP is only noted. A second one ends the process.
+/// From now on the first SIGINT, SIGTERM or SIGHUP is only noted. Another, a second or two later, ends
+/// the process.
 void catch_interrupts();
 
 bool interrupted();

@@ -41,7 +41,7 @@ void run_derive(const VolumeCall& call) {
   const OpenLevel level(call);
   catch_interrupts();
   const double seconds =
-      seconds_for([&] { ranges_of(level.volume, coarsest_bricks(level.volume, kPreloadPriority)); });
+      seconds_for([&] { ranges_of(level.volume, coarsest_bricks(level.volume, kPreloadPriority), true); });
   fmt::print("All {} levels are ready, after {:.2f} s.\n", level.volume.info().levels.size(), seconds);
 }
 

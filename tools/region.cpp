@@ -34,7 +34,7 @@ float parse_number(std::string_view text) {
   float value = 0;
   const auto [end, status] = std::from_chars(text.begin(), text.end(), value);
   if (status != std::errc{} || end != text.end() || !std::isfinite(value)) {
-    throw Error(ErrorCode::bad_request, fmt::format("'{}' is not a number", text));
+    throw Error(ErrorCode::bad_request, fmt::format("'{}' is not a number that a float32 can hold", text));
   }
   return value;
 }

@@ -82,6 +82,14 @@ void Scheduler::admit_in_order(Batch& batch) {
       start(request);
       continue;
     }
+    if (!batch.order.wait_for_slots && request.needs_slot && slots_.available(batch.width) == 0 &&
+        !loader_.uploading(batch.width)) {
+      static const auto no_room = std::make_shared<Error>(
+          ErrorCode::no_room,
+          "other clients lease every slot: give the daemon more --gpu-memory, or a smaller --quota");
+      refuse(request, no_room);
+      continue;
+    }
     work_.more = work_.more || !may_load;
     // Only the first pass looks further, for bricks that are resident.
     if (batch.scanned) return;

@@ -22,6 +22,7 @@ struct BatchOrder {
   bool all_or_nothing = false;
   TimePoint deadline;
   std::optional<ValueRange> visible{};
+  bool wait_for_slots = true;
 };
 
 /// The one final answer to a want.

@@ -13,6 +13,17 @@ constexpr std::uint64_t kBricksPerTask = 8;
 // A job has its children, and its own chunk twice, in its reader's private memory.
 constexpr std::uint64_t kBricksInJob = 10;
 
+SharedError unwanted() {
+  return std::make_shared<Error>(ErrorCode::cancelled, "nobody wants the chunk");
+}
+
+/// Where each brick is a block, a task gathers eight blocks one by one. Two such could each hold what the
+/// other waits for, so they all share a window of one.
+std::pair<LevelId, std::uint64_t> window_of(const Derivation& derivation) {
+  if (derivation.stored->layout.block_height() == 0) return {LevelId{UINT64_MAX}, 1};
+  return {derivation.stored->id, derivation.window_bricks / kBricksPerTask};
+}
+
 }  // namespace
 
 const Derivation& Deriver::derivation_of(const Level& level) {
@@ -112,7 +123,7 @@ void Deriver::promote(Task& task, int goal_height) {
 
 void Deriver::set_in_window(Task& task, bool in_window) {
   if (std::exchange(task.in_window, in_window) == in_window) return;
-  const LevelId stored = task.derivation().stored->id;
+  const LevelId stored = window_of(task.derivation()).first;
   if (in_window) {
     ++windows_[stored];
   } else if (--windows_[stored] == 0) {
@@ -130,14 +141,14 @@ bool Deriver::advance() {
     if (task.error) {
       end(task, SharedError(task.error));
     } else if (task.parent == nullptr && task.goals.empty()) {
-      end(task, std::make_shared<Error>(ErrorCode::cancelled, "nobody wants the chunk"));
+      end(task, unwanted());
     }
   }
   for (auto next = frontier_.begin(); next != frontier_.end();) {
     Task& task = *next->second;
     const Derivation& derivation = task.derivation();
-    const auto window = windows_.find(derivation.stored->id);
-    if (window != windows_.end() && (window->second + 1) * kBricksPerTask > derivation.window_bricks) {
+    const auto [name, limit] = window_of(derivation);
+    if (const auto window = windows_.find(name); window != windows_.end() && window->second >= limit) {
       // On to the next volume, which has a window of its own.
       const LevelId after{static_cast<std::uint64_t>(derivation.stored->id) + 1};
       next = frontier_.lower_bound({task.goal_height, after, 0, 0, 0, NodeId(), LevelId{}});
@@ -232,8 +243,11 @@ void Deriver::finish(JobId id, const DeriveResult& result) {
     end(task, result.error);
     return;
   }
-  to_review_.push_back(task.key);
-  if (task.parent != nullptr || !task.goals.empty()) open(task);
+  if (task.parent == nullptr && task.goals.empty()) {
+    end(task, unwanted());
+  } else {
+    open(task);
+  }
 }
 
 void Deriver::drop_inputs(Task& task) {
@@ -288,9 +302,12 @@ void Deriver::check_invariants() const {
   for (const auto& [key, task] : tasks_) {
     invariant(task.with_reader || task.parent != nullptr || !task.goals.empty(), "an unwanted task ends");
     invariant(task.with_reader || !task.error, "a failed task ends");
+    const bool due = task.stage == Stage::probing || task.stage == Stage::building;
+    invariant(!due || task.with_reader || std::ranges::count(for_readers_, key) > 0,
+              "a task that is due is in line");
     queued += task.stage == Stage::queued ? 1 : 0;
     with_readers += task.with_reader ? 1 : 0;
-    if (task.in_window) ++windows[task.derivation().stored->id];
+    if (task.in_window) ++windows[window_of(task.derivation()).first];
     for (const Goal* goal : task.goals) ++missing[goal];
   }
   for (const auto& [key, goal] : goals_) {

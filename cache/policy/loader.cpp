@@ -162,14 +162,16 @@ void Loader::finish_upload(std::size_t lane) {
   }
 }
 
+bool Loader::uploading(std::size_t width) const {
+  return std::ranges::any_of(
+      lanes_, [&](const auto& lane) { return !lane.empty() && lane.front()->width() == width; });
+}
+
 Waiter* Loader::starved() {
   for (const UrgencyQueue<Load>& queue : ready_) {
     if (queue.empty()) continue;
     const std::size_t width = queue.front().width();
-    const auto copies_this_width = [&](const std::vector<Load*>& lane) {
-      return !lane.empty() && lane.front()->width() == width;
-    };
-    if (slots_.available(width) == 0 && std::ranges::none_of(lanes_, copies_this_width)) {
+    if (slots_.available(width) == 0 && !uploading(width)) {
       return &std::prev(queue.end())->second->waiters.back();
     }
   }

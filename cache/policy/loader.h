@@ -63,6 +63,7 @@ class Loader {
 
   /// True while the brick's slot is still being written.
   bool copying(const NodeKey& key) const;
+  bool uploading(std::size_t width) const;
 
   /// Moves on the loads whose bricks have been read. False if there were none.
   bool collect();

@@ -93,6 +93,7 @@ class RandomRun {
     order.bulk = chance(2);
     order.all_or_nothing = order.target == Target::lease && chance(2);
     if (!order.all_or_nothing && chance(5)) order.visible = {-5, 4};
+    order.wait_for_slots = !chance(5);
     order.deadline = world_.now + (chance(4) ? 10ms * static_cast<int>(pick(4)) : 1h);
     const auto lo = BrickCoord::per_axis(
         [&](int i) { return static_cast<std::int64_t>(pick(static_cast<std::size_t>(bricks[i]))); });

@@ -254,7 +254,8 @@ void Simulation::check_answer(const Submitted& batch, const Answer& answer) {
   const bool touches_damage = !(extent & contents.damage).empty();
   if (answer.error) {
     const ErrorCode code = answer.error->code();
-    EXPECT_TRUE(code == ErrorCode::system || (code == ErrorCode::not_found && chunks_were_lost) ||
+    EXPECT_TRUE(code == ErrorCode::system || (code == ErrorCode::no_room && !batch.order.wait_for_slots) ||
+                (code == ErrorCode::not_found && chunks_were_lost) ||
                 (code == ErrorCode::cancelled && batch.cancelled) ||
                 (code == ErrorCode::timed_out && batch.order.deadline <= now) ||
                 (code == ErrorCode::unreadable && (touches_damage || batch.order.all_or_nothing)) ||

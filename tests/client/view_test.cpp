@@ -105,15 +105,41 @@ TEST_F(ViewTest, BricksThatGoUnusedAreGivenBack) {
 }
 
 TEST_F(ViewTest, WhatIsNoLongerWantedIsCancelled) {
-  // The client's other leases keep the view's requests waiting.
-  const auto all = requests_for(kEverything);
-  const auto hoard = volume_->acquire(std::span(all).first(volume_->info().levels[0].quota_bricks));
   View view(*volume_);
+  // The daemon gets the batch and the cancel together, before it has read anything.
+  daemon_->process().signal(SIGSTOP);
   frame(view, kOtherFew);
   frame(view, {{7, 7, 7}, {8, 8, 8}});
   view.status();
+  daemon_->process().signal(SIGCONT);
   EXPECT_TRUE(reaches("/requests/cancelled", 7));
-  EXPECT_EQ(figure("/requests/open"), 4U) << "one brick, and its three ancestors";
+}
+
+TEST_F(ViewTest, ThreeClientsThatEachWantHalfThePoolAllSettle) {
+  const BrickBox most{{}, {4, 4, 5}};
+  std::vector<View> views;
+  views.reserve(3);
+  for (int i = 0; i < 3; ++i) views.emplace_back(connect().open({file_of({VoxelCoord::all(256)})}));
+  EXPECT_TRUE(eventually([&] {
+    for (View& view : views) frame(view, most);
+    return std::ranges::all_of(views, [](View& view) { return view.status().complete; });
+  }));
+}
+
+TEST_F(ViewTest, ItMakesDoWithWhatTheClientsOtherLeasesLeave) {
+  const auto all = requests_for(kEverything);
+  const auto others = volume_->acquire(std::span(all).last(volume_->info().levels[0].quota_bricks - 30));
+  View view(*volume_);
+  settle(view, {{}, {4, 4, 4}});
+  EXPECT_GT(view.status().coarsening, 1);
+}
+
+TEST_F(ViewTest, OneThatCanGoNoCoarserSaysSo) {
+  View view(*volume_);
+  // A kernel that ignores `level_for`.
+  EXPECT_TRUE(eventually([&] {
+    return (frame(view, kEverything, 0), is_error(view.status().error.get(), ErrorCode::over_limit));
+  }));
 }
 
 TEST_F(ViewTest, TooLargeAViewSettlesCoarserWithoutThrashingAndRefinesWhenItCan) {
@@ -168,6 +194,8 @@ TEST_F(ViewTest, DamageAndALostDaemonShowInTheStatus) {
   };
   EXPECT_TRUE(fails({{0, 0, 8}, {1, 1, 9}}, ErrorCode::unreadable));
   EXPECT_FALSE(view.status().complete);
+  frame(view, {{}, {1, 1, 2}});
+  EXPECT_FALSE(view.status().error) << "the coarsest brick fails too, but is not wanted";
   settle(view, {{}, {1, 1, 2}});
   daemon_->process().signal(SIGKILL);
   EXPECT_TRUE(fails({{0, 0, 14}, {1, 1, 15}}, ErrorCode::disconnected));

@@ -132,6 +132,16 @@ TEST_F(Levels, ADamagedSwappedOrDeletedCacheFolderIsRebuilt) {
   expect_levels(volume, usual_);
 }
 
+TEST_F(Levels, PreloadingThemAgainRefillsADeletedCacheFolder) {
+  const std::vector<std::string> preload{"preload", file_of(usual_), "--levels", "--socket",
+                                         daemon_->socket()};
+  run_program("brickcache", preload);
+  const std::size_t files = stored_files().size();
+  fs::remove_all(cache_);
+  ASSERT_EQ(run_program("brickcache", preload).status, 0);
+  EXPECT_EQ(stored_files().size(), files);
+}
+
 TEST_F(Levels, TheCacheFolderKeepsToItsSizeAndToItsOwnFiles) {
   restart({"--brick", "16", "--cache-size", "1M"});
   fs::create_directories(cache_);

@@ -67,7 +67,7 @@ TEST_P(Render, EachModeShowsSomethingWithNoOptions) {
 
 TEST_P(Render, EachLabelHasItsOwnColourHoweverFarApartTheyAre) {
   start();
-  constexpr std::array kLabels{0, 1, 2, 3, 900'000, 900'001};
+  constexpr std::array kLabels{0, 1, 2, 3, 2'000'000'000, 2'000'000'001};
   DenseVolume({8, 60, 60}, VoxelType::uint32, [&](VoxelCoord at) {
     return kLabels[at.x / 10];
   }).write(folder_ / "labels.h5", {8, 8, 8});
@@ -75,15 +75,6 @@ TEST_P(Render, EachLabelHasItsOwnColourHoweverFarApartTheyAre) {
                 .status,
             0);
   EXPECT_EQ(colours_in("out.png"), kLabels.size() + 1);
-}
-
-TEST_P(Render, ABrightSpeckDoesNotDarkenTheRest) {
-  start();
-  DenseVolume({8, 60, 60}, VoxelType::uint16, [](VoxelCoord at) {
-    return at.x < 4 && at.y < 4 ? 60000 : 3 * at.x + at.y;
-  }).write(folder_ / "v.h5", {8, 8, 8});
-  ASSERT_EQ(run_program("brickcache", call(folder_ / "v.h5", "out.png", {"--mode", "slice"})).status, 0);
-  EXPECT_GT(colours_in("out.png"), 200U);
 }
 
 TEST_P(Render, TwoRenderersLoadEachBrickOnceAndARestartedOneFindsThemWarm) {

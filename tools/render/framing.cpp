@@ -71,8 +71,7 @@ Framing search(const OpenLevel& open, float backdrop) {
 
 Framing choose_framing(const OpenLevel& open) {
   const Preview preview = open.volume.preview();
-  if (const auto contrast = contrast_of(preview.values))
-    return {*contrast, open.volume.info().levels[0].box()};
+  if (const auto contrast = contrast_of(preview)) return {*contrast, open.volume.info().levels[0].box()};
   return search(open, preview.values.front());
 }
 

@@ -18,6 +18,9 @@ namespace {
 constexpr float kFieldOfView = 30;
 constexpr float kRadians = std::numbers::pi_v<float> / 180;
 
+// From here up a float is a marker, as netCDF's fill value is, and sets no contrast.
+constexpr float kFillMagnitude = 9e36F;
+
 // An opacity of 1 dims a ray by this many factors of e across the subject.
 constexpr float kDepthAtFullOpacity = 200;
 
@@ -52,6 +55,20 @@ void fill_materials(Scene& scene, const std::vector<TransferPoint>& points, floa
     scene.materials[i] = {below.colour + (above->colour - below.colour) * share,
                           extinction * std::lerp(below.opacity, above->opacity, share)};
   }
+}
+
+/// True if neighbours differ nearly as much as cells far apart do.
+bool is_noise(const std::vector<float>& cells, ValueRange window) {
+  const auto difference_at = [&](std::size_t distance) {
+    double sum = 0;
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      const float a = std::clamp(cells[i], window.lo, window.hi);
+      const float b = std::clamp(cells[(i + distance) % cells.size()], window.lo, window.hi);
+      if (!std::isnan(a - b)) sum += std::abs(a - b);
+    }
+    return sum;
+  };
+  return difference_at(1) > 0.8 * difference_at(cells.size() * 38 / 100);
 }
 
 /// Otsu's threshold: the one that sets the two classes' means furthest apart, weighted by their sizes.
@@ -119,16 +136,26 @@ std::vector<TransferPoint> parse_transfer(std::string_view text) {
   return points;
 }
 
-std::optional<Contrast> contrast_of(std::vector<float> values) {
-  std::erase_if(values, [](float value) { return !std::isfinite(value); });
+std::optional<Contrast> contrast_of(const Preview& preview) {
+  std::vector<float> values = preview.values;
+  std::erase_if(values, [](float value) { return !(std::abs(value) < kFillMagnitude); });
   std::ranges::sort(values);
   if (values.empty() || values.front() == values.back()) return std::nullopt;
-  // A few dead voxels or a bright speck do not set the window. The empty space around a specimen is left
-  // out of the count, or all of a small one would be such a speck.
-  const auto brighter =
-      static_cast<std::size_t>(values.end() - std::ranges::upper_bound(values, values.front()));
-  ValueRange window{values[values.size() / 200], values[values.size() - 1 - brighter / 100]};
+  // Scanners pad their images with one negative value, far below any that they measure.
+  auto brighter = std::ranges::upper_bound(values, values.front());
+  if (values.front() < 0 && *brighter < values.back() &&
+      *brighter - values.front() > (values.back() - *brighter) / 4) {
+    values.erase(values.begin(), brighter);
+    brighter = std::ranges::upper_bound(values, values.front());
+  }
+  // A few dead voxels or a bright speck do not set the window. The lowest value is left out of the count,
+  // or all of a small specimen in empty space would be such a speck.
+  ValueRange window{values[values.size() / 200], *(values.end() - 1 - (values.end() - brighter) / 100)};
   if (window.lo == window.hi) window = {values.front(), values.back()};
+  // But if the rest is only noise, what stands far above it is the subject.
+  const auto far_above = std::ranges::upper_bound(values, 3 * window.hi - 2 * window.lo);
+  if (far_above != values.end() && is_noise(preview.values, window))
+    window.hi = far_above[(values.end() - far_above) * 9 / 10];
   Contrast contrast = contrast_of(window);
   split(values, contrast);
   return contrast;
@@ -161,7 +188,11 @@ Scene make_scene(const Look& look, const Contrast& contrast, const VolumeInfo& v
   const auto in_world = [&](VoxelCoord at) {
     return Float3{static_cast<float>(at.x), static_cast<float>(at.y), static_cast<float>(at.z)} * spacing;
   };
-  const bool slice = look.mode == RenderMode::slice;
+  const VoxelCoord shape = volume.levels[0].shape;
+  const RenderMode mode = look.mode.value_or(look.iso                                ? RenderMode::isosurface
+                                             : shape.z == 1 && look.transfer.empty() ? RenderMode::slice
+                                                                                     : RenderMode::composite);
+  const bool slice = mode == RenderMode::slice;
   const Float3 size = in_world(subject.shape());
   const float diagonal = std::sqrt(dot(size, size));
 
@@ -183,15 +214,17 @@ Scene make_scene(const Look& look, const Contrast& contrast, const VolumeInfo& v
   scene.eye = target - scene.forward * scene.slice_distance;
 
   ValueRange window = look.window.value_or(contrast.window);
-  if (!look.transfer.empty() && look.mode == RenderMode::composite)
+  if (!look.transfer.empty() && mode == RenderMode::composite)
     window = {look.transfer.front().value, look.transfer.back().value};
   const bool labels = volume.spec.labels;
   scene.label_colours =
-      labels && look.transfer.empty() && !look.window && (slice || look.mode == RenderMode::composite);
+      labels && look.transfer.empty() && !look.window && (slice || mode == RenderMode::composite);
   if (scene.label_colours) window = {0, 1};
   scene.fixed_level = look.level.value_or(-1);
-  scene.mode = look.mode;
-  scene.step_voxels = look.step_voxels;
+  scene.mode = mode;
+  // A subject of few voxels is magnified, and so would be the steps across its faces.
+  scene.step_voxels =
+      look.step_voxels.value_or(std::min(0.5F, diagonal / std::min({spacing.x, spacing.y, spacing.z}) / 200));
   scene.skipping = look.skipping;
   scene.nearest = labels;
   scene.lit = look.lit && !scene.label_colours;
@@ -209,7 +242,7 @@ Scene make_scene(const Look& look, const Contrast& contrast, const VolumeInfo& v
                        : look.transfer,
                    extinction);
   }
-  if (look.mode == RenderMode::composite) scene.clear_below = values_that_show(scene).lo;
+  if (mode == RenderMode::composite) scene.clear_below = values_that_show(scene).lo;
   return scene;
 }
 

@@ -28,11 +28,12 @@ struct Contrast {
 };
 
 /// Nothing if the sampled values are all the same.
-std::optional<Contrast> contrast_of(std::vector<float> values);
+std::optional<Contrast> contrast_of(const Preview& preview);
 Contrast contrast_of(ValueRange range);
 
 struct Look {
-  RenderMode mode = RenderMode::composite;
+  std::optional<RenderMode>
+      mode{};  ///< By default: the isosurface if it is given, a slice of a flat volume, else composited.
   int width = 960;
   int height = 720;
   std::optional<float> azimuth{};  ///< In degrees. By default a slice is seen straight on, the rest aslant.
@@ -44,7 +45,7 @@ struct Look {
   std::vector<TransferPoint> transfer{};
   float density = 1;
   std::optional<int> level{};
-  float step_voxels = 0.5F;
+  std::optional<float> step_voxels{};
   bool skipping = true;
   bool lit = true;
 };

@@ -17,10 +17,11 @@ inline void add_look_options(CLI::App& command, Look& look) {
     add_parsed(command, name, "NUMBER", help,
                [&number](const std::string& text) { number = parse_number(text); });
   };
-  const auto add_factor = [&](const char* name, float& factor, const char* help) {
+  const auto add_factor = [&](const char* name, auto& factor, const char* help) {
     add_parsed(command, name, "FACTOR", help, [&factor, refuse](const std::string& text) {
-      factor = parse_number(text);
-      if (factor < 0.01F || factor > 1e6F) throw refuse(text, "from 0.01 to 1000000");
+      const float number = parse_number(text);
+      if (number < 0.01F || number > 1e6F) throw refuse(text, "from 0.01 to 1000000");
+      factor = number;
     });
   };
 
@@ -64,7 +65,8 @@ inline void add_look_options(CLI::App& command, Look& look) {
   add_parsed(command, "--transfer", "VALUE:RRGGBB:OPACITY,...", "The colours and opacities to composite",
              [&look](const std::string& text) { look.transfer = parse_transfer(text); });
   add_factor("--density", look.density, "Multiply all opacities (default: 1)");
-  add_factor("--step", look.step_voxels, "Voxels from one sample to the next (default: 0.5)");
+  add_factor("--step", look.step_voxels,
+             "Voxels from one sample to the next (default: 0.5, or less for a small subject)");
   command.add_flag("!--no-shading", look.lit, "Composite without lighting");
   command.add_flag("!--no-skipping", look.skipping,
                    "Load and sample invisible bricks too; the picture is the same");

@@ -1,6 +1,7 @@
 // The ray marcher, for GPU and CPU alike. `Field` is a `DeviceView`, or anything with its interface.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
 #include "tools/render/scene.h"
@@ -70,6 +71,13 @@ class Ray {
   }
 
   BRICKCACHE_INLINE float value_in(const Brick& brick, Float3 position) const {
+    if constexpr (std::is_integral_v<Voxel> && sizeof(Voxel) >= 4) {
+      // A float would round large labels to the same one.
+      if (scene_.label_colours && brick.level() >= 0) {
+        const Voxel label = brick.voxel(position);
+        return label > 0 ? static_cast<float>(label % (kMaterials - 1) + (kMaterials - 1)) : 0;
+      }
+    }
     return scene_.nearest ? brick.nearest(position) : brick.trilinear(position);
   }
 

@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include <thread>
+
 #include "tools/commands.h"
 #include "tools/deriving.h"
 #include "tools/interrupt.h"
@@ -18,12 +20,20 @@ namespace brickcache {
 namespace {
 
 constexpr double kPreviewAfterSeconds = 1;
+constexpr double kCrowdedSeconds = 30;
+constexpr std::uint32_t kBlack = 0xff000000;
 
 /// "out.png" with "-007" becomes "out-007.png".
 std::string with_suffix(const std::string& path, const std::string& suffix) {
   const std::filesystem::path name(path);
   return std::filesystem::path(name).replace_filename(name.stem().string() + suffix +
                                                       name.extension().string());
+}
+
+/// Nothing but the background and, at most, the volume's black box.
+bool is_blank(const Pixels& pixels) {
+  const auto lit = std::ranges::find_if(pixels, [](std::uint32_t pixel) { return pixel != kBlack; });
+  return std::ranges::all_of(pixels, [&](std::uint32_t pixel) { return pixel == kBlack || pixel == *lit; });
 }
 
 class Renderer {
@@ -38,6 +48,8 @@ class Renderer {
   /// Draws until a frame is complete.
   Pixels picture(const Scene& scene) {
     view_.set_visible(visible_in(scene));
+    scene_ = scene;
+    const Stopwatch begun;
     DerivingProgress progress(open_.volume);
     for (;;) {
       throw_if_interrupted();
@@ -45,7 +57,11 @@ class Renderer {
       const SampleCounts samples = canvas_->draw(view_, open_.volume.info().type, scene);
       const double seconds = frame.seconds();
       const ViewStatus status = view_.status();
-      if (status.error) throw Error(*status.error);
+      // Other clients may be about to finish.
+      const bool crowded =
+          status.error && status.error->code() == ErrorCode::no_room && begun.seconds() < kCrowdedSeconds;
+      if (status.error && !crowded) throw Error(*status.error);
+      if (crowded) std::this_thread::sleep_for(kInterruptLatency);
       if (!first_picture_seconds_ && (samples.taken > 0 || status.complete))
         first_picture_seconds_ = clock_.seconds();
       if (status.complete) {
@@ -53,7 +69,9 @@ class Renderer {
         frame_seconds_.push_back(seconds);
         samples_ += samples.taken;
         coarsening_ = std::max(coarsening_, status.coarsening);
-        return canvas_->pixels();
+        Pixels pixels = canvas_->pixels();
+        blank_ = blank_ && is_blank(pixels);
+        return pixels;
       }
       if (progress.update() && samples.taken > 0 && clock_.seconds() > next_preview_seconds_)
         show_preview(scene);
@@ -71,13 +89,16 @@ class Renderer {
     const double median = 1000 * quantile(frame_seconds_, 0.5);
     const double slowest = 1000 * quantile(frame_seconds_, 1);
     const double first = first_picture_seconds_.value_or(0);
+    const std::array window{scene_.window_lo, scene_.window_lo + 1 / scene_.window_scale};
     if (call_.json) {
       const nlohmann::ordered_json json{{"pictures", frame_seconds_.size()},
                                         {"seconds_to_first_picture", first},
                                         {"seconds_to_complete_picture", complete_picture_seconds_},
                                         {"frame_milliseconds", {{"median", median}, {"slowest", slowest}}},
                                         {"samples_per_second", static_cast<double>(samples_) / total},
-                                        {"coarsening", coarsening_}};
+                                        {"coarsening", coarsening_},
+                                        {"window", window},
+                                        {"iso", scene_.iso}};
       fmt::print("{}\n", json.dump());
       return;
     }
@@ -86,6 +107,14 @@ class Renderer {
         "ms{}.\n",
         terminal_text(written), first, complete_picture_seconds_, median,
         frame_seconds_.size() > 1 ? fmt::format(" (median), {:.1f} ms at most", slowest) : "");
+    if (scene_.mode == RenderMode::isosurface) {
+      fmt::print("It was drawn with --iso {:g}.\n", scene_.iso);
+    } else if (!scene_.label_colours) {
+      fmt::print("It was drawn with --window={:g}.\n", fmt::join(window, ":"));
+    }
+    if (blank_)
+      fmt::print(
+          "It shows nothing. Try other values, or --level 0 if the structures are smaller than a pixel.\n");
     if (coarsening_ > 1) {
       fmt::print(
           "Its bricks did not fit the quota, so it is up to {:.1f} times coarser than was asked for. The "
@@ -124,6 +153,8 @@ class Renderer {
   std::vector<double> frame_seconds_;
   unsigned long long samples_ = 0;
   float coarsening_ = 1;
+  Scene scene_;
+  bool blank_ = true;
 };
 
 }  // namespace
@@ -135,6 +166,12 @@ void run_render(const VolumeCall& volume, const RenderCall& call) {
   if (call.look.centre && !info.levels[0].box().contains(*call.look.centre)) {
     throw Error(ErrorCode::bad_request,
                 "--center lies outside the volume, which is " + shape_text(info.levels[0].shape));
+  }
+  const auto mode = call.look.mode;
+  if ((call.look.iso && mode.value_or(RenderMode::isosurface) != RenderMode::isosurface) ||
+      (!call.look.transfer.empty() &&
+       (call.look.iso || mode.value_or(RenderMode::composite) != RenderMode::composite))) {
+    throw Error(ErrorCode::bad_request, "--iso is for --mode iso, and --transfer for --mode composite");
   }
   // All are begun now, so that a wrong path fails at once, and none appears unless all do.
   const auto name_of = [&](int i) {
