@@ -57,7 +57,7 @@ struct BenchCall {
   std::uint64_t volume_bytes = 4 * kGiB;
   int rounds = 5;
   std::string folder = std::filesystem::temp_directory_path();
-  bool rendering = true;
+  std::vector<std::string> only;  ///< Empty for all parts.
   bool json = false;
 };
 

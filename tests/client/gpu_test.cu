@@ -143,8 +143,8 @@ TEST_F(Gpu, FramesInFlightOnTwoStreamsNeverSeeAWrongPage) {
 }
 
 TEST_F(Gpu, TheBenchmarkReportsRendering) {
-  const Finished bench =
-      run_program("brickcache", {"bench", "--json", "--size", "1G", "--rounds", "1", "--dir", folder_ / ""});
+  const Finished bench = run_program("brickcache", {"bench", "--json", "--only", "render", "--size", "1G",
+                                                    "--rounds", "1", "--dir", folder_ / ""});
   EXPECT_EQ(bench.status, 0) << bench.errors;
   EXPECT_THAT(bench.output, testing::AllOf(testing::HasSubstr("frame_time_vs_in_core"),
                                            testing::HasSubstr("streaming_p99_vs_settled")));

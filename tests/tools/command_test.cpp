@@ -216,7 +216,7 @@ using Bench = BackendDaemonTest;
 TEST_P(Bench, ReportsRatiosOfItsOwnRawFiguresAndCleansUp) {
   const Finished bench =
       run_program("brickcache", {"bench", "--json", "--device", name_of(backend_), "--size", "256M",
-                                 "--rounds", "1", "--no-render", "--dir", folder_ / ""});
+                                 "--rounds", "1", "--only", "upload", "--dir", folder_ / ""});
   ASSERT_EQ(bench.status, 0) << bench.errors;
   const json report = json::parse(bench.output);
   const auto rate = [&](const char* name) {

@@ -35,8 +35,10 @@ class Baseline {
   /// "link": all of the source in one copy.
   virtual void copy_all() = 0;
 
-  /// "naive": one 3D copy, and a wait for it.
+  /// Starts one 3D copy.
   virtual void copy_brick(std::size_t block_offset, BrickCoord brick, std::size_t slot_offset) = 0;
+
+  virtual void wait() = 0;
 
   virtual std::span<std::byte> source() = 0;
   virtual std::string driver() const = 0;

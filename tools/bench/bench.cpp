@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <fstream>
 #include <thread>
 
 #include "proto/sweep.h"
@@ -9,6 +10,14 @@
 
 namespace brickcache {
 namespace {
+
+std::string cpu_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
+  }
+  return "unknown";
+}
 
 /// Every figure but the lists of rounds, one to a line.
 void print_figures(const Report& report) {
@@ -54,8 +63,18 @@ void load_to_host(const OpenLevel& open, std::uint16_t level) {
 void run_bench(const BenchCall& call) {
   catch_interrupts();
   Report report;
-  bench_uploads(call, report);
-  if (call.rendering && report["hardware"]["backend"] == "cuda") bench_rendering(call, report);
+  const DeviceInfo device =
+      Client(PrivateDaemon({"--device", call.device, "--gpu-memory", "16M"}).socket()).daemon().device;
+  const bool on_gpu = device.backend == BackendKind::cuda;
+  report["hardware"] = {{"backend", name_of(device.backend)},
+                        {"device", device.name},
+                        {"cpu", cpu_name()},
+                        {"cores", std::thread::hardware_concurrency()}};
+  const auto chosen = [&](const char* part) {
+    return call.only.empty() || std::ranges::count(call.only, part) > 0;
+  };
+  if (chosen("upload")) bench_uploads(call, report);
+  if (chosen("render") && on_gpu) bench_rendering(call, report);
   const Report ratios = report["ratios"];
   report.erase("ratios");
   report["ratios"] = ratios;

@@ -10,7 +10,7 @@ namespace brickcache {
 
 using Report = nlohmann::ordered_json;
 
-/// Adds "hardware", "upload" and its ratios.
+/// Adds "upload" and its ratios.
 void bench_uploads(const BenchCall& call, Report& report);
 
 /// Adds "render" and its ratios. It needs a GPU.

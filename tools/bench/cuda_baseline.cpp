@@ -20,7 +20,7 @@ class CudaBaseline final : public Baseline {
   void copy_all() override {
     cuda_.check(cuda_.cuMemcpyHtoDAsync(slots_.get(), source_.get(), layout_.source_bytes(), stream_.get()),
                 "copy");
-    cuda_.check(cuda_.cuStreamSynchronize(stream_.get()), "finish a copy");
+    wait();
   }
 
   void copy_brick(std::size_t block_offset, BrickCoord brick, std::size_t slot_offset) override {
@@ -29,8 +29,9 @@ class CudaBaseline final : public Baseline {
         &source()[block_offset], block.shape(), layout_.brick.extent(brick).lo - block.lo,
         slots_.get() + slot_offset, static_cast<std::size_t>(layout_.brick.edge()), BaselineLayout::kWidth);
     cuda_.check(cuda_.cuMemcpy3DAsync(&copy, stream_.get()), "copy a brick");
-    cuda_.check(cuda_.cuStreamSynchronize(stream_.get()), "finish a copy");
   }
+
+  void wait() override { cuda_.check(cuda_.cuStreamSynchronize(stream_.get()), "finish a copy"); }
 
   std::span<std::byte> source() override {
     return {static_cast<std::byte*>(source_.get()), layout_.source_bytes()};

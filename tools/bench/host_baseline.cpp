@@ -20,6 +20,7 @@ class HostBaseline final : public Baseline {
                 {&slots_[slot_offset], extent, BaselineLayout::kWidth}, extent);
   }
 
+  void wait() override {}
   std::span<std::byte> source() override { return source_; }
   std::string driver() const override { return "none"; }
 

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <fstream>
 #include <map>
 
 #include "proto/sweep.h"
@@ -28,14 +27,6 @@ double gigabytes_per_second(std::uint64_t bytes, double seconds) {
 VoxelCoord shape_for(std::uint64_t bytes) {
   const std::int64_t side = bytes >= 2 * kGiB ? 1024 : 512;
   return {256 * ceil_div(static_cast<std::int64_t>(bytes), side * side * 256 * 2), side, side};
-}
-
-std::string cpu_name() {
-  std::ifstream info("/proc/cpuinfo");
-  for (std::string line; std::getline(info, line);) {
-    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
-  }
-  return "unknown";
 }
 
 /// A daemon whose host pool holds all of a generated volume, and whose slots hold about half of it.
@@ -108,15 +99,17 @@ class Subject {
   std::uint64_t verified_bricks_ = 0;
 };
 
-double naive_rate(Baseline& baseline, const BaselineLayout& layout) {
+double copy_rate(Baseline& baseline, const BaselineLayout& layout, bool wait_for_each) {
   std::size_t slot_offset = 0;
   const double seconds = seconds_for([&] {
     for (std::size_t block = 0; block < layout.blocks; ++block) {
       layout.bricks().for_each([&](BrickCoord brick) {
         baseline.copy_brick(block * layout.block_bytes(), brick, slot_offset);
+        if (wait_for_each) baseline.wait();
         slot_offset += layout.brick_bytes();
       });
     }
+    baseline.wait();
   });
   return gigabytes_per_second(slot_offset, seconds);
 }
@@ -135,22 +128,19 @@ void bench_uploads(const BenchCall& call, Report& report) {
       device.backend == BackendKind::cuda ? make_cuda_baseline(layout, device) : make_host_baseline(layout);
   noise_pattern({}, {reinterpret_cast<std::uint16_t*>(baseline->source().data()), layout.source_bytes() / 2});
 
-  // The four take turns, so that a drifting machine moves them all alike. The first round only warms up.
+  // They take turns, so that a drifting machine moves them all alike. The first round only warms up.
   std::map<std::string, std::vector<double>> rates;
   for (int round = 0; round <= call.rounds; ++round) {
     if (round == 1) rates.clear();
     rates["link"].push_back(
         gigabytes_per_second(layout.source_bytes(), seconds_for([&] { baseline->copy_all(); })));
-    rates["naive"].push_back(naive_rate(*baseline, layout));
+    rates["naive"].push_back(copy_rate(*baseline, layout, true));
+    rates["unsynced"].push_back(copy_rate(*baseline, layout, false));
     rates["direct"].push_back(subject.sweep(false));
     rates["bulk"].push_back(subject.sweep(true));
   }
 
-  report["hardware"] = {{"backend", name_of(device.backend)},
-                        {"device", device.name},
-                        {"driver", baseline->driver()},
-                        {"cpu", cpu_name()},
-                        {"cores", std::thread::hardware_concurrency()}};
+  report["hardware"]["driver"] = baseline->driver();
   Report& upload = report["upload"];
   upload = {{"shape", shape_text(level.info().shape)},
             {"dtype", "uint16"},
@@ -160,7 +150,7 @@ void bench_uploads(const BenchCall& call, Report& report) {
             {"block", layout.block_edge_bricks * layout.brick.size},
             {"link_copy_bytes", layout.source_bytes()},
             {"verified_bricks", subject.verified_bricks()}};
-  for (const char* name : {"link", "naive", "direct", "bulk"}) {
+  for (const char* name : {"link", "naive", "unsynced", "direct", "bulk"}) {
     upload["gigabytes_per_second"][name] = {{"median", quantile(rates[name], 0.5)}, {"rounds", rates[name]}};
   }
   for (const auto& [over, under] : {std::pair{"bulk", "link"}, {"bulk", "naive"}, {"direct", "naive"}}) {
