@@ -143,6 +143,8 @@ void WorkingSet::drop_unused(std::uint64_t frame, std::size_t wanted, std::size_
       unused.push_back(&entry);
     }
   }
+  // Room is made ahead of need: what is dropped now can be used only from the next frame on.
+  wanted += share_bricks / 8;
   const auto short_of_room = [&] { return leased_ > share_bricks || room(share_bricks) < wanted; };
   if (!short_of_room()) return;
   std::ranges::sort(unused, {}, [&](const Entry* entry) {

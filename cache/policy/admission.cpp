@@ -58,7 +58,7 @@ bool Scheduler::admit() {
     } else {
       admit_in_order(*batch);
     }
-    batch->scanned = true;
+    batch->considered = true;
     requeue(*batch);
   }
   return true;
@@ -77,7 +77,7 @@ void Scheduler::admit_in_order(Batch& batch) {
       may_load = loads_left_ > 0;
       if (batch.client->loading_leases > 0) together = run_end - i;
     }
-    if (!claim_quota(request, together * batch.charge_bytes)) return;
+    if (!claim_quota(request, together * batch.charge_bytes)) break;
     if ((may_load && has_room(batch)) || (request.needs_slot && slots_.find(request.key))) {
       start(request);
       continue;
@@ -91,9 +91,12 @@ void Scheduler::admit_in_order(Batch& batch) {
       continue;
     }
     work_.more = work_.more || !may_load;
-    // Only the first pass looks further, for bricks that are resident.
-    if (batch.scanned) return;
+    // One pass looks further, for bricks that are resident: after the first copies have started, if
+    // there is time for that.
+    const bool later = !may_load && batch.arrival >= first_arrival_in_advance_ && batch.order.deadline > now_;
+    if (batch.scanned || later) return;
   }
+  batch.scanned = true;
 }
 
 /// A bulk batch enters a block at a time, or no block would ever be wanted whole.

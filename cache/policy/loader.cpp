@@ -9,6 +9,8 @@ namespace {
 
 // One lane's turn at direct copies: long enough to keep the link busy, short enough to be overtaken.
 constexpr std::uint64_t kMaxDirectBytes = 8 * kMiB;
+// A drawing client's own small uploads queue behind these, so they are shorter then.
+constexpr std::uint64_t kMaxDirectBytesWhileDrawing = 3 * kMiB;
 constexpr std::size_t kMaxDirectCopies = 128;
 
 }  // namespace
@@ -107,8 +109,8 @@ std::vector<Loader::Load*> Loader::ready_in_block(const Load& first) {
 
 /// The head of the ready queue, up to the next block that may go whole.
 std::vector<Loader::Load*> Loader::direct_run(const Load& first, bool allow_whole_blocks) {
-  const std::uint64_t fit =
-      std::max<std::uint64_t>(kMaxDirectBytes / plan_.slots.slot_bytes(first.width()), 1);
+  const std::uint64_t bytes = allow_whole_blocks ? kMaxDirectBytes : kMaxDirectBytesWhileDrawing;
+  const std::uint64_t fit = std::max<std::uint64_t>(bytes / plan_.slots.slot_bytes(first.width()), 1);
   const std::uint64_t most =
       std::min({fit, std::uint64_t{kMaxDirectCopies}, slots_.available(first.width())});
   std::vector<Load*> loads;

@@ -166,6 +166,7 @@ void Scheduler::finish_derive(JobId id, const DeriveResult& result) {
 }
 
 Work Scheduler::advance(TimePoint now) {
+  now_ = now;
   loads_left_ = kLoadsPerAdvance;
   for (bool moved = true; moved;) {
     moved = admit();
@@ -184,6 +185,7 @@ Work Scheduler::advance(TimePoint now) {
   loader_.start_reads(work_.reads);
   deriver_.dispatch(work_.derives);
   flush_answers();
+  first_arrival_in_advance_ = next_arrival_;
   reconsider_ = work_.more;
   return std::exchange(work_, {});
 }
@@ -326,7 +328,7 @@ SharedError Scheduler::timeout_error(const Batch& batch) const {
   const std::uint64_t charged = batch.client->charged_bytes;
   std::string cause =
       batch.deriving > 0 ? "its level was still being derived" : "the bricks were still being loaded";
-  if (!reading && batch.deriving == 0 && batch.scanned) {
+  if (!reading && batch.deriving == 0 && batch.considered) {
     cause = charged + batch.needed_bytes.value_or(batch.charge_bytes) > plan_.quota_bytes
                 ? fmt::format("this client holds {} of its quota of {}; release some bricks first",
                               size_text(charged), size_text(plan_.quota_bytes))

@@ -130,6 +130,7 @@ class Scheduler {
     std::size_t gathered = 0;
     std::size_t deriving = 0;
     std::optional<std::uint64_t> needed_bytes;  // Known after the first look at an all-or-nothing batch.
+    bool considered = false;
     bool scanned = false;
     std::vector<Answer> answers;
     std::multimap<TimePoint, Batch*>::iterator deadline;
@@ -199,6 +200,8 @@ class Scheduler {
   CacheCounters counters_;
   std::uint64_t next_client_ = 1;
   std::uint64_t next_arrival_ = 0;
+  std::uint64_t first_arrival_in_advance_ = 0;  // Batches from here on are new to this `advance`.
+  TimePoint now_;
   std::uint64_t round_ = 0;
   std::int64_t loads_left_ = 0;  // In this call of `advance`.
   bool reconsider_ = false;

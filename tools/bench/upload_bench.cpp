@@ -16,7 +16,7 @@
 namespace brickcache {
 namespace {
 
-constexpr std::uint64_t kWindows = 4;
+constexpr std::uint64_t kWindows = 2;
 constexpr std::uint64_t kMaxBaselineBytes = kGiB;
 
 double gigabytes_per_second(std::uint64_t bytes, double seconds) {
@@ -32,11 +32,12 @@ VoxelCoord shape_for(std::uint64_t bytes) {
 /// A daemon whose host pool holds all of a generated volume, and whose slots hold about half of it.
 class Subject {
  public:
-  explicit Subject(const BenchCall& call)
+  Subject(const BenchCall& call, int brick)
       : shape_(shape_for(call.volume_bytes)),
         folder_(call.folder),
-        daemon_({"--device", call.device, "--gpu-memory", size_argument(volume_bytes() / 4 * 3),
-                 "--host-memory", size_argument(2 * volume_bytes())}),
+        daemon_({"--device", call.device, "--gpu-memory", size_argument(volume_bytes() / 4 * 3), "--quota",
+                 size_argument(volume_bytes()), "--brick", std::to_string(brick), "--host-memory",
+                 size_argument(2 * volume_bytes())}),
         level_({daemon_.socket(), {generate()}}) {
     const auto bricks = static_cast<std::uint64_t>(level_.bricks.count());
     Sweep(level_.info(), level_.bricks, std::min(bricks / kWindows, level_.info().quota_bricks))
@@ -119,11 +120,11 @@ double copy_rate(Baseline& baseline, const BaselineLayout& layout, bool wait_for
 void bench_uploads(const BenchCall& call, Report& report) {
   fmt::print(stderr, "Starting a private daemon and loading a generated volume of {}.\n",
              size_text(2 * static_cast<std::uint64_t>(shape_for(call.volume_bytes).product())));
-  Subject subject(call);
+  Subject subject(call, 64);
   const OpenLevel& level = subject.level();
   const DeviceInfo& device = level.client.daemon().device;
   BaselineLayout layout{level.brick(), level.info().block_edge_bricks};
-  layout.blocks = std::min(subject.volume_bytes() / kWindows, kMaxBaselineBytes) / layout.block_bytes();
+  layout.blocks = std::min(subject.volume_bytes() / 4, kMaxBaselineBytes) / layout.block_bytes();
   const auto baseline =
       device.backend == BackendKind::cuda ? make_cuda_baseline(layout, device) : make_host_baseline(layout);
   noise_pattern({}, {reinterpret_cast<std::uint16_t*>(baseline->source().data()), layout.source_bytes() / 2});
