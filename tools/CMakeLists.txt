@@ -9,7 +9,7 @@ add_library(brickcache_drawing STATIC
   render/look.cpp render/png_file.cpp render/render.cpp)
 target_link_libraries(brickcache_drawing PUBLIC brickcache_tools PkgConfig::png)
 if(WITH_CUDA)
-  target_sources(brickcache_drawing PRIVATE bench/cuda_baseline.cpp bench/render_bench.cpp)
+  target_sources(brickcache_drawing PRIVATE bench/cuda_baseline.cpp bench/latency_bench.cpp bench/render_bench.cpp)
   embed_kernels(brickcache_drawing render/march_kernels.cu render/cuda_canvas.cpp BRICKCACHE_MARCH_FATBIN)
 else()
   target_sources(brickcache_drawing PRIVATE no_cuda.cpp)

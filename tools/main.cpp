@@ -116,10 +116,10 @@ class CommandLine {
     bench.add_flag("--json", bench_.json, "Print JSON, with every round's figures");
     bench.add_option("--device", bench_.device, "As for brickcached (default: auto)")
         ->type_name("auto|host|cuda[:N]");
-    add_size(bench, "--size", bench_.volume_bytes, "Of the generated volume (default: 4G)");
+    add_size(bench, "--size", bench_.volume_bytes, "Scales the generated volumes (default: 4G)");
     bench.add_option("--only", bench_.only, "The parts to run (default: all)")
         ->delimiter(',')
-        ->check(CLI::IsMember({"upload", "render"}));
+        ->check(CLI::IsMember({"upload", "latency", "render"}));
     bench.add_option("--rounds", bench_.rounds, "Timed rounds (default: 5)")->check(CLI::Range(1, 1000));
     bench.add_option("--dir", bench_.folder, "Where to put the volume meanwhile (default: $TMPDIR)")
         ->check(CLI::ExistingDirectory);

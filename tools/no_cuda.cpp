@@ -20,6 +20,10 @@ std::unique_ptr<Canvas> make_cuda_canvas(const DeviceInfo& /*device*/) {
   no_toolkit();
 }
 
+void bench_latency(const BenchCall& /*call*/, Report& /*report*/) {
+  no_toolkit();
+}
+
 void bench_rendering(const BenchCall& /*call*/, Report& /*report*/) {
   no_toolkit();
 }

@@ -179,8 +179,9 @@ void Scheduler::start(Request& request) {
   if (request.needs_slot && !std::exchange(request.counted, true)) {
     ++(resident ? counters_.gpu.hits : counters_.gpu.misses);
   }
+  const bool sweep = batch.order.bulk && batch.order.target != Target::lease;
   if (resident) {
-    slots_.hold(*slot);
+    slots_.hold(*slot, sweep);
     fulfil(request, slot, false);
     return;
   }
@@ -191,7 +192,7 @@ void Scheduler::start(Request& request) {
     ++batch.client->loading_leases;
     ++loading_leases_[width_class(batch.width)];
   }
-  loader_.join(request, level_of(request), urgency_of(request), batch.order.bulk);
+  loader_.join(request, level_of(request), {urgency_of(request), batch.order.bulk, sweep});
 }
 
 void Scheduler::step_back(Batch& batch) {

@@ -19,7 +19,7 @@ void BlockTier::retire_if_idle(const Demand& demand) {
   if (demand.held_bytes == 0 && demand.unplaced.empty()) demands_.erase(LevelId{demand.level->id});
 }
 
-void BlockTier::want(const SharedLevel& level, NodeId brick, Urgency urgency, bool bulk) {
+void BlockTier::want(const SharedLevel& level, NodeId brick, const Manner& manner) {
   const NodeId node = level->layout.block_of(brick);
   if (const auto found = blocks_.find({level->id, node}); found != blocks_.end()) {
     Block& block = found->second;
@@ -28,17 +28,17 @@ void BlockTier::want(const SharedLevel& level, NodeId brick, Urgency urgency, bo
       pool_.hold(block);
       demand_of(level).held_bytes += block.layout.bytes;
     }
-    want_in(block, brick, urgency, bulk);
+    want_in(block, brick, manner);
     return;
   }
   Demand& demand = demand_of(level);
   Unplaced& unplaced = demand.unplaced[node];
   unplaced.node = node;
-  unplaced.wants[brick] = {urgency, bulk};
-  demand.queue.promote(unplaced, urgency);
+  unplaced.wants[brick] = manner;
+  demand.queue.promote(unplaced, manner.urgency);
 }
 
-void BlockTier::want_in(Block& block, NodeId brick, Urgency urgency, bool bulk) {
+void BlockTier::want_in(Block& block, NodeId brick, const Manner& manner) {
   const BrickCoord at = brick.coord();
   Brick& state = block.bricks[block.layout.bricks.index_of(at)];
   if (!std::exchange(state.wanted, true)) {
@@ -46,8 +46,9 @@ void BlockTier::want_in(Block& block, NodeId brick, Urgency urgency, bool bulk) 
     ++block.wanted_bricks;
     state.reported = false;
   }
-  state.urgency = urgency;
-  state.bulk = bulk;
+  state.urgency = manner.urgency;
+  state.bulk = manner.bulk;
+  block.swept = block.swept && manner.sweep;
   request_pieces(block, at);
   mark_changed(block);
 }
@@ -69,7 +70,8 @@ bool BlockTier::place_most_urgent() {
   const NodeKey key{best->level->id, unplaced.node};
   Block& block = blocks_[key];
   block.layout = layout.block(key.node);
-  if (!pool_.place(block, block.layout.bytes)) {
+  if (!pool_.place(block, block.layout.bytes,
+                   std::ranges::all_of(unplaced.wants, [](const auto& want) { return want.second.sweep; }))) {
     blocks_.erase(key);
     return false;
   }
@@ -80,7 +82,7 @@ bool BlockTier::place_most_urgent() {
   block.layout.bricks.for_each([&](BrickCoord at) {
     block.bricks.emplace_back().missing_pieces = layout.tiles_of(block.layout, at).count();
   });
-  for (const auto& [brick, how] : unplaced.wants) want_in(block, brick, how.first, how.second);
+  for (const auto& [brick, manner] : unplaced.wants) want_in(block, brick, manner);
   best->held_bytes += block.layout.bytes;
   best->queue.remove(unplaced);
   best->unplaced.erase(key.node);

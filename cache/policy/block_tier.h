@@ -27,13 +27,26 @@ struct SettledBrick {
   std::uint64_t block_offset = 0;
 };
 
+/// How a brick is wanted. Where several want it, each of these holds only if it does for all of them.
+struct Manner {
+  Urgency urgency;
+  bool bulk = true;   ///< It is reported together with the other wanted bricks of its block.
+  bool sweep = true;  ///< It is passed over once, and must not push out what others are using.
+
+  void merge(const Manner& other) {
+    urgency = std::min(urgency, other.urgency);
+    bulk = bulk && other.bulk;
+    sweep = sweep && other.sweep;
+  }
+};
+
 class BlockTier {
  public:
   explicit BlockTier(const MemoryPlan& plan);
 
   /// Holds the brick's block and has the brick read, unless it is there. Wanting it again may make
-  /// it more urgent. A bulk brick is reported together with the other wanted bricks of its block.
-  void want(const SharedLevel& level, NodeId brick, Urgency urgency, bool bulk);
+  /// it more urgent.
+  void want(const SharedLevel& level, NodeId brick, const Manner& manner);
   void unwant(const Level& level, NodeId brick);
 
   /// Keeps the block of a reported brick held after the brick is no longer wanted.
@@ -46,6 +59,7 @@ class BlockTier {
   void dispatch(std::vector<ReadJob>& jobs) { tiles_.dispatch(jobs); }
   void finish(JobId id, ReadResult result);
 
+  LruClock& clock() { return pool_.clock(); }
   TierCounters counters() const;
   const TileTier& tiles() const { return tiles_; }
 
@@ -82,7 +96,7 @@ class BlockTier {
   /// The wants of a block that has no place yet. There may be very many of these, so they have no tables.
   struct Unplaced {
     NodeId node;
-    std::map<NodeId, std::pair<Urgency, bool>> wants;  // The bool is `bulk`.
+    std::map<NodeId, Manner> wants;
     UrgencyQueue<Unplaced>::Place place;
   };
 
@@ -97,7 +111,7 @@ class BlockTier {
   Demand& demand_of(const SharedLevel& level);
   void retire_if_idle(const Demand& demand);
   bool place_most_urgent();
-  void want_in(Block& block, NodeId brick, Urgency urgency, bool bulk);
+  void want_in(Block& block, NodeId brick, const Manner& manner);
   void request_pieces(Block& block, BrickCoord brick);
   void withdraw_pieces(Block& block);
   void mark_changed(Block& block);

@@ -186,7 +186,7 @@ void Deriver::open(Task& task) {
       task_for(finer, child, task.goal_height).parent = &task;
     } else {
       if (finer->zeros.contains(input.key.node)) return;
-      loader_.join(input, finer, {kDerivePriority, next_arrival_++}, true);
+      loader_.join(input, finer, {{kDerivePriority, next_arrival_++}});
     }
     ++task.missing;
   });

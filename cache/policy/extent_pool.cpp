@@ -14,16 +14,18 @@ ExtentPool::ExtentPool(const ArenaPlan& plan, std::function<void(Extent&)> evict
   }
 }
 
-bool ExtentPool::place(Extent& extent, std::uint64_t bytes) {
+bool ExtentPool::place(Extent& extent, std::uint64_t bytes, bool for_sweep) {
   bytes = round_up(bytes, kAlignmentBytes);
   invariant(!extent.placed && bytes <= plan_.segment_bytes, "an extent is placed once, and fits a segment");
-  if (gaps_.lower_bound({bytes, 0}) == gaps_.end() && !make_gap(bytes)) return false;
+  if (gaps_.lower_bound({bytes, 0}) == gaps_.end() && !make_gap(bytes, clock_.spare_after(for_sweep)))
+    return false;
   const auto [gap_bytes, offset] = *gaps_.lower_bound({bytes, 0});
   remove_gap(ranges_.find(offset));
   ranges_[offset] = {bytes, &extent};
   if (gap_bytes > bytes) add_gap(offset + bytes, gap_bytes - bytes);
   extent.offset = offset;
   extent.placed = true;
+  extent.swept = for_sweep;
   used_bytes_ += bytes;
   return true;
 }
@@ -34,7 +36,7 @@ void ExtentPool::hold(Extent& extent) {
 
 void ExtentPool::let_go(Extent& extent) {
   hold(extent);
-  evictable_.push_newest(extent, ++tick_);
+  evictable_.push_newest(extent, clock_.next());
 }
 
 void ExtentPool::free(Extent& extent) {
@@ -69,9 +71,13 @@ void ExtentPool::remove_gap(Ranges::iterator gap) {
 
 /// Widens a window from `centre`, always over the older neighbour, until it spans `bytes`. Empty if held
 /// extents or the segment's ends stop it short.
-std::vector<Extent*> ExtentPool::victims_around(const Extent& centre, std::uint64_t bytes) const {
+std::vector<Extent*> ExtentPool::victims_around(const Extent& centre, std::uint64_t bytes,
+                                                std::uint64_t spare_after) const {
   const auto usable = [](const Range& range) { return range.owner == nullptr || !range.owner->held(); };
-  const auto last_use = [](const Range& range) { return range.owner == nullptr ? 0 : range.owner->last_use; };
+  const auto rank = [&](const Range& range) {
+    return range.owner == nullptr ? std::pair(false, std::uint64_t{0})
+                                  : eviction_rank(*range.owner, spare_after);
+  };
   auto first = ranges_.find(centre.offset);
   auto end = std::next(first);
   std::vector<Extent*> victims{first->second.owner};
@@ -79,7 +85,7 @@ std::vector<Extent*> ExtentPool::victims_around(const Extent& centre, std::uint6
     const bool left = !starts_segment(first->first) && usable(std::prev(first)->second);
     const bool right = !starts_segment(first->first + spanned) && usable(end->second);
     if (!left && !right) return {};
-    const bool go_left = left && (!right || last_use(std::prev(first)->second) < last_use(end->second));
+    const bool go_left = left && (!right || rank(std::prev(first)->second) < rank(end->second));
     const Range& taken = go_left ? (--first)->second : (end++)->second;
     spanned += taken.bytes;
     if (taken.owner != nullptr) victims.push_back(taken.owner);
@@ -87,11 +93,12 @@ std::vector<Extent*> ExtentPool::victims_around(const Extent& centre, std::uint6
   return victims;
 }
 
-bool ExtentPool::make_gap(std::uint64_t bytes) {
+bool ExtentPool::make_gap(std::uint64_t bytes, std::uint64_t spare_after) {
   std::vector<Extent*> victims;
-  for (auto oldest = evictable_.begin(); oldest != evictable_.end() && victims.empty(); ++oldest) {
-    victims = victims_around(*oldest, bytes);
-  }
+  evictable_.find_victim(spare_after, [&](const Extent& centre) {
+    victims = victims_around(centre, bytes, spare_after);
+    return !victims.empty();
+  });
   for (Extent* victim : victims) {
     free(*victim);
     ++evictions_;

@@ -31,7 +31,7 @@ class ExtentPool {
 
   /// Gives the extent a place, held. If no gap fits, it evicts the extent used longest ago and as many
   /// of its neighbours as it takes. False, with nothing evicted, if held extents leave no room.
-  bool place(Extent& extent, std::uint64_t bytes);
+  bool place(Extent& extent, std::uint64_t bytes, bool for_sweep = false);
 
   /// Holding a placed extent twice is the same as once.
   void hold(Extent& extent);
@@ -42,6 +42,7 @@ class ExtentPool {
   /// Frees the extent's place, if it has one.
   void free(Extent& extent);
 
+  LruClock& clock() { return clock_; }
   std::uint64_t used_bytes() const { return used_bytes_; }
   std::uint64_t evictions() const { return evictions_; }
 
@@ -60,15 +61,16 @@ class ExtentPool {
   }
   void add_gap(std::uint64_t offset, std::uint64_t bytes);
   void remove_gap(Ranges::iterator gap);
-  std::vector<Extent*> victims_around(const Extent& centre, std::uint64_t bytes) const;
-  bool make_gap(std::uint64_t bytes);
+  std::vector<Extent*> victims_around(const Extent& centre, std::uint64_t bytes,
+                                      std::uint64_t spare_after) const;
+  bool make_gap(std::uint64_t bytes, std::uint64_t spare_after);
 
   ArenaPlan plan_;
   std::function<void(Extent&)> evicted_;
   Ranges ranges_;
   std::set<std::pair<std::uint64_t, std::uint64_t>> gaps_;  // Bytes, then offset.
   LruList<Extent> evictable_;
-  std::uint64_t tick_ = 0;
+  LruClock clock_;
   std::uint64_t used_bytes_ = 0;
   std::uint64_t evictions_ = 0;
 };

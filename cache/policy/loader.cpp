@@ -17,23 +17,22 @@ constexpr std::size_t kMaxDirectCopies = 128;
 
 Loader::Loader(const MemoryPlan& plan, SlotPool& slots) : plan_(plan), slots_(slots), blocks_(plan) {}
 
-void Loader::join(Waiter& waiter, const SharedLevel& level, Urgency urgency, bool bulk) {
+void Loader::join(Waiter& waiter, const SharedLevel& level, const Manner& manner) {
   const auto [found, is_new] = loads_.try_emplace(waiter.key);
   Load& load = found->second;
   if (is_new) {
     load.key = waiter.key;
     load.level = level;
-    load.urgency = urgency;
+    load.manner = manner;
   }
   if (load.stage != Stage::reading && is_done_on_host(waiter, load)) {
     arrive_on_host(waiter, load);
     return;
   }
   load.waiters.push_back(waiter);
-  load.urgency = std::min(load.urgency, urgency);
-  load.bulk = load.bulk && bulk;
-  if (load.stage == Stage::reading) blocks_.want(level, load.key.node, load.urgency, load.bulk);
-  if (load.stage == Stage::ready) ready_queue(load).put(load, load.urgency);
+  load.manner.merge(manner);
+  if (load.stage == Stage::reading) blocks_.want(level, load.key.node, load.manner);
+  if (load.stage == Stage::ready) ready_queue(load).put(load, load.manner.urgency);
 }
 
 void Loader::leave(Waiter& waiter) {
@@ -63,7 +62,7 @@ bool Loader::collect() {
     load.range = brick.range;
     load.waiters.remove_and_dispose_if([&](const Waiter& waiter) { return is_done_on_host(waiter, load); },
                                        [&](Waiter* waiter) { arrive_on_host(*waiter, load); });
-    ready_queue(load).put(load, load.urgency);
+    ready_queue(load).put(load, load.manner.urgency);
     if (load.waiters.empty()) end(load, {});
   }
   return !settled.empty();
@@ -81,7 +80,7 @@ void Loader::arrive_on_host(Waiter& waiter, const Load& load) {
 
 void Loader::end(Load& load, const Arrival& outcome) {
   load.waiters.clear_and_dispose([&](Waiter* waiter) {
-    if (outcome.slot) slots_.hold(*outcome.slot);
+    if (outcome.slot) slots_.hold(*outcome.slot, load.manner.sweep);
     arrivals_.emplace_back(outcome).waiter = waiter;
   });
   ready_queue(load).remove(load);
@@ -93,7 +92,7 @@ Loader::Load* Loader::most_urgent_ready() {
   Load* best = nullptr;
   for (const UrgencyQueue<Load>& queue : ready_) {
     if (queue.empty() || slots_.available(queue.front().width()) == 0) continue;
-    if (best == nullptr || queue.front().urgency < best->urgency) best = &queue.front();
+    if (best == nullptr || queue.front().manner.urgency < best->manner.urgency) best = &queue.front();
   }
   return best;
 }
@@ -115,8 +114,8 @@ std::vector<Loader::Load*> Loader::direct_run(const Load& first, bool allow_whol
       std::min({fit, std::uint64_t{kMaxDirectCopies}, slots_.available(first.width())});
   std::vector<Load*> loads;
   for (const auto& [urgency, load] : ready_queue(first)) {
-    const bool may_go_whole = allow_whole_blocks && load->bulk && load->block != first.block;
-    if (loads.size() == most || may_go_whole || urgency.priority != first.urgency.priority) break;
+    const bool may_go_whole = allow_whole_blocks && load->manner.bulk && load->block != first.block;
+    if (loads.size() == most || may_go_whole || urgency.priority != first.manner.urgency.priority) break;
     loads.push_back(load);
   }
   return loads;
@@ -128,7 +127,7 @@ void Loader::start_uploads(bool allow_whole_blocks, std::vector<Upload>& uploads
     const Load* first = most_urgent_ready();
     if (first == nullptr) return;
     std::vector<Load*> loads;
-    if (allow_whole_blocks && first->bulk && first->block->bytes <= plan_.staging_bytes) {
+    if (allow_whole_blocks && first->manner.bulk && first->block->bytes <= plan_.staging_bytes) {
       loads = ready_in_block(*first);
     }
     const bool whole_block = loads.size() > 1 && 2 * std::ssize(loads) > first->block->bricks.count() &&
@@ -144,7 +143,7 @@ Upload Loader::start_copies(std::size_t lane, std::vector<Load*> loads, bool who
   for (Load* load : loads) {
     ready_queue(*load).remove(*load);
     load->stage = Stage::copying;
-    load->slot = slots_.take(load->key, upload.width);
+    load->slot = slots_.take(load->key, upload.width, load->manner.sweep);
     const VoxelBox& block = load->block->box;
     upload.copies.push_back({load->block_offset, block.shape(),
                              plan_.brick.extent(load->key.node.coord()).lo - block.lo,

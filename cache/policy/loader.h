@@ -47,9 +47,9 @@ class Loader {
  public:
   Loader(const MemoryPlan& plan, SlotPool& slots);
 
-  /// Requires that the brick is not resident, if the waiter needs a slot. `bulk` allows the whole-block
-  /// path.
-  void join(Waiter& waiter, const SharedLevel& level, Urgency urgency, bool bulk);
+  /// Requires that the brick is not resident, if the waiter needs a slot. A bulk manner allows the
+  /// whole-block path.
+  void join(Waiter& waiter, const SharedLevel& level, const Manner& manner);
 
   /// Does nothing if the waiter has arrived.
   void leave(Waiter& waiter);
@@ -81,6 +81,7 @@ class Loader {
   /// change that. The least urgent one, or null.
   Waiter* starved();
 
+  LruClock& block_clock() { return blocks_.clock(); }
   const BlockTier& blocks() const { return blocks_; }
   const UploadCounters& counters() const { return counters_; }
 
@@ -98,8 +99,7 @@ class Loader {
     NodeKey key;
     SharedLevel level;
     Stage stage = Stage::reading;
-    Urgency urgency;
-    bool bulk = true;
+    Manner manner;
     boost::intrusive::list<Waiter> waiters;
     const BlockLayout* block = nullptr;
     std::uint64_t block_offset = 0;

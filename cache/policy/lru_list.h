@@ -1,19 +1,50 @@
 // The LRU order of slots, slabs, blocks and tiles.
 //
 // Only what may be evicted is on a list: an entry leaves it while it is held and rejoins at the newest
-// end when it is let go. So the victim is always the oldest entry, and eviction never searches.
+// end when it is let go. So eviction never searches.
+//
+// What only a sweep has touched, such as a preload, stands in a line of its own. While other clients are
+// active, a sweep that needs room takes from that line before it takes anything that they used lately.
+// Everyone else evicts the oldest entry of either line.
 #pragma once
 
 #include <boost/intrusive/list.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 namespace brickcache {
 
 struct LruLink : boost::intrusive::list_base_hook<> {
-  /// Orders entries that are on different lists of one pool.
-  std::uint64_t last_use = 0;
+  std::uint64_t last_use = 0;  ///< A tick of the pool's clock.
+  bool swept = false;          ///< Must not change while the entry is listed.
 };
+
+/// Counts one pool's uses, and knows which of them are recent.
+class LruClock {
+ public:
+  /// An entry used after this tick is spared. This one spares none.
+  static constexpr std::uint64_t kNever = UINT64_MAX;
+
+  std::uint64_t now() const { return tick_; }
+  std::uint64_t next() { return ++tick_; }
+
+  /// Uses are recent for the rest of their period, and all of the next.
+  void begin_period() { recent_after_ = std::exchange(period_start_, tick_); }
+  void set_guarding(bool guarding) { guarding_ = guarding; }
+  std::uint64_t spare_after(bool for_sweep) const { return for_sweep && guarding_ ? recent_after_ : kNever; }
+
+ private:
+  std::uint64_t tick_ = 0;
+  std::uint64_t period_start_ = 0;
+  std::uint64_t recent_after_ = 0;
+  bool guarding_ = false;
+};
+
+/// The lower rank is evicted first.
+inline std::pair<bool, std::uint64_t> eviction_rank(const LruLink& entry, std::uint64_t spare_after) {
+  return {!entry.swept && entry.last_use > spare_after, entry.last_use};
+}
 
 /// Does not own its entries, which derive from `LruLink` and must outlive it.
 template <class Entry>
@@ -21,22 +52,38 @@ class LruList {
  public:
   void push_newest(Entry& entry, std::uint64_t tick) {
     entry.last_use = tick;
-    entries_.push_back(entry);
+    line_of(entry).push_back(entry);
   }
 
-  void remove(Entry& entry) { entries_.erase(entries_.iterator_to(entry)); }
+  void remove(Entry& entry) { line_of(entry).erase(line_of(entry).iterator_to(entry)); }
 
-  /// Null if the list is empty.
-  Entry* oldest() { return entries_.empty() ? nullptr : &entries_.front(); }
+  /// The first entry, in the order of eviction, that `accept` returns true for; or null.
+  template <class Accept>
+  Entry* find_victim(std::uint64_t spare_after, Accept accept) {
+    auto used = used_.begin();
+    auto swept = swept_.begin();
+    while (used != used_.end() || swept != swept_.end()) {
+      const bool take_used =
+          swept == swept_.end() ||
+          (used != used_.end() && eviction_rank(*used, spare_after) < eviction_rank(*swept, spare_after));
+      if (Entry& entry = take_used ? *used++ : *swept++; accept(entry)) return &entry;
+    }
+    return nullptr;
+  }
 
-  std::size_t size() const { return entries_.size(); }
+  Entry* victim(std::uint64_t spare_after = LruClock::kNever) {
+    return find_victim(spare_after, [](const Entry& /*entry*/) { return true; });
+  }
 
-  /// Oldest first.
-  auto begin() const { return entries_.begin(); }
-  auto end() const { return entries_.end(); }
+  std::size_t size() const { return used_.size() + swept_.size(); }
 
  private:
-  boost::intrusive::list<Entry> entries_;
+  using Line = boost::intrusive::list<Entry>;
+
+  Line& line_of(const Entry& entry) { return entry.swept ? swept_ : used_; }
+
+  Line used_;
+  Line swept_;
 };
 
 }  // namespace brickcache

@@ -13,6 +13,9 @@ namespace {
 // A large batch enters in parts, so that its first copies start at once and others' messages get a turn.
 constexpr std::int64_t kLoadsPerAdvance = 128;
 
+// A client's working set is what was used in this period and the last.
+constexpr std::chrono::seconds kPeriod{30};
+
 void validate(const BatchOrder& order) {
   if (order.wants.empty()) throw Error(ErrorCode::bad_request, "the batch has no bricks");
   if (order.wants.size() > kMaxBatchBricks) {
@@ -167,6 +170,7 @@ void Scheduler::finish_derive(JobId id, const DeriveResult& result) {
 
 Work Scheduler::advance(TimePoint now) {
   now_ = now;
+  guard_working_sets();
   loads_left_ = kLoadsPerAdvance;
   for (bool moved = true; moved;) {
     moved = admit();
@@ -188,6 +192,22 @@ Work Scheduler::advance(TimePoint now) {
   first_arrival_in_advance_ = next_arrival_;
   reconsider_ = work_.more;
   return std::exchange(work_, {});
+}
+
+/// Sweeps spare what was used lately, as long as a client is there that holds leases or lately asked for
+/// some.
+void Scheduler::guard_working_sets() {
+  const auto periods = std::min<std::int64_t>((now_ - period_start_) / kPeriod, 2);
+  if (periods > 0) period_start_ = now_;
+  period_ += static_cast<std::uint64_t>(periods);
+  const bool active = std::ranges::any_of(clients_, [&](const auto& entry) {
+    const Client& client = entry.second;
+    return client.charged_bytes > 0 || (client.leased_in_period && *client.leased_in_period + 1 >= period_);
+  });
+  for (LruClock* clock : {&slots_.clock(), &loader_.block_clock()}) {
+    for (std::int64_t i = 0; i < periods; ++i) clock->begin_period();
+    clock->set_guarding(active);
+  }
 }
 
 std::optional<TimePoint> Scheduler::next_deadline() const {
@@ -271,6 +291,7 @@ void Scheduler::grant(Request& request, std::optional<SlotId> slot, bool zero) {
   if (slot && batch.order.target == Target::lease) {
     granted.lease = leases_.add(batch.client->id, *slot);
     granted.offset = slots_.offset(*slot);
+    batch.client->leased_in_period = period_;
   } else if (slot) {
     slots_.let_go(*slot);
   }

@@ -151,9 +151,12 @@ class Scheduler {
     std::uint64_t charged_bytes = 0;
     std::size_t batched_requests = 0;
     std::size_t loading_leases = 0;
+    std::optional<std::uint64_t> leased_in_period;
     Blockage blockage;
     bool interactive = false;
   };
+
+  void guard_working_sets();
 
   // Admission, in admission.cpp.
   bool admit();
@@ -202,6 +205,8 @@ class Scheduler {
   std::uint64_t next_arrival_ = 0;
   std::uint64_t first_arrival_in_advance_ = 0;  // Batches from here on are new to this `advance`.
   TimePoint now_;
+  TimePoint period_start_;
+  std::uint64_t period_ = 0;
   std::uint64_t round_ = 0;
   std::int64_t loads_left_ = 0;  // In this call of `advance`.
   bool reconsider_ = false;

@@ -1,5 +1,6 @@
 #include "cache/policy/slot_pool.h"
 
+#include <algorithm>
 #include <span>
 
 namespace brickcache {
@@ -24,24 +25,27 @@ std::uint64_t SlotPool::available(std::size_t width) const {
   return own.free.size() + own.evictable.size() + slabs * (plan_.max_width / width);
 }
 
-SlotId SlotPool::take(const NodeKey& brick, std::size_t width) {
+SlotId SlotPool::take(const NodeKey& brick, std::size_t width, bool for_sweep) {
   WidthLists& lists = lists_[width_class(width)];
-  if (lists.free.size() == 0) free_a_slot(width);
-  Slot& slot = *lists.free.oldest();
+  if (lists.free.size() == 0) free_a_slot(width, clock_.spare_after(for_sweep));
+  Slot& slot = *lists.free.victim();
   hold(slot.id);
+  slot.swept = for_sweep;
   slot.brick = brick;
   invariant(index_.emplace(brick, slot.id).second, "a brick has one slot");
   used_bytes_ += plan_.slot_bytes(width);
   return slot.id;
 }
 
-void SlotPool::hold(SlotId id) {
+void SlotPool::hold(SlotId id, bool for_sweep) {
   Slab& slab = slab_of(id);
   Slot& slot = slab.slots[place_of(id)];
-  if (slot.holds++ > 0) return;
-  WidthLists& lists = lists_[width_class(slab.width)];
-  (slot.brick ? lists.evictable : lists.free).remove(slot);
-  if (slab.held_slots++ == 0 && !slab.home) lists.idle.remove(slab);
+  if (slot.holds++ == 0) {
+    WidthLists& lists = lists_[width_class(slab.width)];
+    (slot.brick ? lists.evictable : lists.free).remove(slot);
+    if (slab.held_slots++ == 0 && !slab.home) lists.idle.remove(slab);
+  }
+  slot.swept = slot.swept && for_sweep;
 }
 
 void SlotPool::let_go(SlotId id) {
@@ -50,8 +54,10 @@ void SlotPool::let_go(SlotId id) {
   invariant(slot.holds > 0, "only a held slot is let go");
   if (--slot.holds > 0) return;
   WidthLists& lists = lists_[width_class(slab.width)];
-  lists.evictable.push_newest(slot, ++tick_);
-  if (--slab.held_slots == 0 && !slab.home) lists.idle.push_newest(slab, tick_);
+  lists.evictable.push_newest(slot, clock_.next());
+  if (--slab.held_slots > 0 || slab.home) return;
+  slab.swept = std::ranges::all_of(slab.slots, [](const Slot& each) { return each.swept || !each.brick; });
+  lists.idle.push_newest(slab, clock_.now());
 }
 
 std::uint32_t SlotPool::holds(SlotId id) const {
@@ -78,24 +84,26 @@ void SlotPool::cut(Slab& slab, std::size_t width) {
   WidthLists& lists = lists_[width_class(width)];
   slab.width = width;
   slab.slot_count = slab.home ? 1 : static_cast<std::uint32_t>(plan_.max_width / width);
-  for (Slot& slot : std::span(slab.slots).first(slab.slot_count)) lists.free.push_newest(slot, tick_);
-  if (!slab.home) lists.idle.push_newest(slab, tick_);
+  for (Slot& slot : std::span(slab.slots).first(slab.slot_count)) lists.free.push_newest(slot, clock_.now());
+  if (!slab.home) lists.idle.push_newest(slab, clock_.now());
 }
 
-void SlotPool::free_a_slot(std::size_t width) {
+void SlotPool::free_a_slot(std::size_t width, std::uint64_t spare_after) {
   if (unused_slabs_ > 0) {
     cut(add_slab(plan_.slab_offset(plan_.slabs - unused_slabs_--)), width);
     return;
   }
   // A slab is as old as its newest brick, so taking one never evicts a brick newer than the other choice.
   WidthLists& own = lists_[width_class(width)];
+  const auto before = [&](const LruLink* a, const LruLink* b) {
+    return a != nullptr && (b == nullptr || eviction_rank(*a, spare_after) < eviction_rank(*b, spare_after));
+  };
   Slab* slab = nullptr;
   for (WidthLists& other : lists_) {
-    Slab* oldest = &other == &own ? nullptr : other.idle.oldest();
-    if (oldest != nullptr && (slab == nullptr || oldest->last_use < slab->last_use)) slab = oldest;
+    Slab* candidate = &other == &own ? nullptr : other.idle.victim(spare_after);
+    if (before(candidate, slab)) slab = candidate;
   }
-  if (Slot* slot = own.evictable.oldest();
-      slot != nullptr && (slab == nullptr || slot->last_use < slab->last_use)) {
+  if (Slot* slot = own.evictable.victim(spare_after); before(slot, slab)) {
     evict(*slot);
     return;
   }
@@ -115,7 +123,7 @@ void SlotPool::evict(Slot& slot) {
   slot.brick.reset();
   WidthLists& lists = lists_[width_class(slab_of(slot.id).width)];
   lists.evictable.remove(slot);
-  lists.free.push_newest(slot, tick_);
+  lists.free.push_newest(slot, clock_.now());
   used_bytes_ -= bytes(slot.id);
   ++evictions_;
 }

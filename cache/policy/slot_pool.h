@@ -30,15 +30,16 @@ class SlotPool {
 
   /// A slot for `brick`, held once. Evicts what was used longest ago if none is free: a brick of this
   /// width, or an idle slab of another. Requires `available(width) > 0`.
-  SlotId take(const NodeKey& brick, std::size_t width);
+  SlotId take(const NodeKey& brick, std::size_t width, bool for_sweep = false);
 
-  void hold(SlotId id);
+  void hold(SlotId id, bool for_sweep = false);
   void let_go(SlotId id);
   std::uint32_t holds(SlotId id) const;
 
   std::uint64_t offset(SlotId id) const;
   std::uint64_t bytes(SlotId id) const;
 
+  LruClock& clock() { return clock_; }
   std::uint64_t bricks() const { return index_.size(); }
   std::uint64_t used_bytes() const { return used_bytes_; }
   std::uint64_t evictions() const { return evictions_; }
@@ -76,7 +77,7 @@ class SlotPool {
 
   Slab& add_slab(std::uint64_t offset);
   void cut(Slab& slab, std::size_t width);
-  void free_a_slot(std::size_t width);
+  void free_a_slot(std::size_t width, std::uint64_t spare_after);
   void evict(Slot& slot);
 
   SlotPlan plan_;
@@ -84,7 +85,7 @@ class SlotPool {
   std::uint64_t unused_slabs_;
   std::array<WidthLists, kWidthClasses> lists_;
   std::unordered_map<NodeKey, SlotId, NodeKey::Hash> index_;
-  std::uint64_t tick_ = 0;
+  LruClock clock_;
   std::uint64_t used_bytes_ = 0;
   std::uint64_t evictions_ = 0;
 };

@@ -115,6 +115,49 @@ TEST_F(SchedulerTest, AnUrgentBrickOvertakesAPreload) {
   EXPECT_LT(answers(preload).size(), 128U) << "in order of arrival, it would be the last of 512";
 }
 
+TEST_F(SchedulerTest, ASweepSparesTheWorkingSetOfAnActiveClientInBothTiers) {
+  const std::size_t drawn = volume_;
+  // Its block is whole, but only one brick of it has been in a slot.
+  load(a_, kBlock, order(Target::host));
+  load(a_, kOne);
+  load(a_, {{0, 2, 0}, {2, 4, 2}});
+  release_all_of(a_);
+  for (const VoxelType type : {VoxelType::uint16, VoxelType::uint32}) {
+    volume_ = world_.add_volume({VoxelCoord::all(32), type}, VoxelCoord::all(4));
+    // A block at a time: what a sweep holds at once must come from somewhere.
+    BrickBox{{}, {4, 4, 4}}.for_each(
+        [&](BrickCoord at) { load(b_, {at + at, at + at + kBlock.hi}, order(Target::gpu, true)); });
+  }
+  const CacheCounters before = counters();
+  EXPECT_GT(before.gpu.evictions, 900U);
+  EXPECT_GT(before.host.evictions, 50U);
+  volume_ = drawn;
+  load(a_, {{0, 2, 0}, {2, 4, 2}});
+  load(a_, kBlock);
+  EXPECT_EQ(counters().gpu.hits - before.gpu.hits, 9U);
+  EXPECT_EQ(counters().host.misses, before.host.misses);
+}
+
+TEST_F(SchedulerTest, ASweepTakesThePlaceOfWhatNobodyUsesAnyMore) {
+  for (const bool left : {true, false}) {
+    const ClientId earlier = world_.scheduler.add_client();
+    volume_ = world_.add_volume({VoxelCoord::all(32)}, VoxelCoord::all(4));
+    for (const BrickBox& bricks : {kQuotaA, kQuotaB}) {
+      load(earlier, bricks);
+      release_all_of(earlier);
+    }
+    left ? world_.disconnect(earlier) : world_.wait(61s);
+    volume_ = world_.add_volume({VoxelCoord::all(32)}, VoxelCoord::all(4));
+    const auto preload = [&] {
+      for (const BrickBox& bricks : {kQuotaA, kQuotaB}) load(b_, bricks, order(Target::gpu, true));
+    };
+    preload();
+    const std::uint64_t misses = counters().gpu.misses;
+    preload();
+    EXPECT_EQ(counters().gpu.misses, misses);
+  }
+}
+
 TEST_F(SchedulerTest, ABatchLargerThanTheQuotaGoesOnAsLeasesAreReleased) {
   const BatchId id = load(a_, kAll);
   EXPECT_EQ(answers(id).size(), 16U);

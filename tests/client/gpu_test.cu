@@ -142,11 +142,12 @@ TEST_F(Gpu, FramesInFlightOnTwoStreamsNeverSeeAWrongPage) {
   EXPECT_GT(figure("/gpu/evictions"), 500U);
 }
 
-TEST_F(Gpu, TheBenchmarkReportsRendering) {
-  const Finished bench = run_program("brickcache", {"bench", "--json", "--only", "render", "--size", "1G",
-                                                    "--rounds", "1", "--dir", folder_ / ""});
+TEST_F(Gpu, TheBenchmarkReportsLatencyAndRendering) {
+  const Finished bench = run_program("brickcache", {"bench", "--json", "--only", "latency,render", "--size",
+                                                    "1G", "--rounds", "1", "--dir", folder_ / ""});
   EXPECT_EQ(bench.status, 0) << bench.errors;
-  EXPECT_THAT(bench.output, testing::AllOf(testing::HasSubstr("frame_time_vs_in_core"),
+  EXPECT_THAT(bench.output, testing::AllOf(testing::HasSubstr("busy_miss_vs_idle"),
+                                           testing::HasSubstr("frame_time_vs_in_core"),
                                            testing::HasSubstr("streaming_p99_vs_settled")));
 }
 

@@ -1,6 +1,7 @@
 // Starting and stopping the daemon.
 #include <csignal>
 #include <fstream>
+#include <thread>
 
 #include "proto/byte_size.h"
 #include "proto/unix_socket.h"
@@ -51,6 +52,26 @@ TEST_F(Lifecycle, SigtermStopsItCleanlyInTheMiddleOfWork) {
   EXPECT_FALSE(fs::exists(daemon_->socket()));
   ASSERT_FALSE(children.empty());
   for (const pid_t child : children) EXPECT_NE(::kill(child, 0), 0);
+}
+
+TEST_F(Lifecycle, AnIdleDaemonIsNeverWoken) {
+  start();
+  const TestVolume volume{VoxelCoord::all(64)};
+  expect_all_bricks(connect().open({file_of(volume)}), volume);
+  const auto wakings = [&] {
+    std::string counts;
+    for (const auto& thread :
+         fs::directory_iterator("/proc/" + std::to_string(daemon_->process().pid()) + "/task")) {
+      const std::string status = contents_of(thread.path() / "status");
+      counts += status.substr(status.find("voluntary_ctxt_switches"));
+    }
+    return counts;
+  };
+  EXPECT_TRUE(eventually([&] {
+    const std::string before = wakings();
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    return wakings() == before;
+  }));
 }
 
 TEST_F(Lifecycle, AStaleSocketIsRecovered) {

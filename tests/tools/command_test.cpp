@@ -225,7 +225,7 @@ TEST_P(Bench, ReportsRatiosOfItsOwnRawFiguresAndCleansUp) {
   EXPECT_DOUBLE_EQ(report.at("ratios").at("bulk_vs_link"), rate("bulk") / rate("link"));
   EXPECT_DOUBLE_EQ(report.at("ratios").at("bulk_vs_naive"), rate("bulk") / rate("naive"));
   EXPECT_DOUBLE_EQ(report.at("ratios").at("direct_vs_naive"), rate("direct") / rate("naive"));
-  EXPECT_EQ(report.at("upload").at("verified_bricks"), 4 * 512);
+  EXPECT_EQ(report.at("upload").at("verified_bricks"), 4 * 768);
   EXPECT_EQ(report.at("hardware").at("backend"), name_of(backend_));
   EXPECT_TRUE(fs::is_empty(folder_ / ""));
 }

@@ -7,6 +7,8 @@
 
 #include "proto/sweep.h"
 #include "tools/interrupt.h"
+#include "tools/parallel.h"
+#include "tools/synthetic.h"
 
 namespace brickcache {
 namespace {
@@ -48,6 +50,28 @@ std::vector<Lease> finish(Batch batch) {
   return leases;
 }
 
+SampleCounts draw_until_complete(Canvas& canvas, View& view, const Scene& scene) {
+  for (;; view.wait_for_bricks(kInterruptLatency)) {
+    throw_if_interrupted();
+    const SampleCounts samples = canvas.draw(view, VoxelType::uint16, scene);
+    const ViewStatus status = view.status();
+    if (status.error) throw Error(*status.error);
+    if (status.coarsening > 1)
+      throw Error(ErrorCode::over_limit, "the run is void: a frame's bricks do not fit the quota");
+    if (status.complete) return samples;
+  }
+}
+
+void verify_noise(const std::vector<Lease>& leases, VoxelCoord shape) {
+  parallel_for(leases.size(), [&](std::size_t i) {
+    const std::vector<std::uint16_t> expected = sample(noise_pattern, shape, leases[i].extent());
+    std::vector<std::uint16_t> got(expected.size());
+    leases[i].copy_to_host(std::as_writable_bytes(std::span(got)));
+    if (got != expected)
+      throw Error(ErrorCode::system, "wrong voxels in the brick at " + to_string(leases[i].extent()));
+  });
+}
+
 std::uint64_t figure_of(const Client& client, const char* pointer) {
   return Report::parse(client.stats_json()).at(Report::json_pointer(pointer));
 }
@@ -74,6 +98,7 @@ void run_bench(const BenchCall& call) {
     return call.only.empty() || std::ranges::count(call.only, part) > 0;
   };
   if (chosen("upload")) bench_uploads(call, report);
+  if (chosen("latency") && on_gpu) bench_latency(call, report);
   if (chosen("render") && on_gpu) bench_rendering(call, report);
   const Report ratios = report["ratios"];
   report.erase("ratios");

@@ -5,6 +5,7 @@
 
 #include "tools/commands.h"
 #include "tools/private_daemon.h"
+#include "tools/render/canvas.h"
 
 namespace brickcache {
 
@@ -15,6 +16,15 @@ void bench_uploads(const BenchCall& call, Report& report);
 
 /// Adds "render" and its ratios. It needs a GPU.
 void bench_rendering(const BenchCall& call, Report& report);
+
+/// Adds "latency" and its ratios. It needs a GPU.
+void bench_latency(const BenchCall& call, Report& report);
+
+/// Throws unless each brick holds its part of a volume of `noise_pattern`.
+void verify_noise(const std::vector<Lease>& leases, VoxelCoord shape);
+
+/// Of a uint16 volume. Throws if the view has to be coarser than the scene asks for.
+SampleCounts draw_until_complete(Canvas& canvas, View& view, const Scene& scene);
 
 /// Waits for a batch, and throws its first error.
 std::vector<Lease> finish(Batch batch);

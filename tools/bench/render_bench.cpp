@@ -24,18 +24,6 @@ constexpr VoxelType kType = VoxelType::uint16;
 const Look kBenchLook{.width = 1920, .height = 1080};
 const Contrast kSpongeContrast{{0, 4000}, 1500, 200};
 
-SampleCounts draw_until_complete(Canvas& canvas, View& view, const Scene& scene) {
-  for (;; view.wait_for_bricks(kInterruptLatency)) {
-    throw_if_interrupted();
-    const SampleCounts samples = canvas.draw(view, kType, scene);
-    const ViewStatus status = view.status();
-    if (status.error) throw Error(*status.error);
-    if (status.coarsening > 1)
-      throw Error(ErrorCode::over_limit, "the run is void: a frame's bricks do not fit the quota");
-    if (status.complete) return samples;
-  }
-}
-
 int greatest_difference(const Pixels& a, const Pixels& b) {
   const auto first = std::as_bytes(std::span(a));
   const auto second = std::as_bytes(std::span(b));

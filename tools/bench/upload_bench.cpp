@@ -9,33 +9,36 @@
 #include "tools/bench/baseline.h"
 #include "tools/bench/bench.h"
 #include "tools/interrupt.h"
-#include "tools/parallel.h"
+
 #include "tools/stopwatch.h"
 #include "tools/synthetic.h"
 
 namespace brickcache {
 namespace {
 
-constexpr std::uint64_t kWindows = 2;
+constexpr std::uint64_t kWindows = 3;
 constexpr std::uint64_t kMaxBaselineBytes = kGiB;
 
 double gigabytes_per_second(std::uint64_t bytes, double seconds) {
   return static_cast<double>(bytes) / seconds / 1e9;
 }
 
-/// Whole layers of 256³ blocks, with at least this many bytes.
+/// Three windows of whole layers of 256³ blocks, each with half as many bytes or more.
 VoxelCoord shape_for(std::uint64_t bytes) {
   const std::int64_t side = bytes >= 2 * kGiB ? 1024 : 512;
-  return {256 * ceil_div(static_cast<std::int64_t>(bytes), side * side * 256 * 2), side, side};
+  return {static_cast<std::int64_t>(kWindows) * 256 *
+              ceil_div(static_cast<std::int64_t>(bytes / 2), side * side * 256 * 2),
+          side, side};
 }
 
-/// A daemon whose host pool holds all of a generated volume, and whose slots hold about half of it.
+/// A daemon whose host pool holds all of a generated volume, and whose slots hold one window of it but
+/// not two, so that each has been evicted when its turn comes again.
 class Subject {
  public:
   Subject(const BenchCall& call, int brick)
       : shape_(shape_for(call.volume_bytes)),
         folder_(call.folder),
-        daemon_({"--device", call.device, "--gpu-memory", size_argument(volume_bytes() / 4 * 3), "--quota",
+        daemon_({"--device", call.device, "--gpu-memory", size_argument(volume_bytes() / 5 * 3), "--quota",
                  size_argument(volume_bytes()), "--brick", std::to_string(brick), "--host-memory",
                  size_argument(2 * volume_bytes())}),
         level_({daemon_.socket(), {generate()}}) {
@@ -57,7 +60,8 @@ class Subject {
     for (const auto& window : windows_) {
       std::vector<Lease> leases;
       seconds += seconds_for([&] { leases = finish(level_.volume.acquire_async(window, {.bulk = bulk})); });
-      verify(leases);
+      verify_noise(leases, shape_);
+      verified_bricks_ += leases.size();
       release_all(leases);
     }
 
@@ -79,17 +83,6 @@ class Subject {
     std::string path = folder_ / "noise.h5";
     write_volume(path, shape_, noise_pattern, Compression::none);
     return path;
-  }
-
-  void verify(const std::vector<Lease>& leases) {
-    parallel_for(leases.size(), [&](std::size_t i) {
-      const std::vector<std::uint16_t> expected = sample(noise_pattern, shape_, leases[i].extent());
-      std::vector<std::uint16_t> got(expected.size());
-      leases[i].copy_to_host(std::as_writable_bytes(std::span(got)));
-      if (got != expected)
-        throw Error(ErrorCode::system, "wrong voxels in the brick at " + to_string(leases[i].extent()));
-    });
-    verified_bricks_ += leases.size();
   }
 
   VoxelCoord shape_;
@@ -121,6 +114,7 @@ void bench_uploads(const BenchCall& call, Report& report) {
   fmt::print(stderr, "Starting a private daemon and loading a generated volume of {}.\n",
              size_text(2 * static_cast<std::uint64_t>(shape_for(call.volume_bytes).product())));
   Subject subject(call, 64);
+  Subject small_bricks(call, 32);
   const OpenLevel& level = subject.level();
   const DeviceInfo& device = level.client.daemon().device;
   BaselineLayout layout{level.brick(), level.info().block_edge_bricks};
@@ -139,6 +133,7 @@ void bench_uploads(const BenchCall& call, Report& report) {
     rates["unsynced"].push_back(copy_rate(*baseline, layout, false));
     rates["direct"].push_back(subject.sweep(false));
     rates["bulk"].push_back(subject.sweep(true));
+    rates["bulk_32"].push_back(small_bricks.sweep(true));
   }
 
   report["hardware"]["driver"] = baseline->driver();
@@ -151,10 +146,11 @@ void bench_uploads(const BenchCall& call, Report& report) {
             {"block", layout.block_edge_bricks * layout.brick.size},
             {"link_copy_bytes", layout.source_bytes()},
             {"verified_bricks", subject.verified_bricks()}};
-  for (const char* name : {"link", "naive", "unsynced", "direct", "bulk"}) {
+  for (const char* name : {"link", "naive", "unsynced", "direct", "bulk", "bulk_32"}) {
     upload["gigabytes_per_second"][name] = {{"median", quantile(rates[name], 0.5)}, {"rounds", rates[name]}};
   }
-  for (const auto& [over, under] : {std::pair{"bulk", "link"}, {"bulk", "naive"}, {"direct", "naive"}}) {
+  for (const auto& [over, under] :
+       {std::pair{"bulk", "link"}, {"bulk", "naive"}, {"direct", "naive"}, {"bulk_32", "link"}}) {
     report["ratios"][fmt::format("{}_vs_{}", over, under)] =
         quantile(rates[over], 0.5) / quantile(rates[under], 0.5);
   }
