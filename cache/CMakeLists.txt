@@ -1,12 +1,12 @@
 add_library(brickcache_policy STATIC
-  policy/admission.cpp policy/block_tier.cpp policy/deriver.cpp policy/extent_pool.cpp policy/lease_table.cpp
-  policy/level.cpp
-  policy/level_layout.cpp policy/loader.cpp policy/memory_plan.cpp policy/scheduler.cpp policy/slot_pool.cpp
-  policy/tile_tier.cpp policy/zero_map.cpp)
+  policy/admission.cpp policy/block_room.cpp policy/block_tier.cpp policy/deriver.cpp policy/extent_pool.cpp
+  policy/lease_table.cpp policy/level.cpp policy/level_layout.cpp policy/loader.cpp policy/memory_plan.cpp
+  policy/packed_tier.cpp policy/scheduler.cpp policy/slot_pool.cpp policy/tile_tier.cpp policy/zero_map.cpp)
 target_link_libraries(brickcache_policy PUBLIC brickcache_proto Boost::headers)
 
 add_library(brickcache_source STATIC
-  source/axes.cpp source/codecs.cpp source/derived_chunks.cpp source/downsample.cpp source/file_identity.cpp
+  source/axes.cpp source/block_codec.cpp source/codecs.cpp source/derived_chunks.cpp source/downsample.cpp
+  source/file_identity.cpp
   source/hdf5_array.cpp source/hdf5_chunks.cpp source/hdf5_index.cpp source/hdf5_library.cpp
   source/hdf5_source.cpp source/level_store.cpp source/paste.cpp source/preview.cpp source/reader.cpp
   source/reader_protocol.cpp)

@@ -65,8 +65,8 @@ struct Lattice {
   template <class Voxel>
   BRICKCACHE_INLINE Voxel nearest(const Voxel* voxels, Float3 at) const {
     const auto index = [](float value, float from, float to) {
-      return static_cast<int>(clamped(value, from, to) +
-                              0.5F);  // NOLINT(bugprone-incorrect-roundings): not negative.
+      // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is not negative.
+      return static_cast<int>(clamped(value, from, to) + 0.5F);
     };
     return voxels[index(at.z, lo.z, hi.z) * plane + index(at.y, lo.y, hi.y) * row + index(at.x, lo.x, hi.x)];
   }

@@ -21,7 +21,8 @@ Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPl
                  scheduler_.reconsider();
                  advance();
                }),
-      uploader_(io, *backend_, plan.blocks, arena_.mapping.bytes()),
+      uploader_(io, *backend_, plan, arena_.mapping.bytes()),
+      packer_(io, arena_.mapping.bytes(), plan.readers),
       deadline_(io),
       cache_limit_bytes_(reading.cache_bytes) {}
 
@@ -36,6 +37,14 @@ void Engine::advance() {
   }
   for (const Reply& reply : work.replies) deliver_(reply);
   for (ReadJob& job : work.reads) start_read(std::move(job));
+  for (PackJob& job : work.packs) {
+    if (job.kind == PackJob::Kind::unpack) uploader_.will_use(job.to);
+    const JobId id = job.id;
+    packer_.run(std::move(job), [this, id](PackedSizes sizes) {
+      scheduler_.finish_packing(id, std::move(sizes));
+      advance();
+    });
+  }
   for (DeriveJob& job : work.derives) start_derive(std::move(job));
   watch_deadline();
   if (work.more && !std::exchange(advance_posted_, true)) {

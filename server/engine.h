@@ -6,6 +6,7 @@
 
 #include "cache/policy/scheduler.h"
 #include "server/catalog.h"
+#include "server/packer.h"
 #include "server/reader_pool.h"
 #include "server/stats.h"
 #include "server/uploader.h"
@@ -50,6 +51,7 @@ class Engine {
   ReaderPool readers_;
   Catalog catalog_;
   Uploader uploader_;
+  Packer packer_;
   boost::asio::steady_timer deadline_;
   TimePoint watched_deadline_ = TimePoint::max();
   TimePoint started_ = std::chrono::steady_clock::now();

@@ -5,25 +5,45 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 
+#include "proto/byte_size.h"
 #include "proto/error.h"
 
 namespace brickcache {
 
 using boost::asio::post;
 
-Uploader::Uploader(boost::asio::io_context& io, Backend& backend, const ArenaPlan& blocks,
+constexpr std::uint64_t kMaxAtOnceBytes = 5 * kMiB / 4;
+
+Uploader::Uploader(boost::asio::io_context& io, Backend& backend, const MemoryPlan& plan,
                    std::span<std::byte> arena)
-    : io_(io), backend_(backend), blocks_(blocks), arena_(arena), segment_used_(blocks.segments) {}
+    : io_(io),
+      backend_(backend),
+      brick_voxels_(plan.brick.voxels()),
+      blocks_(plan.blocks),
+      arena_(arena),
+      segment_used_(blocks_.segments) {}
 
 void Uploader::upload(Upload upload, std::function<void()> done) {
-  post(lanes_, [this, upload = std::move(upload), done = std::move(done)]() mutable {
+  // Two hand-overs between threads would take as long as a lone brick's copy does.
+  const bool at_once = in_lanes_ == 0 && segments_pinning_ == 0 && !upload.whole_block &&
+                       upload.copies.size() == 1 && brick_voxels_ * upload.width <= kMaxAtOnceBytes;
+  ++in_lanes_;
+  auto copy = [this, upload = std::move(upload), done = std::move(done)] {
     try {
       backend_.copy(upload);
-      post(io_, std::move(done));
+      post(io_, [this, done] {
+        --in_lanes_;
+        done();
+      });
     } catch (const Error& error) {
       post(io_, [error] { throw Error(error.code(), std::string("the GPU is lost: ") + error.what()); });
     }
-  });
+  };
+  if (at_once) {
+    copy();
+  } else {
+    post(lanes_, std::move(copy));
+  }
 }
 
 void Uploader::will_use(std::uint64_t block_offset) {

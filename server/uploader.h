@@ -1,4 +1,5 @@
-// The threads that call the back end, so that the policy's thread never waits for a device.
+// The threads that call the back end, so that the policy's thread waits for nothing longer than one
+// brick's copy.
 #pragma once
 
 #include <boost/asio/thread_pool.hpp>
@@ -15,8 +16,7 @@ namespace brickcache {
 
 class Uploader {
  public:
-  Uploader(boost::asio::io_context& io, Backend& backend, const ArenaPlan& blocks,
-           std::span<std::byte> arena);
+  Uploader(boost::asio::io_context& io, Backend& backend, const MemoryPlan& plan, std::span<std::byte> arena);
 
   /// `done` runs on the daemon's thread. A failed copy means a lost device, and is thrown there instead.
   void upload(Upload upload, std::function<void()> done);
@@ -29,10 +29,12 @@ class Uploader {
  private:
   boost::asio::io_context& io_;
   Backend& backend_;
+  std::uint64_t brick_voxels_;
   ArenaPlan blocks_;
   std::span<std::byte> arena_;
   std::vector<bool> segment_used_;
   std::size_t segments_pinning_ = 0;
+  std::size_t in_lanes_ = 0;
   boost::asio::thread_pool lanes_{kLanes};
   boost::asio::thread_pool pinner_{1};
 };

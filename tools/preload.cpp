@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <deque>
+#include <nlohmann/json.hpp>
 
 #include "proto/sweep.h"
 #include "tools/commands.h"
@@ -58,9 +59,9 @@ void run_preload(const VolumeCall& call, const Region& region, Target target) {
     fmt::print(
         stderr,
         "The region exceeds {}: it has {} bricks ({}) and the cache holds {} ({}). Unless enough of them "
-        "are zero, only the last will stay. Use a smaller --region, or a daemon with more {}.\n",
+        "are zero{}, only the last will stay. Use a smaller --region, or a daemon with more {}.\n",
         tier, total, size_text(total * brick_bytes), capacity, size_text(capacity * brick_bytes),
-        to_gpu ? "--gpu-memory" : "--host-memory");
+        to_gpu ? "" : " or compress", to_gpu ? "--gpu-memory" : "--host-memory");
   }
 
   catch_interrupts();
@@ -69,6 +70,10 @@ void run_preload(const VolumeCall& call, const Region& region, Target target) {
   const std::size_t in_flight = 2 * sweep.stage_bricks() <= level_share(info.host_capacity_bricks) ? 2 : 1;
   const BatchOptions options{true, level.patience(in_flight * sweep.stage_bricks())};
   Progress progress(total * brick_bytes);
+  const auto evictions = [&] {
+    return nlohmann::json::parse(level.client.stats_json()).at("host").at("evictions").get<std::uint64_t>();
+  };
+  const std::uint64_t evictions_before = evictions();
   Tally tally;
   std::deque<Batch> batches;
   const auto finish_until = [&](std::size_t left) {
@@ -88,7 +93,12 @@ void run_preload(const VolumeCall& call, const Region& region, Target target) {
              tally.loaded, size_text(bytes), tier, seconds,
              size_text(static_cast<std::uint64_t>(static_cast<double>(bytes) / seconds)));
   if (tally.zero > 0) fmt::print("Another {} are zero, and take no room.\n", tally.zero);
-  if (tally.loaded > capacity) fmt::print("Only the last {} or so are still there.\n", capacity);
+  if (tally.loaded > capacity && to_gpu) fmt::print("Only the last {} or so are still there.\n", capacity);
+  if (tally.loaded > capacity && !to_gpu) {
+    fmt::print("{}\n", evictions() == evictions_before
+                           ? "They all fit, compressed."
+                           : "Blocks were evicted to make room, so the first may be gone.");
+  }
   if (tally.first_failure) {
     throw Error(tally.first_failure->code(), fmt::format("{} of {} bricks failed. The first: {}",
                                                          tally.failed, total, tally.first_failure->what()));

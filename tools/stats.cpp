@@ -42,6 +42,8 @@ std::string table_of(const json& stats) {
   text += fmt::format("uploads   {}: {} bricks by 3D copies, {} from whole blocks\n",
                       size_text(number("/uploads/bytes")), number("/uploads/direct_bricks"),
                       number("/uploads/whole_block_bricks"));
+  text += fmt::format("packed    {} of the host blocks, {} in {}\n", number("/packed/blocks"),
+                      size_text(number("/packed/voxel_bytes")), size_text(number("/packed/used_bytes")));
   text += fmt::format("readers   {} running, {} lost\n", number("/readers/running"), number("/readers/lost"));
   return text;
 }

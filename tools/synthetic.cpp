@@ -71,7 +71,7 @@ void sponge_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
     return table;
   }();
   const auto sine = [](std::int64_t at) { return sines[static_cast<std::size_t>(at) % kPeriod]; };
-  const auto cosine = [&](std::int64_t at) { return sine(at + kPeriod / 4); };
+  const auto cosine = [&](std::int64_t at) { return sine(at + std::int64_t{kPeriod / 4}); };
   noise_pattern(first, row);
   auto [z, y, x] = first;
   for (std::uint16_t& voxel : row) {

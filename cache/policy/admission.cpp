@@ -192,7 +192,9 @@ void Scheduler::start(Request& request) {
     ++batch.client->loading_leases;
     ++loading_leases_[width_class(batch.width)];
   }
-  loader_.join(request, level_of(request), {urgency_of(request), batch.order.bulk, sweep});
+  loader_.join(request, level_of(request),
+               {urgency_of(request), batch.order.bulk, sweep,
+                !request.needs_slot && request.priority <= kPreloadPriority});
 }
 
 void Scheduler::step_back(Batch& batch) {

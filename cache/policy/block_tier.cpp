@@ -5,7 +5,10 @@
 namespace brickcache {
 
 BlockTier::BlockTier(const MemoryPlan& plan)
-    : pool_(plan.blocks, [this](Extent& extent) { blocks_.erase(NodeKey(static_cast<Block&>(extent).key)); }),
+    : packed_(&pool_),
+      pool_(plan.blocks, [this](Extent& extent) { evicted(extent); }),
+      pool_bytes_(plan.blocks.bytes()),
+      max_packing_(plan.packers()),
       tiles_(plan),
       level_share_bytes_(level_share(plan.blocks.bytes())) {}
 
@@ -25,6 +28,7 @@ void BlockTier::want(const SharedLevel& level, NodeId brick, const Manner& manne
     Block& block = found->second;
     if (!block.level) {
       block.level = level;
+      unlist_idle(block);
       pool_.hold(block);
       demand_of(level).held_bytes += block.layout.bytes;
     }
@@ -33,6 +37,7 @@ void BlockTier::want(const SharedLevel& level, NodeId brick, const Manner& manne
   }
   Demand& demand = demand_of(level);
   Unplaced& unplaced = demand.unplaced[node];
+  if (unplaced.wants.empty()) packed_.touch({level->id, node});
   unplaced.node = node;
   unplaced.wants[brick] = manner;
   demand.queue.promote(unplaced, manner.urgency);
@@ -49,6 +54,8 @@ void BlockTier::want_in(Block& block, NodeId brick, const Manner& manner) {
   state.urgency = manner.urgency;
   state.bulk = manner.bulk;
   block.swept = block.swept && manner.sweep;
+  block.worth_packing = block.worth_packing || !manner.bulk || manner.stocking;
+  if (block.unpacking) return;
   request_pieces(block, at);
   mark_changed(block);
 }
@@ -60,6 +67,7 @@ bool BlockTier::place_most_urgent() {
     if (demand.queue.empty() ||
         (best != nullptr && best->queue.front_urgency() < demand.queue.front_urgency()))
       continue;
+    if (packed_.busy({id, demand.queue.front().node})) continue;
     const std::uint64_t bytes = demand.level->layout.block(demand.queue.front().node).bytes;
     if (demand.held_bytes == 0 || demand.held_bytes + bytes <= level_share_bytes_) best = &demand;
   }
@@ -68,20 +76,43 @@ bool BlockTier::place_most_urgent() {
   Unplaced& unplaced = best->queue.front();
   const LevelLayout& layout = best->level->layout;
   const NodeKey key{best->level->id, unplaced.node};
+  const BlockLayout shape = layout.block(key.node);
+  Manner all = unplaced.wants.begin()->second;
+  for (const auto& [brick, manner] : unplaced.wants) all.merge(manner);
+  // A stream over packed blocks is patient too, or it would evict those that it has yet to come to.
+  const bool patient = all.stocking || (all.bulk && packed_.has(key));
+  // A pinned block may be waiting for this very one, so it is no room on its way.
+  if (!make_room(shape.bytes, patient, best->pins > 0 ? 0 : best->held_bytes)) return false;
+
   Block& block = blocks_[key];
-  block.layout = layout.block(key.node);
-  if (!pool_.place(block, block.layout.bytes,
-                   std::ranges::all_of(unplaced.wants, [](const auto& want) { return want.second.sweep; }))) {
+  const bool is_packed = packed_.has(key);
+  const BlockContents* copy = is_packed ? packed_.unpack(key, block, all.sweep) : nullptr;
+  if (is_packed ? copy == nullptr : !pool_.place(block, shape.bytes, all.sweep)) {
     blocks_.erase(key);
-    return false;
+    // With nothing else held, only the packed copy itself can be in the way.
+    const bool in_own_way =
+        is_packed && packed_.packing() == 0 &&
+        std::ranges::none_of(demands_, [](const auto& each) { return each.second.held_bytes > 0; });
+    if (in_own_way) packed_.drop(key);
+    return in_own_way;
   }
-  block.key = key;
   block.level = best->level;
-  block.pieces.resize(static_cast<std::size_t>(block.layout.tiles.count()));
-  block.bricks.reserve(static_cast<std::size_t>(block.layout.bricks.count()));
-  block.layout.bricks.for_each([&](BrickCoord at) {
-    block.bricks.emplace_back().missing_pieces = layout.tiles_of(block.layout, at).count();
-  });
+  if (copy != nullptr) {
+    static_cast<BlockContents&>(block) = *copy;
+    block.unpacking = true;
+    ++block.pins;
+  } else {
+    static_cast<BlockContents&>(block) = {
+        key,
+        shape,
+        layout.width(),
+        {},
+        std::vector<PieceState>(static_cast<std::size_t>(shape.tiles.count()))};
+    block.bricks.reserve(static_cast<std::size_t>(shape.bricks.count()));
+    shape.bricks.for_each([&](BrickCoord at) {
+      block.bricks.emplace_back().missing_pieces = layout.tiles_of(shape, at).count();
+    });
+  }
   for (const auto& [brick, manner] : unplaced.wants) want_in(block, brick, manner);
   best->held_bytes += block.layout.bytes;
   best->queue.remove(unplaced);
@@ -118,11 +149,13 @@ void BlockTier::unwant(const Level& level, NodeId brick) {
 
 void BlockTier::pin(const Level& level, NodeId brick) {
   ++blocks_.at({level.id, level.layout.block_of(brick)}).pins;
+  ++demands_.at(level.id).pins;
 }
 
 void BlockTier::unpin(const Level& level, NodeId brick) {
   Block& block = blocks_.at({level.id, level.layout.block_of(brick)});
   --block.pins;
+  --demands_.at(level.id).pins;
   let_go_if_idle(block);
 }
 
@@ -169,9 +202,9 @@ void BlockTier::let_go_if_idle(Block& block) {
   if (worth_keeping) {
     block.level.reset();
     pool_.let_go(block);
+    list_idle(block);
   } else {
-    pool_.free(block);
-    blocks_.erase(NodeKey(block.key));
+    erase(block);
   }
 }
 
@@ -188,6 +221,7 @@ std::vector<SettledBrick> BlockTier::collect() {
 
 void BlockTier::report(Block& block, std::vector<SettledBrick>& settled) {
   block.changed = false;
+  if (block.unpacking) return;
   const bool filling =
       std::ranges::any_of(block.bricks, [](const Brick& b) { return b.wanted && b.missing_pieces > 0; });
   block.layout.bricks.for_each([&](BrickCoord at) {
@@ -233,6 +267,8 @@ void BlockTier::finish(JobId id, ReadResult result) {
         brick.range.widen(part.range);
       }
       block.pieces[pasted.piece.index] = PieceState::pasted;
+      // A packed copy lacks this piece.
+      packed_.drop(block.key);
     }
     --block.requested_pieces;
     mark_changed(block);
@@ -274,7 +310,8 @@ std::size_t BlockTier::check_invariants() const {
               "a level's totals add up");
     for (const auto& [node, unplaced] : demand.unplaced) all_wanted += unplaced.wants.size();
   }
-  invariant(blocks_.size() == pool_.check_invariants(), "every placed extent is a block");
+  invariant(blocks_.size() + packed_.check_invariants() == pool_.check_invariants(),
+            "every placed extent is a block");
   invariant(all_requested == tiles_.check_invariants(), "every requested piece is with a tile");
   return all_wanted;
 }

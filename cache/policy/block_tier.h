@@ -9,10 +9,12 @@
 // - One level holds 7/8 of the pool at most, so a slow or hung file leaves room for the others.
 #pragma once
 
+#include <list>
 #include <map>
 #include <unordered_map>
 #include <vector>
 
+#include "cache/policy/packed_tier.h"
 #include "cache/policy/tile_tier.h"
 
 namespace brickcache {
@@ -33,7 +35,10 @@ struct Manner {
   bool bulk = true;   ///< It is reported together with the other wanted bricks of its block.
   bool sweep = true;  ///< It is passed over once, and must not push out what others are using.
 
+  bool stocking = true;  ///< It is a preload to the host, which waits for others to be packed.
+
   void merge(const Manner& other) {
+    stocking = stocking && other.stocking;
     urgency = std::min(urgency, other.urgency);
     bulk = bulk && other.bulk;
     sweep = sweep && other.sweep;
@@ -59,6 +64,10 @@ class BlockTier {
   void dispatch(std::vector<ReadJob>& jobs) { tiles_.dispatch(jobs); }
   void finish(JobId id, ReadResult result);
 
+  void dispatch(std::vector<PackJob>& jobs) { packed_.dispatch(jobs); }
+  void finish_packing(JobId id, PackedSizes sizes);
+
+  const PackedCounters& packed() const { return packed_.counters(); }
   LruClock& clock() { return pool_.clock(); }
   TierCounters counters() const;
   const TileTier& tiles() const { return tiles_; }
@@ -67,26 +76,18 @@ class BlockTier {
   std::size_t check_invariants() const;
 
  private:
-  enum class PieceState : std::uint8_t { absent, requested, pasted };
+  using PieceState = BlockContents::PieceState;
+  using Brick = BlockContents::Brick;
 
-  struct Brick {
-    Urgency urgency;
-    SharedError error;
-    bool damaged = false;  // The error stays: the piece is pasted, with a hole in it.
-    ValueRange range;
-    std::int64_t missing_pieces = 0;
-    bool nonzero = false;
-    bool wanted = false;
-    bool bulk = false;
-    bool reported = false;
-  };
+  struct Block : BlockExtent, BlockContents {
+    SharedLevel level;  // Only while the block is held.
+    bool unpacking = false;
 
-  struct Block : Extent {
-    NodeKey key;
-    SharedLevel level;  // Only while the block is wanted or being written.
-    BlockLayout layout;
-    std::vector<Brick> bricks;
-    std::vector<PieceState> pieces;
+    // Streams pass over a block once, and packing it would only slow them.
+    bool worth_packing = false;
+    std::list<Block*>* idle_list = nullptr;
+    std::list<Block*>::iterator idle_place;
+
     std::size_t wanted_bricks = 0;
     std::size_t requested_pieces = 0;
     std::size_t pins = 0;
@@ -106,6 +107,7 @@ class BlockTier {
     std::map<NodeId, Unplaced> unplaced;
     UrgencyQueue<Unplaced> queue;
     std::uint64_t held_bytes = 0;
+    std::size_t pins = 0;
   };
 
   Demand& demand_of(const SharedLevel& level);
@@ -118,8 +120,23 @@ class BlockTier {
   void let_go_if_idle(Block& block);
   static void report(Block& block, std::vector<SettledBrick>& settled);
 
+  // Finding room, in block_room.cpp.
+  bool make_room(std::uint64_t bytes, bool patient, std::uint64_t held_bytes);
+  void adopt_wants(const NodeKey& key);
+  void list_idle(Block& block);
+  void unlist_idle(Block& block);
+  void evicted(Extent& extent);
+  void erase(Block& block);
+
+  // The pool's lists point into both kinds of block, so it is destroyed first.
   std::unordered_map<NodeKey, Block, NodeKey::Hash> blocks_;
+  PackedTier packed_;
   ExtentPool pool_;
+  std::uint64_t pool_bytes_;
+  std::size_t max_packing_;
+  std::list<Block*> idle_to_pack_;  // Oldest first.
+  std::list<Block*> idle_with_copy_;
+  std::uint64_t idle_bytes_ = 0;  // Of those two lists.
   TileTier tiles_;
   std::uint64_t level_share_bytes_;
   std::map<LevelId, Demand> demands_;

@@ -186,7 +186,7 @@ void Deriver::open(Task& task) {
       task_for(finer, child, task.goal_height).parent = &task;
     } else {
       if (finer->zeros.contains(input.key.node)) return;
-      loader_.join(input, finer, {{kDerivePriority, next_arrival_++}});
+      loader_.join(input, finer, {.urgency = {kDerivePriority, next_arrival_++}, .stocking = false});
     }
     ++task.missing;
   });

@@ -17,8 +17,7 @@ ExtentPool::ExtentPool(const ArenaPlan& plan, std::function<void(Extent&)> evict
 bool ExtentPool::place(Extent& extent, std::uint64_t bytes, bool for_sweep) {
   bytes = round_up(bytes, kAlignmentBytes);
   invariant(!extent.placed && bytes <= plan_.segment_bytes, "an extent is placed once, and fits a segment");
-  if (gaps_.lower_bound({bytes, 0}) == gaps_.end() && !make_gap(bytes, clock_.spare_after(for_sweep)))
-    return false;
+  if (!has_gap(bytes) && !make_gap(bytes, clock_.spare_after(for_sweep))) return false;
   const auto [gap_bytes, offset] = *gaps_.lower_bound({bytes, 0});
   remove_gap(ranges_.find(offset));
   ranges_[offset] = {bytes, &extent};
@@ -28,6 +27,25 @@ bool ExtentPool::place(Extent& extent, std::uint64_t bytes, bool for_sweep) {
   extent.swept = for_sweep;
   used_bytes_ += bytes;
   return true;
+}
+
+bool ExtentPool::has_gap(std::uint64_t bytes) const {
+  return gaps_.lower_bound({bytes, 0}) != gaps_.end();
+}
+
+bool ExtentPool::has_room_for_two(std::uint64_t bytes) const {
+  const auto first = gaps_.lower_bound({bytes, 0});
+  return first != gaps_.end() &&
+         (std::next(first) != gaps_.end() || first->first >= 2 * round_up(bytes, kAlignmentBytes));
+}
+
+void ExtentPool::transfer(Extent& from, Extent& to) {
+  hold(from);
+  to.offset = from.offset;
+  to.last_use = from.last_use;
+  to.swept = from.swept;
+  to.placed = std::exchange(from.placed, false);
+  ranges_.at(to.offset).owner = &to;
 }
 
 void ExtentPool::hold(Extent& extent) {

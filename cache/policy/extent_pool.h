@@ -39,6 +39,15 @@ class ExtentPool {
   /// Makes a placed extent the most recently used of the evictable ones.
   void let_go(Extent& extent);
 
+  /// Makes a held extent evictable, as old as it was.
+  void put_back(Extent& extent) { evictable_.put_back(extent); }
+
+  /// Gives one extent's place and age to another, held.
+  void transfer(Extent& from, Extent& to);
+
+  bool has_gap(std::uint64_t bytes) const;
+  bool has_room_for_two(std::uint64_t bytes) const;
+
   /// Frees the extent's place, if it has one.
   void free(Extent& extent);
 

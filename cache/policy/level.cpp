@@ -3,7 +3,7 @@
 namespace brickcache {
 
 BrickBox Level::footprint(const VoxelBox& voxels) const {
-  invariant(derived.has_value(), "only a derived level has a footprint");
+  if (!derived) invariant_broken("only a derived level has a footprint");
   const VoxelBox inside = voxels & layout.box();
   if (inside.empty()) return {};
   return layout.brick().covering(VoxelBox{inside.lo * derived->scale, inside.hi * derived->scale} &

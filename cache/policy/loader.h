@@ -73,6 +73,8 @@ class Loader {
   void finish_upload(std::size_t lane);
 
   void start_reads(std::vector<ReadJob>& jobs) { blocks_.dispatch(jobs); }
+  void start_packing(std::vector<PackJob>& jobs) { blocks_.dispatch(jobs); }
+  void finish_packing(JobId id, PackedSizes sizes) { blocks_.finish_packing(id, std::move(sizes)); }
   void finish_read(JobId id, ReadResult result) { blocks_.finish(id, std::move(result)); }
 
   std::vector<Arrival> take_arrivals() { return std::exchange(arrivals_, {}); }

@@ -8,6 +8,7 @@
 // Everyone else evicts the oldest entry of either line.
 #pragma once
 
+#include <algorithm>
 #include <boost/intrusive/list.hpp>
 #include <cstddef>
 #include <cstdint>
@@ -53,6 +54,14 @@ class LruList {
   void push_newest(Entry& entry, std::uint64_t tick) {
     entry.last_use = tick;
     line_of(entry).push_back(entry);
+  }
+
+  /// In the place that its `last_use` gives it.
+  void put_back(Entry& entry) {
+    Line& line = line_of(entry);
+    const auto older = std::find_if(line.rbegin(), line.rend(),
+                                    [&](const Entry& other) { return other.last_use <= entry.last_use; });
+    line.insert(older.base(), entry);
   }
 
   void remove(Entry& entry) { line_of(entry).erase(line_of(entry).iterator_to(entry)); }

@@ -65,6 +65,9 @@ struct MemoryPlan {
   /// Jobs in flight that derive levels.
   std::size_t derivers() const { return (readers + 1) / 2; }
 
+  /// Blocks being packed at once. It leaves threads for unpacking, which somebody waits for.
+  std::size_t packers() const { return (readers + 1) / 2; }
+
   std::uint64_t arena_bytes() const { return tiles.offset + tiles.bytes(); }
 
   /// The lanes' staging buffers follow the slots in the same allocation.

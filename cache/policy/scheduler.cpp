@@ -187,6 +187,7 @@ Work Scheduler::advance(TimePoint now) {
     moved = moved || reconsider_;
   }
   loader_.start_reads(work_.reads);
+  loader_.start_packing(work_.packs);
   deriver_.dispatch(work_.derives);
   flush_answers();
   first_arrival_in_advance_ = next_arrival_;
@@ -379,6 +380,7 @@ CacheCounters Scheduler::counters() const {
   all.gpu.used_bytes = slots_.used_bytes();
   all.host = loader_.blocks().counters();
   all.tiles = tiles.counters();
+  all.packed = loader_.blocks().packed();
   all.uploads = loader_.counters();
   all.resident_bricks = slots_.bricks();
   all.derived_chunks = deriver_.chunks_built();

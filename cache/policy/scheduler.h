@@ -25,6 +25,7 @@ namespace brickcache {
 struct Work {
   std::vector<ReadJob> reads;
   std::vector<DeriveJob> derives;
+  std::vector<PackJob> packs;
   std::vector<Upload> uploads;
   std::vector<Reply> replies;
   bool more = false;  ///< Call `advance` again soon, even if nothing happens.
@@ -34,6 +35,7 @@ struct CacheCounters {
   TierCounters gpu;
   TierCounters host;
   TierCounters tiles;
+  PackedCounters packed;
   UploadCounters uploads;
   std::uint64_t resident_bricks = 0;
   std::uint64_t zero_bricks = 0;
@@ -77,6 +79,7 @@ class Scheduler {
   std::size_t release(ClientId client, std::span<const std::uint64_t> leases);
 
   void finish_read(JobId id, ReadResult result) { loader_.finish_read(id, std::move(result)); }
+  void finish_packing(JobId id, PackedSizes sizes) { loader_.finish_packing(id, std::move(sizes)); }
   void finish_upload(std::size_t lane);
   void finish_derive(JobId id, const DeriveResult& result);
 

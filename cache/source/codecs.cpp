@@ -40,6 +40,21 @@ void interleave(const std::byte* __restrict in, std::byte* __restrict out, std::
   }
 }
 
+template <class Width>
+void separate(const std::byte* __restrict in, std::byte* __restrict out, std::size_t count, Width width) {
+  for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t byte = 0; byte < width; ++byte) out[byte * count + i] = in[i * width + byte];
+  }
+}
+
+template <class Visit>
+void with_constant_width(std::size_t width, Visit visit) {
+  if (width == 2) return visit(std::integral_constant<std::size_t, 2>());
+  if (width == 4) return visit(std::integral_constant<std::size_t, 4>());
+  if (width == 8) return visit(std::integral_constant<std::size_t, 8>());
+  visit(width);
+}
+
 template <class Word>
 void reverse_each(Bytes voxels) {
   for (std::size_t at = 0; at < voxels.size(); at += sizeof(Word)) {
@@ -96,27 +111,13 @@ void unshuffle(ConstBytes in, Bytes out, std::size_t element_bytes) {
     damaged(fmt::format("it holds {} shuffled bytes, not {}", in.size(), out.size()));
   }
   const std::size_t count = in.size() / element_bytes;
-  switch (element_bytes) {
-    case 2:
-      interleave(in.data(), out.data(), count, std::integral_constant<std::size_t, 2>());
-      break;
-    case 4:
-      interleave(in.data(), out.data(), count, std::integral_constant<std::size_t, 4>());
-      break;
-    case 8:
-      interleave(in.data(), out.data(), count, std::integral_constant<std::size_t, 8>());
-      break;
-    default:
-      interleave(in.data(), out.data(), count, element_bytes);
-  }
+  with_constant_width(element_bytes, [&](auto width) { interleave(in.data(), out.data(), count, width); });
   std::ranges::copy(in.subspan(count * element_bytes), out.subspan(count * element_bytes).begin());
 }
 
 void shuffle(ConstBytes in, Bytes out, std::size_t element_bytes) {
-  const std::size_t count = in.size() / element_bytes;
-  for (std::size_t byte = 0; byte < element_bytes; ++byte) {
-    for (std::size_t i = 0; i < count; ++i) out[byte * count + i] = in[i * element_bytes + byte];
-  }
+  with_constant_width(element_bytes,
+                      [&](auto width) { separate(in.data(), out.data(), in.size() / element_bytes, width); });
 }
 
 std::uint32_t fletcher32(ConstBytes in) {

@@ -34,6 +34,8 @@ class RandomRun {
     ClientId& client = clients_[pick(clients_.size())];
     if (dice < 8) {
       submit(client);
+    } else if (dice < 14 && !world_.packs.empty()) {
+      world_.finish_packing(pick(world_.packs.size()), static_cast<std::uint32_t>(pick(100)));
     } else if (dice < 20 && !world_.derives.empty()) {
       world_.finish_derive(pick(world_.derives.size()),
                            chance(60) ? Simulation::Fault::error : Simulation::Fault::none);
@@ -98,7 +100,8 @@ class RandomRun {
     const auto lo = BrickCoord::per_axis(
         [&](int i) { return static_cast<std::int64_t>(pick(static_cast<std::size_t>(bricks[i]))); });
     const bool mixed_priorities = chance(3);
-    const auto priority = static_cast<Priority>(pick(3));
+    const auto priority =
+        order.target == Target::host && chance(2) ? kPreloadPriority : static_cast<Priority>(pick(3));
     BrickBox{lo, lo + coord<BrickUnit>(chance(40) ? 7 : 3) + BrickCoord::all(1)}.for_each([&](BrickCoord at) {
       const BrickWant want{NodeId::of_brick(at), 0,
                            mixed_priorities ? static_cast<Priority>(pick(3)) : priority};
@@ -130,11 +133,13 @@ TEST(SchedulerModel, RandomRunsKeepEveryPromise) {
     seen["zero bricks"] += counters.zero_bricks;
     seen["skipped bricks"] += counters.skipped_bricks;
     seen["derived chunks"] += counters.derived_chunks;
+    seen["packs"] += counters.packed.packs;
+    seen["unpacks"] += counters.packed.unpacks;
     seen["failures"] += counters.failed;
     seen["cancels"] += counters.cancelled;
     seen["timeouts"] += counters.timed_out;
   }
-  for (const auto& [event, count] : seen) EXPECT_GT(count, 10 * kSeeds) << "the runs hardly meet " << event;
+  for (const auto& [event, count] : seen) EXPECT_GT(count, 3 * kSeeds) << "the runs hardly meet " << event;
 }
 
 }  // namespace

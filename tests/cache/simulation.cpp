@@ -74,8 +74,9 @@ void Simulation::finish_derive(std::size_t index, Fault fault) {
   const DeriveJob job = std::move(derives[index]);
   derives.erase(derives.begin() + static_cast<std::ptrdiff_t>(index));
   const std::pair chunk(job.level->id, NodeId::of_brick(job.chunk));
-  ASSERT_TRUE(job.level->derived);
-  const LevelId finer_id = job.level->derived->finer->id;  // NOLINT(bugprone-unchecked-optional-access)
+  const auto& derived = job.level->derived;
+  if (!derived) FAIL() << "the level is stored";
+  const LevelId finer_id = derived->finer->id;
   const DenseVolume& finer = volumes[static_cast<std::size_t>(finer_id)].volume;
   DeriveResult result;
   if (fault != Fault::none) result.error = std::make_shared<Error>(ErrorCode::system, "fault");
@@ -96,6 +97,31 @@ void Simulation::finish_derive(std::size_t index, Fault fault) {
   if (!result.error && !job.inputs.empty()) cache_folder.insert(chunk);
   result.stored = cache_folder.contains(chunk);
   scheduler.finish_derive(job.id, result);
+  advance();
+}
+
+void Simulation::finish_packing(std::size_t index, std::uint32_t percent) {
+  const PackJob job = std::move(packs[index]);
+  packs.erase(packs.begin() + static_cast<std::ptrdiff_t>(index));
+  const auto plain = std::span(arena_).subspan(job.kind == PackJob::Kind::pack ? job.from : job.to,
+                                               job.kind == PackJob::Kind::move ? 0 : job.plain_bytes);
+  const auto words_at = [&](std::uint64_t offset, std::uint32_t bytes) {
+    return std::span(reinterpret_cast<std::uint32_t*>(&arena_[offset]), bytes / 4);
+  };
+  PackedSizes sizes;
+  if (job.kind == PackJob::Kind::move) {
+    std::ranges::copy(words_at(job.from, job.sizes[0]), words_at(job.to, job.sizes[0]).begin());
+  } else if (job.kind == PackJob::Kind::unpack) {
+    const auto words = words_at(job.from, job.sizes[0]);
+    ASSERT_EQ(std::ranges::count(words, words[0]), std::ssize(words)) << "a packed block is intact";
+    std::ranges::copy(packed_.at(words[0]), plain.begin());
+  } else if (percent < 80) {
+    sizes = {static_cast<std::uint32_t>(job.plain_bytes) * percent / 400 * 4 + 4};
+    packed_.emplace_back(plain.begin(), plain.end());
+    std::ranges::fill(plain, kPoison);
+    std::ranges::fill(words_at(job.from, sizes[0]), static_cast<std::uint32_t>(packed_.size() - 1));
+  }
+  scheduler.finish_packing(job.id, sizes);
   advance();
 }
 
@@ -139,7 +165,8 @@ void Simulation::wait(std::chrono::milliseconds time) {
 }
 
 void Simulation::settle() {
-  while (!reads.empty() || !uploads.empty() || !derives.empty()) {
+  while (!reads.empty() || !uploads.empty() || !derives.empty() || !packs.empty()) {
+    if (!packs.empty()) finish_packing(0);
     if (!derives.empty()) finish_derive(0);
     if (!reads.empty()) finish_read(0);
     if (!uploads.empty()) finish_upload(0);
@@ -154,6 +181,11 @@ void Simulation::advance() {
     for (ReadJob& job : work.reads) begin_read(std::move(job));
     for (Upload& upload : work.uploads) begin_upload(std::move(upload));
     std::ranges::move(work.derives, std::back_inserter(derives));
+    for (PackJob& job : work.packs) {
+      if (job.kind != PackJob::Kind::pack)
+        poison(arena_, job.to, job.kind == PackJob::Kind::move ? job.sizes[0] : job.plain_bytes);
+      packs.push_back(std::move(job));
+    }
     more = work.more;
   }
   EXPECT_EQ(scheduler.counters().leases, leases.size());

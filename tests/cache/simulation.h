@@ -57,6 +57,7 @@ class Simulation {
   void disconnect(ClientId client);
   void finish_read(std::size_t index, Fault fault = Fault::none);
   void finish_upload(std::size_t index);
+  void finish_packing(std::size_t index, std::uint32_t percent = 45);
   void finish_derive(std::size_t index, Fault fault = Fault::none);
   void wait(std::chrono::milliseconds time);
   void advance();
@@ -73,6 +74,7 @@ class Simulation {
   std::vector<ReadJob> reads;
   std::vector<Upload> uploads;
   std::vector<DeriveJob> derives;
+  std::vector<PackJob> packs;
   std::set<std::pair<LevelId, NodeId>> cache_folder;
   bool chunks_were_lost = false;
 
@@ -86,6 +88,7 @@ class Simulation {
 
   std::vector<std::byte> arena_;
   std::vector<std::byte> pool_;
+  std::vector<Voxels> packed_;  // A packed block is its number here, over and over.
   std::uint64_t next_batch_ = 1;
 };
 

@@ -1,0 +1,97 @@
+// The block tier's half that finds room for a block: by dropping plain copies of packed blocks, by
+// packing others, and last by evicting.
+#include <algorithm>
+
+#include "cache/policy/block_tier.h"
+
+namespace brickcache {
+namespace {
+
+// Of the pool: what clients used last stays plain, since unpacking takes milliseconds.
+constexpr std::uint64_t kPlainShare = 4;
+
+// Of the pool: a patient sweep evicts nothing while it has this much under way.
+constexpr std::uint64_t kPatientShare = 16;
+
+}  // namespace
+
+void BlockTier::list_idle(Block& block) {
+  const bool has_copy = packed_.has(block.key);
+  if (!has_copy && !block.worth_packing) return;
+  block.idle_list = has_copy ? &idle_with_copy_ : &idle_to_pack_;
+  block.idle_place = block.idle_list->insert(block.idle_list->end(), &block);
+  idle_bytes_ += block.layout.bytes;
+}
+
+void BlockTier::unlist_idle(Block& block) {
+  if (block.idle_list == nullptr) return;
+  std::exchange(block.idle_list, nullptr)->erase(block.idle_place);
+  idle_bytes_ -= block.layout.bytes;
+}
+
+void BlockTier::evicted(Extent& extent) {
+  if (static_cast<BlockExtent&>(extent).packed) {
+    packed_.evicted(extent);
+  } else {
+    erase(static_cast<Block&>(extent));
+  }
+}
+
+void BlockTier::erase(Block& block) {
+  unlist_idle(block);
+  pool_.free(block);
+  blocks_.erase(NodeKey(block.key));
+}
+
+/// False if the block should wait for room that is on its way, rather than evict anything.
+bool BlockTier::make_room(std::uint64_t bytes, bool patient, std::uint64_t held_bytes) {
+  // A second block's room is kept, for packed blocks to move to and for one to be unpacked in.
+  const auto has_room = [&] { return pool_.has_room_for_two(bytes); };
+  const auto may_take = [&] { return patient || idle_bytes_ > pool_bytes_ / kPlainShare; };
+  while (!has_room() && !idle_with_copy_.empty() && may_take()) {
+    Block& block = *idle_with_copy_.front();
+    unlist_idle(block);
+    // Its copy may have been evicted since.
+    if (packed_.has(block.key)) erase(block);
+  }
+  while (!has_room() && !idle_to_pack_.empty() && may_take() && packed_.packing() < max_packing_) {
+    Block& block = *idle_to_pack_.front();
+    unlist_idle(block);
+    packed_.pack(static_cast<const BlockContents&>(block), block);
+    erase(block);
+  }
+  return has_room() || !patient || (packed_.packing() == 0 && held_bytes < pool_bytes_ / kPatientShare + 1);
+}
+
+/// For a block that is plain again, and was wanted meanwhile.
+void BlockTier::adopt_wants(const NodeKey& key) {
+  const auto found = demands_.find(key.level);
+  if (found == demands_.end() || !found->second.unplaced.contains(key.node)) return;
+  Demand& demand = found->second;
+  auto unplaced = demand.unplaced.extract(key.node);
+  demand.queue.remove(unplaced.mapped());
+  for (const auto& [brick, manner] : unplaced.mapped().wants) want(SharedLevel(demand.level), brick, manner);
+}
+
+void BlockTier::finish_packing(JobId id, PackedSizes sizes) {
+  const PackedTier::Finished finished = packed_.finish(id, std::move(sizes));
+  if (finished.refused != nullptr) {
+    Block& block = blocks_[finished.refused->key];
+    static_cast<BlockContents&>(block) = *finished.refused;
+    pool_.transfer(*finished.extent, block);
+    pool_.put_back(block);
+    packed_.drop(block.key);
+    adopt_wants(NodeKey(block.key));
+  }
+  if (!finished.unpacked) return;
+  Block& block = blocks_.at(*finished.unpacked);
+  block.unpacking = false;
+  --block.pins;
+  block.layout.bricks.for_each([&](BrickCoord at) {
+    if (block.bricks[block.layout.bricks.index_of(at)].wanted) request_pieces(block, at);
+  });
+  mark_changed(block);
+  let_go_if_idle(block);
+}
+
+}  // namespace brickcache

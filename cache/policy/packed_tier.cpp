@@ -1,0 +1,151 @@
+#include "cache/policy/packed_tier.h"
+
+#include <algorithm>
+#include <iterator>
+#include <numeric>
+
+namespace brickcache {
+namespace {
+
+std::uint64_t total_of(const PackedSizes& sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), std::uint64_t{0});
+}
+
+}  // namespace
+
+bool PackedTier::busy(const NodeKey& key) const {
+  const auto found = blocks_.find(key);
+  return found != blocks_.end() && found->second.state != State::ready;
+}
+
+void PackedTier::touch(const NodeKey& key) {
+  const auto found = blocks_.find(key);
+  if (found != blocks_.end() && found->second.state == State::ready) pool_.let_go(found->second);
+}
+
+void PackedTier::start(Packed& block, PackJob::Kind kind, std::uint64_t to) {
+  const JobId id{next_job_++};
+  jobs_.emplace(id, &block);
+  outbox_.push_back(
+      {id, kind, block.offset, to, block.contents.layout.bytes, block.contents.width, block.sizes});
+}
+
+void PackedTier::pack(BlockContents contents, Extent& extent) {
+  Packed& block = blocks_[contents.key];
+  block.packed = true;
+  block.contents = std::move(contents);
+  pool_.transfer(extent, block);
+  ++packing_;
+  packing_bytes_ += block.contents.layout.bytes;
+  start(block, PackJob::Kind::pack, block.offset);
+}
+
+void PackedTier::end_packing(const Packed& block) {
+  --packing_;
+  packing_bytes_ -= block.contents.layout.bytes;
+}
+
+const BlockContents* PackedTier::unpack(const NodeKey& key, Extent& target, bool for_sweep) {
+  Packed& block = blocks_.at(key);
+  pool_.hold(block);
+  if (!pool_.place(target, block.contents.layout.bytes, for_sweep)) {
+    pool_.put_back(block);
+    return nullptr;
+  }
+  block.swept = block.swept && for_sweep;
+  block.state = State::unpacking;
+  ++counters_.unpacks;
+  start(block, PackJob::Kind::unpack, target.offset);
+  return &block.contents;
+}
+
+void PackedTier::drop(const NodeKey& key) {
+  const auto found = blocks_.find(key);
+  if (found == blocks_.end()) return;
+  Packed& block = found->second;
+  if (block.bytes > 0) {
+    --counters_.blocks;
+    counters_.used_bytes -= block.bytes;
+    counters_.voxel_bytes -= block.contents.layout.bytes;
+  }
+  pool_.free(block);
+  blocks_.erase(found);
+}
+
+void PackedTier::start_moves() {
+  for (; !unmoved_.empty(); unmoved_.pop_front()) {
+    Packed& block = *unmoved_.front();
+    const std::uint64_t bytes = total_of(block.sizes);
+    // A move that is under way is about to free a whole block's extent, so nothing need be evicted.
+    if (moving_ > 0 && !pool_.has_gap(bytes)) return;
+    if (pool_.place(block.destination, bytes, block.swept)) {
+      block.state = State::moving;
+      ++moving_;
+      start(block, PackJob::Kind::move, block.destination.offset);
+    } else {
+      end_packing(block);
+      drop(NodeKey(block.contents.key));
+    }
+  }
+}
+
+void PackedTier::dispatch(std::vector<PackJob>& jobs) {
+  std::ranges::move(outbox_, std::back_inserter(jobs));
+  outbox_.clear();
+}
+
+PackedTier::Finished PackedTier::finish(JobId id, PackedSizes sizes) {
+  Packed& block = *jobs_.extract(id).mapped();
+  Finished finished;
+  if (block.state == State::unpacking) {
+    block.state = State::ready;
+    pool_.let_go(block);
+    finished.unpacked = block.contents.key;
+  } else if (block.state == State::moving) {
+    // It keeps the age that the plain block had.
+    block.destination.last_use = block.last_use;
+    pool_.free(block);
+    pool_.transfer(block.destination, block);
+    pool_.put_back(block);
+    block.state = State::ready;
+    block.bytes = total_of(block.sizes);
+    --moving_;
+    end_packing(block);
+    ++counters_.packs;
+    ++counters_.blocks;
+    counters_.used_bytes += block.bytes;
+    counters_.voxel_bytes += block.contents.layout.bytes;
+  } else if (sizes.empty()) {
+    end_packing(block);
+    finished.refused = &block.contents;
+    finished.extent = &block;
+  } else {
+    block.sizes = std::move(sizes);
+    block.state = State::unmoved;
+    unmoved_.push_back(&block);
+  }
+  start_moves();
+  return finished;
+}
+
+std::size_t PackedTier::check_invariants() const {
+  std::size_t extents = blocks_.size();
+  std::size_t working = 0;
+  std::uint64_t used_bytes = 0;
+  std::uint64_t packing_bytes = 0;
+  for (const auto& [key, block] : blocks_) {
+    invariant(block.placed && block.held() == (block.state != State::ready),
+              "a packed block is held for its jobs");
+    extents += block.destination.placed ? 1 : 0;
+    working += block.state == State::ready ? 0 : 1;
+    used_bytes += block.bytes;
+    packing_bytes += block.bytes == 0 ? block.contents.layout.bytes : 0;
+  }
+  invariant(unmoved_.empty() || moving_ > 0, "a block waits to be moved only behind another");
+  invariant(working == jobs_.size() + unmoved_.size() && used_bytes == counters_.used_bytes &&
+                packing_bytes == packing_bytes_,
+            "the packed totals add up");
+  return extents;
+}
+
+}  // namespace brickcache
