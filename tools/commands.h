@@ -54,7 +54,7 @@ struct OpenLevel {
 
 struct BenchCall {
   std::string device = "auto";
-  std::uint64_t volume_bytes = 4 * kGiB;
+  std::uint64_t volume_bytes = 0;  ///< 0 for the default, which depends on the back end.
   int rounds = 5;
   std::string folder = std::filesystem::temp_directory_path();
   std::vector<std::string> only;  ///< Empty for all parts.
@@ -76,6 +76,6 @@ void run_derive(const VolumeCall& call);
 void run_render(const VolumeCall& volume, const RenderCall& call);
 void run_stats(const std::string& socket, bool json, bool watch);
 void run_generate(VoxelCoord shape, const std::string& output);
-void run_bench(const BenchCall& call);
+void run_bench(BenchCall call);
 
 }  // namespace brickcache

@@ -116,7 +116,8 @@ class CommandLine {
     bench.add_flag("--json", bench_.json, "Print JSON, with every round's figures");
     bench.add_option("--device", bench_.device, "As for brickcached (default: auto)")
         ->type_name("auto|host|cuda[:N]");
-    add_size(bench, "--size", bench_.volume_bytes, "Scales the generated volumes (default: 4G)");
+    add_size(bench, "--size", bench_.volume_bytes,
+             "Scales the generated volumes (default: 4G, or 1G without a GPU)");
     bench.add_option("--only", bench_.only, "The parts to run (default: all)")
         ->delimiter(',')
         ->check(CLI::IsMember({"upload", "latency", "render"}));

@@ -84,12 +84,14 @@ void load_to_host(const OpenLevel& open, std::uint16_t level) {
   while (figure_of(open.client, "/host/segments_pinning") > 0) std::this_thread::sleep_for(kInterruptLatency);
 }
 
-void run_bench(const BenchCall& call) {
+void run_bench(BenchCall call) {
   catch_interrupts();
   Report report;
   const DeviceInfo device =
       Client(PrivateDaemon({"--device", call.device, "--gpu-memory", "16M"}).socket()).daemon().device;
   const bool on_gpu = device.backend == BackendKind::cuda;
+  // Without a GPU the slots come out of host memory too.
+  if (call.volume_bytes == 0) call.volume_bytes = on_gpu ? 4 * kGiB : kGiB;
   report["hardware"] = {{"backend", name_of(device.backend)},
                         {"device", device.name},
                         {"cpu", cpu_name()},

@@ -189,7 +189,7 @@ void bench_latency(const BenchCall& call, Report& report) {
   const double hit = sampler.hit_microseconds();
   const double miss = sampler.miss_microseconds();
 
-  Report& latency = report["latency"];
+  Report latency;
   {
     Drawer drawer({daemon.socket(), {folder / "drawn.h5"}});
     const double busy_miss = sampler.miss_microseconds();
@@ -215,6 +215,7 @@ void bench_latency(const BenchCall& call, Report& report) {
   }
   latency["leases_per_second"] = {{"1_client", leases_per_second(swept, 1)},
                                   {"16_clients", leases_per_second(swept, 16)}};
+  report["latency"] = latency;
 }
 
 }  // namespace brickcache
