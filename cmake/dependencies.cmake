@@ -5,6 +5,7 @@ find_package(CLI11 REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_package(tsl-robin-map REQUIRED)
 find_package(FlatBuffers REQUIRED)
 find_program(FLATC flatc REQUIRED)
 

@@ -30,11 +30,6 @@
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel)
 // clang-format on
 
-// Kernels go into a program as a fat binary, so that it needs the driver but not the CUDA runtime.
-#define BRICKCACHE_EMBED(name, path)                                                \
-  asm(".section .rodata\n.balign 16\n" #name ":\n.incbin \"" path "\"\n.previous"); \
-  extern "C" const std::byte name
-
 namespace brickcache {
 
 /// The constructor throws `device`, with the reason, if there is no usable driver.
@@ -93,6 +88,7 @@ class CudaDevice : public CudaDriver {
   /// A stream that does not wait for the default stream.
   Handle<CUstream> make_stream() const;
   Handle<CUevent> make_event(unsigned flags) const;
+  /// Kernels go into a program as a fat binary, so that it needs the driver but not the CUDA runtime.
   Handle<CUmodule> load_module(const void* fat_binary) const;
   Handle<CUdeviceptr> allocate(std::uint64_t bytes) const;
   Handle<void*> allocate_pinned(std::uint64_t bytes) const;

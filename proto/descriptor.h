@@ -53,4 +53,8 @@ struct SharedMemory {
   Mapping mapping;
 };
 
+/// Backs part of a `SharedMemory` with pages now, huge ones where the kernel has them. Other processes then
+/// map 2 MiB with one fault.
+void populate(std::span<std::byte> memory);
+
 }  // namespace brickcache

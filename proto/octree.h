@@ -39,13 +39,15 @@ class NodeId {
 
   /// The cube of bricks below this node.
   constexpr BrickBox bricks() const {
-    const std::uint64_t first = bits_ << (3 * height()) & ~kLeafBit;
-    const BrickCoord lo{gather(first >> 2), gather(first >> 1), gather(first)};
+    const BrickCoord lo = coord();
     return {lo, lo + BrickCoord::all(std::int64_t{1} << height())};
   }
 
   /// A brick's position; for a larger node, that of its first brick.
-  constexpr BrickCoord coord() const { return bricks().lo; }
+  [[gnu::always_inline]] constexpr BrickCoord coord() const {
+    const std::uint64_t first = bits_ << (3 * height()) & ~kLeafBit;
+    return {gather(first >> 2), gather(first >> 1), gather(first)};
+  }
 
   friend constexpr auto operator<=>(NodeId, NodeId) = default;
 

@@ -20,6 +20,7 @@ Sweep::Sweep(const LevelInfo& level, const BrickBox& bricks, std::uint64_t stage
 
 Sweep Sweep::for_reading(const LevelInfo& level, BrickFormat brick, const BrickBox& bricks) {
   Sweep sweep(level, bricks, 0);
+  sweep.column_ = level.sweep_column;
   if (level.chunk) sweep.grow(brick.covering({{}, *level.chunk}).hi, level_share(level.host_capacity_bricks));
   sweep.grow(bricks.hi, std::min(level.host_capacity_bricks / 3, kUsualStageBricks));
   return sweep;
@@ -33,7 +34,7 @@ std::uint64_t Sweep::stage_bricks() const {
 void Sweep::grow(BrickCoord wanted_bricks, std::uint64_t limit_bricks) {
   for (int axis = kAxes - 1; axis >= 0; --axis) {
     std::int64_t& step = stages_.step[axis];
-    while (step < std::min(wanted_bricks[axis], bricks_.hi[axis] - stages_.origin[axis])) {
+    while (step < std::min({wanted_bricks[axis], column_[axis], bricks_.hi[axis] - stages_.origin[axis]})) {
       step += block_edge_;
       if (stage_bricks() > std::min<std::uint64_t>(limit_bricks, kMaxBatchBricks)) {
         step -= block_edge_;
@@ -44,7 +45,12 @@ void Sweep::grow(BrickCoord wanted_bricks, std::uint64_t limit_bricks) {
 }
 
 void Sweep::for_each(const std::function<void(const BrickBox&)>& visit) const {
-  stages_.cells_touching(bricks_).for_each([&](auto stage) { visit(stages_.cell(stage) & bricks_); });
+  const Grid<struct ColumnUnit, BrickUnit> columns{column_, stages_.origin};
+  columns.cells_touching(bricks_).for_each([&](auto at) {
+    const BrickBox column = columns.cell(at) & bricks_;
+    const decltype(stages_) stages{stages_.step, columns.cell(at).lo};
+    stages.cells_touching(column).for_each([&](auto stage) { visit(stages.cell(stage) & column); });
+  });
 }
 
 std::chrono::milliseconds patience_for(std::uint64_t bytes) {

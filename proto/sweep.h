@@ -14,12 +14,18 @@ class Sweep {
   /// Stages of about `stage_bricks`, long in x first.
   Sweep(const LevelInfo& level, const BrickBox& bricks, std::uint64_t stage_bricks);
 
-  /// Stages that suit the host pool. Where a chunk spans many blocks, as a slice does, a stage takes as
-  /// many of those as the pool holds: blocks that are wanted together share each decode.
+  /// Stages that suit the host pool, one column after another. Where a chunk spans many blocks, as a slice
+  /// does, a stage takes as many of those as the pool holds: blocks that are wanted together share each
+  /// decode.
   static Sweep for_reading(const LevelInfo& level, BrickFormat brick, const BrickBox& bricks);
 
   BrickCoord stage_shape() const { return stages_.step; }
   std::uint64_t stage_bricks() const;
+
+  /// 2 if the next stage can be asked for before this one ends, so that the readers never run dry.
+  std::size_t stages_in_flight(const LevelInfo& level) const {
+    return 2 * stage_bricks() <= level_share(level.host_capacity_bricks) ? 2 : 1;
+  }
   void for_each(const std::function<void(const BrickBox&)>& visit) const;
 
  private:
@@ -27,6 +33,7 @@ class Sweep {
 
   BrickBox bricks_;
   std::int64_t block_edge_;
+  BrickCoord column_ = LevelInfo().sweep_column;
   Grid<struct StageUnit, BrickUnit> stages_;
 };
 

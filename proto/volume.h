@@ -84,6 +84,9 @@ struct LevelInfo {
   std::uint64_t host_capacity_bricks = 0;
   std::uint64_t quota_bricks = 0;  ///< How many of its bricks one client may lease at once.
 
+  /// A sweep that finishes each box of this shape before the next has the fewest chunks decoded twice.
+  BrickCoord sweep_column = BrickCoord::all(std::int64_t{1} << 32);
+
   VoxelBox box() const { return {{}, shape}; }
 };
 

@@ -15,6 +15,7 @@ struct BasicVoxelView {
   std::size_t width = 1;  ///< Bytes in a voxel.
 
   Byte* at(VoxelCoord voxel) const { return data + box.index_of(voxel) * width; }
+  std::size_t row_bytes() const { return static_cast<std::size_t>(box.shape().x) * width; }
   std::size_t bytes() const { return static_cast<std::size_t>(box.count()) * width; }
   BasicVoxelView<const Byte> as_const() const { return {data, box, width}; }
 };

@@ -72,11 +72,11 @@ wire::OpenedT to_wire(const VolumeInfo& info) {
   opened.spacing_unit = info.spacing_unit;
   opened.codec = info.codec;
   for (const LevelInfo& level : info.levels) {
-    opened.levels.emplace_back(to_wire(level.shape), to_wire(level.chunk.value_or(VoxelCoord{})),
-                               level.chunk_bytes, std::make_from_tuple<wire::Triple>(level.scale),
-                               std::make_from_tuple<wire::Triple>(level.offset), level.derived,
-                               level.block_edge_bricks, level.gpu_capacity_bricks, level.host_capacity_bricks,
-                               level.quota_bricks);
+    opened.levels.emplace_back(
+        to_wire(level.shape), to_wire(level.chunk.value_or(VoxelCoord{})), level.chunk_bytes,
+        std::make_from_tuple<wire::Triple>(level.scale), std::make_from_tuple<wire::Triple>(level.offset),
+        level.derived, level.block_edge_bricks, level.gpu_capacity_bricks, level.host_capacity_bricks,
+        level.quota_bricks, wire::Coord(level.sweep_column.z, level.sweep_column.y, level.sweep_column.x));
   }
   return opened;
 }
@@ -99,10 +99,16 @@ VolumeInfo from_wire(const wire::OpenedT& opened) {
   for (const wire::Level& level : opened.levels) {
     const VoxelCoord chunk = from_wire(level.chunk());
     info.levels.push_back({from_wire(level.shape()),
-                           chunk == VoxelCoord{} ? std::nullopt : std::optional(chunk), level.chunk_bytes(),
-                           numbers(level.scale()), numbers(level.offset()), level.derived(),
-                           level.block_edge_bricks(), level.gpu_capacity_bricks(),
-                           level.host_capacity_bricks(), level.quota_bricks()});
+                           chunk == VoxelCoord{} ? std::nullopt : std::optional(chunk),
+                           level.chunk_bytes(),
+                           numbers(level.scale()),
+                           numbers(level.offset()),
+                           level.derived(),
+                           level.block_edge_bricks(),
+                           level.gpu_capacity_bricks(),
+                           level.host_capacity_bricks(),
+                           level.quota_bricks(),
+                           {level.sweep_column().z(), level.sweep_column().y(), level.sweep_column().x()}});
   }
   return info;
 }

@@ -34,7 +34,10 @@ Budgets choose_budgets(const DaemonOptions& options, const Device& device) {
   const Budgets budgets{options.gpu_bytes.value_or(
                             round_down(on_gpu ? device.free_bytes() / 2 : memory.available_bytes / 8, kMiB)),
                         options.host_bytes.value_or(round_down(memory.available_bytes / 4, kMiB)),
-                        options.quota_bytes, usable_cores(), device.page_bytes()};
+                        options.quota_bytes,
+                        usable_cores(),
+                        device.page_bytes(),
+                        device.unpacks()};
   if (on_gpu && budgets.gpu_bytes > device.free_bytes()) {
     throw Error(ErrorCode::over_limit,
                 fmt::format("--gpu-memory is {}, but the GPU has {} free", size_text(budgets.gpu_bytes),

@@ -36,7 +36,7 @@ void Packer::unpack(PackJob job, Done done) {
   };
   const auto shared = std::make_shared<Shared>();
   const std::size_t pieces = job.sizes.size();
-  const std::size_t parts = std::clamp<std::size_t>(pieces / 16, 1, threads_);
+  const std::size_t parts = std::clamp<std::size_t>(pieces / 64, 1, threads_);
   shared->job = std::move(job);
   shared->done = std::move(done);
   shared->parts_left = parts;

@@ -49,6 +49,7 @@ std::vector<SharedLevel> make_pyramid(const VolumeInfo& info, const SharedLevel&
   // Deriving leaves a quarter of the level's share of the blocks to its clients.
   LevelInfo reading = info.levels[0];
   reading.host_capacity_bricks = reading.host_capacity_bricks / 4 * 3;
+  reading.sweep_column = LevelInfo().sweep_column;  // It goes layer by layer.
   const Sweep sweep = Sweep::for_reading(reading, plan.brick, stored->cores());
 
   std::vector<SharedLevel> levels{stored};

@@ -65,6 +65,7 @@ std::vector<Figure> figures_of(const Snapshot& now) {
   };
   uploads("direct", cache.uploads.direct_bricks);
   uploads("whole_block", cache.uploads.whole_block_bricks);
+  uploads("packed", cache.uploads.packed_bricks);
 
   const auto tier = [&](const std::string& name, const TierCounters& counters, std::uint64_t capacity_bytes,
                         std::uint64_t budget_bytes) {

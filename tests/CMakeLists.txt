@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 add_library(test_support STATIC support/daemon_test.cpp support/dense_volume.cpp support/expectations.cpp
@@ -18,10 +19,11 @@ endfunction()
 
 add_tests(unit_tests
   cache/backend_test.cpp cache/extent_pool_test.cpp cache/hdf5_array_test.cpp cache/hdf5_storage_test.cpp
-  cache/memory_plan_test.cpp cache/scheduler_model_test.cpp cache/scheduler_test.cpp cache/simulation.cpp
+  cache/hdf5_property_test.cpp cache/memory_plan_test.cpp cache/packed_blocks_test.cpp cache/paste_test.cpp
+  cache/rereading_test.cpp cache/scheduler_model_test.cpp cache/scheduler_test.cpp cache/simulation.cpp
   cache/slot_pool_test.cpp cache/zero_map_test.cpp proto/byte_size_test.cpp proto/framing_test.cpp
   proto/octree_test.cpp proto/sweep_test.cpp tools/progress_test.cpp)
-target_link_libraries(unit_tests PRIVATE brickcache_backend brickcache_source PkgConfig::deflate PkgConfig::lz4)
+target_link_libraries(unit_tests PRIVATE brickcache_backend brickcache_source PkgConfig::deflate PkgConfig::lz4 rapidcheck)
 
 add_tests(daemon_tests
   client/client_test.cpp server/files_test.cpp server/http_test.cpp server/lifecycle_test.cpp

@@ -2,12 +2,16 @@ add_library(brickcache_tools STATIC
   child_process.cpp deriving.cpp generate.cpp info.cpp interrupt.cpp npy_file.cpp output_file.cpp preload.cpp
   private_daemon.cpp progress.cpp read.cpp region.cpp stats.cpp synthetic.cpp)
 target_link_libraries(brickcache_tools
-  PUBLIC brickcache_client nlohmann_json::nlohmann_json PRIVATE PkgConfig::hdf5 PkgConfig::deflate)
+  PUBLIC brickcache_client nlohmann_json::nlohmann_json PRIVATE Boost::headers PkgConfig::hdf5 PkgConfig::deflate PkgConfig::lz4)
 
 add_library(brickcache_drawing STATIC
-  bench/bench.cpp bench/host_baseline.cpp bench/upload_bench.cpp render/cpu_canvas.cpp render/framing.cpp
+  bench/bench.cpp bench/cold_bench.cpp bench/host_baseline.cpp bench/peers.cpp bench/sweep_bench.cpp
+  bench/upload_bench.cpp render/cpu_canvas.cpp render/framing.cpp
   render/look.cpp render/png_file.cpp render/render.cpp)
-target_link_libraries(brickcache_drawing PUBLIC brickcache_tools PkgConfig::png)
+target_link_libraries(brickcache_drawing PUBLIC brickcache_tools PkgConfig::png PRIVATE PkgConfig::deflate PkgConfig::lz4)
+set(script ${CMAKE_CURRENT_SOURCE_DIR}/bench/peers.py)
+set_source_files_properties(bench/peers.cpp PROPERTIES
+  OBJECT_DEPENDS ${script} COMPILE_DEFINITIONS BRICKCACHE_PEERS_SCRIPT="${script}")
 if(WITH_CUDA)
   target_sources(brickcache_drawing PRIVATE bench/cuda_baseline.cpp bench/latency_bench.cpp bench/render_bench.cpp)
   embed_kernels(brickcache_drawing render/march_kernels.cu render/cuda_canvas.cpp BRICKCACHE_MARCH_FATBIN)

@@ -111,7 +111,7 @@ class CommandLine {
   }
 
   void add_bench() {
-    CLI::App& bench = add_command("bench", "Measure uploads and rendering against private daemons",
+    CLI::App& bench = add_command("bench", "Measure each path of a brick, against private daemons",
                                   [this] { run_bench(bench_); });
     bench.add_flag("--json", bench_.json, "Print JSON, with every round's figures");
     bench.add_option("--device", bench_.device, "As for brickcached (default: auto)")
@@ -120,7 +120,11 @@ class CommandLine {
              "Scales the generated volumes (default: 4G, or 1G without a GPU)");
     bench.add_option("--only", bench_.only, "The parts to run (default: all)")
         ->delimiter(',')
-        ->check(CLI::IsMember({"upload", "latency", "render"}));
+        ->check(CLI::IsMember({"upload", "cold", "disk", "cores", "sweep", "latency", "render"}));
+    bench
+        .add_option("--python", bench_.python,
+                    "The Python that has the peers, or '' to leave them out (default: python3)")
+        ->type_name("PROGRAM");
     bench.add_option("--rounds", bench_.rounds, "Timed rounds (default: 5)")->check(CLI::Range(1, 1000));
     bench.add_option("--dir", bench_.folder, "Where to put the volume meanwhile (default: $TMPDIR)")
         ->check(CLI::ExistingDirectory);

@@ -66,8 +66,7 @@ void run_preload(const VolumeCall& call, const Region& region, Target target) {
 
   catch_interrupts();
   const Sweep sweep = Sweep::for_reading(info, level.brick(), bricks);
-  // The next stage is asked for before this one ends, so that the readers never run dry.
-  const std::size_t in_flight = 2 * sweep.stage_bricks() <= level_share(info.host_capacity_bricks) ? 2 : 1;
+  const std::size_t in_flight = sweep.stages_in_flight(info);
   const BatchOptions options{true, level.patience(in_flight * sweep.stage_bricks())};
   Progress progress(total * brick_bytes);
   const auto evictions = [&] {

@@ -2,21 +2,25 @@
 
 #include <hdf5.h>
 #include <libdeflate.h>
+#include <lz4.h>
 
 #include <array>
+#include <boost/endian/conversion.hpp>
 #include <cmath>
 #include <mutex>
 #include <numbers>
 
 #include "proto/error.h"
 #include "proto/handle.h"
+#include "proto/vectorised.h"
 #include "tools/interrupt.h"
 #include "tools/parallel.h"
 
 namespace brickcache {
 namespace {
 
-constexpr std::int64_t kChunkEdge = 64;
+constexpr H5Z_filter_t kLz4Filter = 32004;
+constexpr std::size_t kPeriod = 512;
 constexpr int kGzipLevel = 1;
 
 std::uint32_t mix(std::uint32_t value) {
@@ -25,19 +29,73 @@ std::uint32_t mix(std::uint32_t value) {
   return value ^ value >> 16;
 }
 
-std::vector<std::uint8_t> shuffle_and_gzip(const std::vector<std::uint16_t>& voxels) {
-  std::vector<std::uint8_t> shuffled(2 * voxels.size());
-  for (std::size_t i = 0; i < voxels.size(); ++i) {
-    shuffled[i] = static_cast<std::uint8_t>(voxels[i]);
-    shuffled[voxels.size() + i] = static_cast<std::uint8_t>(voxels[i] >> 8);
+std::uint32_t seed_at(VoxelCoord voxel) {
+  return mix(mix(static_cast<std::uint32_t>(voxel.z)) + static_cast<std::uint32_t>(voxel.y)) +
+         static_cast<std::uint32_t>(voxel.x);
+}
+
+/// Never zero, and incompressible.
+void noise_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
+  const std::uint32_t seed = seed_at(first);
+  for (std::uint32_t i = 0; i < row.size(); ++i) row[i] = static_cast<std::uint16_t>(mix(seed + i) | 1);
+}
+
+/// From this step of the period on, for a whole period.
+const float* sines_from(std::int64_t at) {
+  static const auto sines = [] {
+    std::array<float, 2 * kPeriod> table{};
+    for (std::size_t i = 0; i < table.size(); ++i)
+      table[i] = std::sin(2 * std::numbers::pi_v<float> * static_cast<float>(i % kPeriod) / kPeriod);
+    return table;
+  }();
+  return &sines[static_cast<std::size_t>(at) % kPeriod];
+}
+
+const float* cosines_from(std::int64_t at) {
+  return sines_from(at + std::int64_t{kPeriod / 4});
+}
+
+/// Sets each voxel to the height of the wall there, plus `rest(a random number)`.
+template <class Rest>
+BRICKCACHE_VECTORISED void gyroid_walls(VoxelCoord first, std::span<std::uint16_t> row, Rest rest) {
+  const float cosine_y = *cosines_from(first.y);
+  const float sine_z = *sines_from(first.z);
+  const float across = *sines_from(first.y) * *cosines_from(first.z);
+  for (std::size_t done = 0; done < row.size(); done += kPeriod, first.x += kPeriod) {
+    const float* sines = sines_from(first.x);
+    const float* cosines = cosines_from(first.x);
+    const std::uint32_t seed = seed_at(first);
+    const std::size_t length = std::min(row.size() - done, kPeriod);
+    for (std::size_t i = 0; i < length; ++i) {
+      const float gyroid = sines[i] * cosine_y + across + sine_z * cosines[i];
+      const int wall = std::max(static_cast<int>(3000 * (1 - 8 * std::abs(gyroid))), 0);
+      row[done + i] = static_cast<std::uint16_t>(wall + rest(mix(seed + static_cast<std::uint32_t>(i))));
+    }
   }
-  const Handle<libdeflate_compressor*> compressor(libdeflate_alloc_compressor(kGzipLevel),
-                                                  libdeflate_free_compressor);
-  if (compressor.get() == nullptr) throw std::bad_alloc();
-  std::vector<std::uint8_t> packed(libdeflate_zlib_compress_bound(compressor.get(), shuffled.size()));
-  packed.resize(libdeflate_zlib_compress(compressor.get(), shuffled.data(), shuffled.size(), packed.data(),
-                                         packed.size()));
-  return packed;
+}
+
+std::vector<std::uint8_t> shuffle(const std::vector<std::uint16_t>& voxels) {
+  std::vector<std::uint8_t> shuffled(2 * voxels.size());
+  const std::span in(voxels);
+  const std::span out(shuffled);
+  for (std::size_t i = 0; i < in.size(); ++i) {
+    out[i] = static_cast<std::uint8_t>(in[i]);
+    out[in.size() + i] = static_cast<std::uint8_t>(in[i] >> 8);
+  }
+  return shuffled;
+}
+
+/// The filter's header is the decoded size, the block size and the stored size, big-endian.
+std::vector<std::uint8_t> hdf5_lz4_chunk(const std::vector<std::uint16_t>& voxels) {
+  std::vector<std::uint8_t> block = shuffle_and_lz4(voxels);
+  // A block as long as the chunk would be taken for a plain one.
+  if (block.size() >= 2 * voxels.size()) block = shuffle(voxels);
+  std::array<std::uint8_t, 16> header{};
+  boost::endian::store_big_u64(header.data(), 2 * voxels.size());
+  boost::endian::store_big_u32(&header[8], static_cast<std::uint32_t>(2 * voxels.size()));
+  boost::endian::store_big_u32(&header[12], static_cast<std::uint32_t>(block.size()));
+  block.insert(block.begin(), header.begin(), header.end());
+  return block;
 }
 
 void check(std::int64_t status) {
@@ -55,31 +113,39 @@ std::array<hsize_t, kAxes> to_hdf5(VoxelCoord coord) {
 
 }  // namespace
 
-void noise_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
-  const std::uint32_t seed =
-      mix(mix(static_cast<std::uint32_t>(first.z)) + static_cast<std::uint32_t>(first.y)) +
-      static_cast<std::uint32_t>(first.x);
-  for (std::uint32_t i = 0; i < row.size(); ++i) row[i] = static_cast<std::uint16_t>(mix(seed + i) | 1);
+void camera_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
+  gyroid_walls(first, row, [](std::uint32_t random) {
+    // The heads in sixteen tosses, over a dark level.
+    random = (random & 0x5555) + (random >> 1 & 0x5555);
+    random = (random & 0x3333) + (random >> 2 & 0x3333);
+    random = (random & 0x0f0f) + (random >> 4 & 0x0f0f);
+    return 100 + (random & 0xff) + (random >> 8);
+  });
 }
 
 void sponge_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
-  constexpr std::size_t kPeriod = 512;
-  static const auto sines = [] {
-    std::array<float, kPeriod> table{};
-    for (std::size_t i = 0; i < kPeriod; ++i)
-      table[i] = std::sin(2 * std::numbers::pi_v<float> * static_cast<float>(i) / kPeriod);
-    return table;
-  }();
-  const auto sine = [](std::int64_t at) { return sines[static_cast<std::size_t>(at) % kPeriod]; };
-  const auto cosine = [&](std::int64_t at) { return sine(at + std::int64_t{kPeriod / 4}); };
-  noise_pattern(first, row);
-  auto [z, y, x] = first;
-  for (std::uint16_t& voxel : row) {
-    const float gyroid = sine(x) * cosine(y) + sine(y) * cosine(z) + sine(z) * cosine(x);
-    voxel = static_cast<std::uint16_t>(3000 * std::max(1 - 8 * std::abs(gyroid), 0.0F) +
-                                       static_cast<float>(voxel % 128));
-    ++x;
-  }
+  gyroid_walls(first, row, [](std::uint32_t random) { return (random | 1) % 128; });
+}
+
+std::vector<std::uint8_t> shuffle_and_gzip(const std::vector<std::uint16_t>& voxels) {
+  const std::vector<std::uint8_t> shuffled = shuffle(voxels);
+  const Handle<libdeflate_compressor*> compressor(libdeflate_alloc_compressor(kGzipLevel),
+                                                  libdeflate_free_compressor);
+  if (compressor.get() == nullptr) throw std::bad_alloc();
+  std::vector<std::uint8_t> packed(libdeflate_zlib_compress_bound(compressor.get(), shuffled.size()));
+  packed.resize(libdeflate_zlib_compress(compressor.get(), shuffled.data(), shuffled.size(), packed.data(),
+                                         packed.size()));
+  return packed;
+}
+
+std::vector<std::uint8_t> shuffle_and_lz4(const std::vector<std::uint16_t>& voxels) {
+  const std::vector<std::uint8_t> shuffled = shuffle(voxels);
+  const auto size = static_cast<int>(shuffled.size());
+  std::vector<std::uint8_t> packed(LZ4_COMPRESSBOUND(shuffled.size()));
+  packed.resize(static_cast<std::size_t>(LZ4_compress_default(reinterpret_cast<const char*>(shuffled.data()),
+                                                              reinterpret_cast<char*>(packed.data()), size,
+                                                              static_cast<int>(packed.size()))));
+  return packed;
 }
 
 Pattern foam_pattern(VoxelCoord shape) {
@@ -125,19 +191,19 @@ std::vector<std::uint16_t> sample(const Pattern& pattern, VoxelCoord shape, cons
   return voxels;
 }
 
-void write_volume(const std::string& path, VoxelCoord shape, const Pattern& pattern,
-                  Compression compression) {
+void write_volume(const std::string& path, VoxelCoord shape, const Pattern& pattern, Compression compression,
+                  VoxelCoord chunk_shape) {
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   const Grid<struct ChunkUnit> grid{
-      VoxelCoord::per_axis([&](int i) { return std::min(kChunkEdge, shape[i]); })};
+      VoxelCoord::per_axis([&](int i) { return std::min(chunk_shape[i], shape[i]); })};
   const auto file = own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT));
   const auto space = own(H5Screate_simple(kAxes, to_hdf5(shape).data(), nullptr));
   const auto creation = own(H5Pcreate(H5P_DATASET_CREATE));
   check(H5Pset_chunk(creation.get(), kAxes, to_hdf5(grid.step).data()));
-  if (compression == Compression::shuffle_gzip) {
-    check(H5Pset_shuffle(creation.get()));
-    check(H5Pset_deflate(creation.get(), kGzipLevel));
-  }
+  if (compression != Compression::none) check(H5Pset_shuffle(creation.get()));
+  if (compression == Compression::shuffle_gzip) check(H5Pset_deflate(creation.get(), kGzipLevel));
+  if (compression == Compression::shuffle_lz4)
+    check(H5Pset_filter(creation.get(), kLz4Filter, H5Z_FLAG_OPTIONAL, 0, nullptr));
   const auto dataset = own(
       H5Dcreate2(file.get(), "volume", H5T_STD_U16LE, space.get(), H5P_DEFAULT, creation.get(), H5P_DEFAULT));
 
@@ -158,7 +224,8 @@ void write_volume(const std::string& path, VoxelCoord shape, const Pattern& patt
     if (compression == Compression::none) {
       write(std::as_bytes(std::span(voxels)));
     } else {
-      const std::vector<std::uint8_t> packed = shuffle_and_gzip(voxels);
+      const std::vector<std::uint8_t> packed =
+          compression == Compression::shuffle_gzip ? shuffle_and_gzip(voxels) : hdf5_lz4_chunk(voxels);
       write(std::as_bytes(std::span(packed)));
     }
   });

@@ -46,6 +46,9 @@ class Device {
   virtual std::uint64_t free_bytes() const = 0;
   virtual std::uint64_t page_bytes() const = 0;
 
+  /// True if its back end takes packed blocks.
+  virtual bool unpacks() const = 0;
+
   /// The device and the arena must outlive the back end.
   virtual std::unique_ptr<Backend> make_backend(const MemoryPlan& plan, std::span<std::byte> arena) const = 0;
 };

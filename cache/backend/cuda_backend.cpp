@@ -2,7 +2,6 @@
 //
 // After start-up the direct path uses the copy engines alone. They run beside another process's kernels,
 // where a memset, a device-to-device copy or the cutting kernel would take turns with them.
-#include <sys/mman.h>
 
 #include <array>
 #include <string>
@@ -10,9 +9,11 @@
 
 #include "cache/backend/backend.h"
 #include "cache/backend/cut_kernel.h"
+#include "cache/backend/gpu_unpacker.h"
 #include "proto/byte_size.h"
 #include "proto/copy_3d.h"
 #include "proto/cuda_driver.h"
+#include "proto/embed.h"
 #include "proto/error.h"
 
 BRICKCACHE_EMBED(brickcache_cut_kernels, BRICKCACHE_CUT_FATBIN);
@@ -38,7 +39,10 @@ class CudaBackend final : public Backend {
     const CudaDevice::Scope scope(cuda);
     share_pool();
     load_kernels();
-    for (Lane& lane : lanes_) lane = {cuda.make_stream(), cuda.make_event(CU_EVENT_BLOCKING_SYNC)};
+    for (Lane& lane : lanes_) {
+      lane = {cuda.make_stream(), cuda.make_event(CU_EVENT_BLOCKING_SYNC),
+              plan.budgets.device_unpacks ? make_gpu_unpacker(cuda, plan.staging_bytes) : nullptr};
+    }
     // All of it, not the zero slot alone: clients can see the whole pool.
     CUstream stream = lanes_[0].stream.get();
     cuda.check(cuda.cuMemsetD8Async(pool_.get(), 0, plan.device_bytes(), stream), "clear the pool");
@@ -67,11 +71,12 @@ class CudaBackend final : public Backend {
       cuda_.check(cuda_.cuEventRecord(lane.done.get(), lane.stream.get()), "finish a copy");
       cuda_.check(cuda_.cuEventSynchronize(lane.done.get()), "finish a copy");
     }
+    if (!upload.packed.empty()) lane.unpacker->check();
   }
 
   void pin(std::span<std::byte> segment) override {
     // The page faults are most of the cost. Taken here, they do not hold the driver's locks.
-    ::madvise(segment.data(), segment.size(), MADV_POPULATE_WRITE);
+    populate(segment);
     pinned_.push_back(cuda_.make("pin host memory", cuda_.cuMemHostUnregister, [&](void** address) {
       *address = segment.data();
       return cuda_.cuMemHostRegister(segment.data(), segment.size(), 0);
@@ -82,6 +87,7 @@ class CudaBackend final : public Backend {
   struct Lane {
     Handle<CUstream> stream;
     Handle<CUevent> done;
+    std::unique_ptr<GpuUnpacker> unpacker;
   };
 
   void share_pool() {
@@ -99,7 +105,7 @@ class CudaBackend final : public Backend {
   }
 
   void load_kernels() {
-    module_ = cuda_.load_module(&brickcache_cut_kernels);
+    module_ = cuda_.load_module(brickcache_cut_kernels);
     for (std::size_t i = 0; i < kWidthClasses; ++i) {
       const std::string name = "cut_" + std::to_string(1 << i);
       cuda_.check(cuda_.cuModuleGetFunction(&cut_[i], module_.get(), name.c_str()), "find a cutting kernel");
@@ -123,9 +129,14 @@ class CudaBackend final : public Backend {
     list.block_row_voxels = static_cast<std::uint32_t>(block.hi.x);
     list.block_plane_voxels = static_cast<std::uint32_t>(block.hi.x * block.hi.y);
     list.edge = static_cast<std::uint32_t>(plan_.brick.edge());
-    cuda_.check(cuda_.cuMemcpyHtoDAsync(list.block, &arena_[first.block_offset],
-                                        static_cast<std::size_t>(block.count()) * upload.width, stream),
-                "copy a block");
+    const std::byte* source = &arena_[first.block_offset];
+    const std::size_t bytes = static_cast<std::size_t>(block.count()) * upload.width;
+    if (upload.packed.empty()) {
+      cuda_.check(cuda_.cuMemcpyHtoDAsync(list.block, source, bytes, stream), "copy a block");
+    } else {
+      list.block = lanes_[upload.lane].unpacker->start(source, upload.packed, bytes, list.block, stream);
+      list.shuffled_voxels = static_cast<std::uint32_t>(block.count());
+    }
     unsigned listed = 0;
     for (const BrickCopy& brick : upload.copies) {
       list.first_voxel[listed] = static_cast<std::uint32_t>(block.index_of(brick.origin));
@@ -166,6 +177,7 @@ class GpuDevice final : public Device {
   BackendKind kind() const override { return BackendKind::cuda; }
   std::uint64_t free_bytes() const override { return free_bytes_; }
   std::uint64_t page_bytes() const override { return page_bytes_; }
+  bool unpacks() const override { return has_gpu_unpacker(); }
   std::unique_ptr<Backend> make_backend(const MemoryPlan& plan, std::span<std::byte> arena) const override {
     return std::make_unique<CudaBackend>(cuda_, plan, arena);
   }

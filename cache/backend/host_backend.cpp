@@ -50,6 +50,7 @@ class HostDevice final : public Device {
   BackendKind kind() const override { return BackendKind::host; }
   std::uint64_t free_bytes() const override { return 0; }
   std::uint64_t page_bytes() const override { return 1; }
+  bool unpacks() const override { return false; }
   std::unique_ptr<Backend> make_backend(const MemoryPlan& plan, std::span<std::byte> arena) const override {
     return std::make_unique<HostBackend>(plan, arena);
   }

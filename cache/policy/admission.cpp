@@ -50,7 +50,7 @@ bool Scheduler::admit() {
   ++round_;
   std::vector<Batch*> batches;
   batches.reserve(waiting_.size());
-  for (const auto& [urgency, batch] : waiting_) batches.push_back(batch);
+  for (const auto& place : waiting_) batches.push_back(place.entry);
   for (Batch* batch : batches) {
     if (std::ranges::any_of(batch->order.levels, &Level::surveying)) continue;
     if (batch->order.all_or_nothing) {
@@ -134,39 +134,36 @@ bool Scheduler::has_room(const Batch& batch) const {
 }
 
 void Scheduler::admit_whole(Batch& batch) {
-  if (!batch.needed_bytes) {
-    const auto bricks = static_cast<std::uint64_t>(std::ranges::count(batch.requests, false, known_zero));
-    batch.needed_bytes = bricks * batch.charge_bytes;
-    if (bricks * batch.charge_bytes > plan_.quota_bytes) {
-      refuse_open(
-          batch,
-          std::make_shared<Error>(
-              ErrorCode::over_limit,
-              fmt::format("{} bricks at once can never fit a client's quota of {} ({} of these bricks)",
-                          bricks, size_text(plan_.quota_bytes), plan_.quota_bytes / batch.charge_bytes)));
-      return;
-    }
-  }
-  if (batch.deriving == 0) {
+  if (batch.deriving > 0) return;
+  if (batch.order.levels.back()->derived) {
     for (Request& request : batch.requests) wait_for_chunks(request);
   }
-  if (batch.deriving > 0) return;
-  if (!claim_quota(batch.requests.front(), *batch.needed_bytes)) return;
+  // A batch that is known not to fit its quota yet is not looked through again.
+  if (batch.needed_bytes && (batch.deriving > 0 || !claim_quota(batch.requests.front(), *batch.needed_bytes)))
+    return;
 
-  std::uint64_t available = slots_.available(batch.width);
-  std::uint64_t needed_bytes = 0;
+  std::uint64_t bricks = 0;
+  std::uint64_t new_holds = 0;
   for (const Request& request : batch.requests) {
-    if (known_zero(request)) continue;
-    needed_bytes += batch.charge_bytes;
     const auto slot = slots_.find(request.key);
-    if ((!slot || slots_.holds(*slot) == 0) && available-- == 0) return;
+    if (!slot && known_zero(request)) continue;
+    ++bricks;
+    new_holds += !slot || slots_.holds(*slot) == 0 ? 1 : 0;
   }
-  if (needed_bytes > *batch.needed_bytes) {
-    // The zero map forgot some bricks since the first look.
-    batch.needed_bytes.reset();
-    reconsider_ = true;
+  const std::uint64_t bytes = bricks * batch.charge_bytes;
+  batch.needed_bytes = bytes;
+  if (bytes > plan_.quota_bytes) {
+    refuse_open(
+        batch,
+        std::make_shared<Error>(
+            ErrorCode::over_limit,
+            fmt::format("{} bricks at once can never fit a client's quota of {} ({} of these bricks)", bricks,
+                        size_text(plan_.quota_bytes), plan_.quota_bytes / batch.charge_bytes)));
     return;
   }
+  if (batch.deriving > 0 || !claim_quota(batch.requests.front(), bytes) ||
+      new_holds > slots_.available(batch.width))
+    return;
   for (Request& request : batch.requests) {
     if (!answer_if_known(request)) start(request);
   }
@@ -193,8 +190,11 @@ void Scheduler::start(Request& request) {
     ++loading_leases_[width_class(batch.width)];
   }
   loader_.join(request, level_of(request),
-               {urgency_of(request), batch.order.bulk, sweep,
-                !request.needs_slot && request.priority <= kPreloadPriority});
+               {.urgency = urgency_of(request),
+                .bulk = batch.order.bulk,
+                .sweep = sweep,
+                .stocking = !request.needs_slot && request.priority <= kPreloadPriority,
+                .for_slot = request.needs_slot});
 }
 
 void Scheduler::step_back(Batch& batch) {

@@ -20,7 +20,8 @@ struct BlockContents {
     bool nonzero = false;
     bool wanted = false;
     bool bulk = false;
-    bool reported = false;
+
+    bool listed = false;  ///< In its block's `unreported`.
   };
 
   NodeKey key;

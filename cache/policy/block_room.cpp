@@ -30,14 +30,20 @@ void BlockTier::unlist_idle(Block& block) {
 }
 
 void BlockTier::evicted(Extent& extent) {
-  if (static_cast<BlockExtent&>(extent).packed) {
-    packed_.evicted(extent);
-  } else {
+  if (!static_cast<BlockExtent&>(extent).packed) {
     erase(static_cast<Block&>(extent));
+    return;
+  }
+  const NodeKey key = static_cast<PackedBlock&>(extent).contents.key;
+  packed_.drop(key);
+  if (const auto demand = demands_.find(key.level); demand != demands_.end()) {
+    if (const auto found = demand->second.unplaced.find(key.node); found != demand->second.unplaced.end())
+      take_back(found->second);
   }
 }
 
 void BlockTier::erase(Block& block) {
+  last_found_ = nullptr;
   unlist_idle(block);
   pool_.free(block);
   blocks_.erase(NodeKey(block.key));
@@ -47,20 +53,24 @@ void BlockTier::erase(Block& block) {
 bool BlockTier::make_room(std::uint64_t bytes, bool patient, std::uint64_t held_bytes) {
   // A second block's room is kept, for packed blocks to move to and for one to be unpacked in.
   const auto has_room = [&] { return pool_.has_room_for_two(bytes); };
-  const auto may_take = [&] { return patient || idle_bytes_ > pool_bytes_ / kPlainShare; };
+  const auto may_take = [&] { return patient || idle_bytes_ > plan_.blocks.bytes() / kPlainShare; };
   while (!has_room() && !idle_with_copy_.empty() && may_take()) {
     Block& block = *idle_with_copy_.front();
     unlist_idle(block);
-    // Its copy may have been evicted since.
-    if (packed_.has(block.key)) erase(block);
+    if (packed_.has(block.key)) {
+      erase(block);
+    } else {
+      list_idle(block);  // Its copy has been evicted since.
+    }
   }
-  while (!has_room() && !idle_to_pack_.empty() && may_take() && packed_.packing() < max_packing_) {
+  while (!has_room() && !idle_to_pack_.empty() && may_take() && packed_.packing() < plan_.packers()) {
     Block& block = *idle_to_pack_.front();
     unlist_idle(block);
     packed_.pack(static_cast<const BlockContents&>(block), block);
     erase(block);
   }
-  return has_room() || !patient || (packed_.packing() == 0 && held_bytes < pool_bytes_ / kPatientShare + 1);
+  return has_room() || !patient ||
+         (packed_.packing() == 0 && held_bytes <= plan_.blocks.bytes() / kPatientShare);
 }
 
 /// For a block that is plain again, and was wanted meanwhile.

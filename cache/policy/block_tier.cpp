@@ -7,10 +7,22 @@ namespace brickcache {
 BlockTier::BlockTier(const MemoryPlan& plan)
     : packed_(&pool_),
       pool_(plan.blocks, [this](Extent& extent) { evicted(extent); }),
-      pool_bytes_(plan.blocks.bytes()),
-      max_packing_(plan.packers()),
-      tiles_(plan),
-      level_share_bytes_(level_share(plan.blocks.bytes())) {}
+      plan_(plan),
+      tiles_(plan) {}
+
+Manner BlockTier::Unplaced::manner() const {
+  Manner all = wants.begin()->second;
+  for (const auto& [brick, each] : wants) all.merge(each);
+  return all;
+}
+
+BlockTier::Block* BlockTier::find(const NodeKey& key) {
+  if (last_found_ == nullptr || last_found_->key != key) {
+    const auto found = blocks_.find(key);
+    last_found_ = found == blocks_.end() ? nullptr : &found->second;
+  }
+  return last_found_;
+}
 
 BlockTier::Demand& BlockTier::demand_of(const SharedLevel& level) {
   Demand& demand = demands_[level->id];
@@ -23,9 +35,9 @@ void BlockTier::retire_if_idle(const Demand& demand) {
 }
 
 void BlockTier::want(const SharedLevel& level, NodeId brick, const Manner& manner) {
-  const NodeId node = level->layout.block_of(brick);
-  if (const auto found = blocks_.find({level->id, node}); found != blocks_.end()) {
-    Block& block = found->second;
+  const NodeKey key{level->id, level->layout.block_of(brick)};
+  if (Block* found = find(key)) {
+    Block& block = *found;
     if (!block.level) {
       block.level = level;
       unlist_idle(block);
@@ -36,10 +48,11 @@ void BlockTier::want(const SharedLevel& level, NodeId brick, const Manner& manne
     return;
   }
   Demand& demand = demand_of(level);
-  Unplaced& unplaced = demand.unplaced[node];
-  if (unplaced.wants.empty()) packed_.touch({level->id, node});
-  unplaced.node = node;
-  unplaced.wants[brick] = manner;
+  Unplaced& unplaced = demand.unplaced[key.node];
+  if (unplaced.wants.empty()) packed_.touch(key);
+  unplaced.key = key;
+  unplaced.wants.insert_or_assign(unplaced.wants.end(), brick, manner);
+  take_back(unplaced);
   demand.queue.promote(unplaced, manner.urgency);
 }
 
@@ -49,54 +62,71 @@ void BlockTier::want_in(Block& block, NodeId brick, const Manner& manner) {
   if (!std::exchange(state.wanted, true)) {
     ++(state.missing_pieces == 0 ? counters_.hits : counters_.misses);
     ++block.wanted_bricks;
-    state.reported = false;
+
+    if (!std::exchange(state.listed, true)) block.unreported.push_back(brick);
   }
   state.urgency = manner.urgency;
   state.bulk = manner.bulk;
   block.swept = block.swept && manner.sweep;
   block.worth_packing = block.worth_packing || !manner.bulk || manner.stocking;
   if (block.unpacking) return;
-  request_pieces(block, at);
+  if (state.missing_pieces > 0) request_pieces(block, at);
   mark_changed(block);
 }
 
 /// Strictly in order: small blocks that passed a large one could keep it out for ever.
-bool BlockTier::place_most_urgent() {
+bool BlockTier::place_most_urgent(std::vector<SettledBrick>& settled) {
   Demand* best = nullptr;
   for (auto& [id, demand] : demands_) {
     if (demand.queue.empty() ||
         (best != nullptr && best->queue.front_urgency() < demand.queue.front_urgency()))
       continue;
-    if (packed_.busy({id, demand.queue.front().node})) continue;
-    const std::uint64_t bytes = demand.level->layout.block(demand.queue.front().node).bytes;
-    if (demand.held_bytes == 0 || demand.held_bytes + bytes <= level_share_bytes_) best = &demand;
+    const NodeKey& key = demand.queue.front().key;
+    if (packed_.busy(key)) continue;
+    const std::uint64_t bytes = demand.level->layout.block(key.node).bytes;
+    if (demand.held_bytes == 0 || demand.held_bytes + bytes <= level_share(plan_.blocks.bytes()))
+      best = &demand;
   }
   if (best == nullptr) return false;
-
   Unplaced& unplaced = best->queue.front();
-  const LevelLayout& layout = best->level->layout;
-  const NodeKey key{best->level->id, unplaced.node};
+  const Manner manner = unplaced.manner();
+  return serve_packed(*best, unplaced, manner, settled) || place(*best, unplaced, manner);
+}
+
+/// False if nothing changed, and the block must wait.
+bool BlockTier::place(Demand& demand, Unplaced& unplaced, const Manner& manner) {
+  const LevelLayout& layout = demand.level->layout;
+  const NodeKey key = unplaced.key;
   const BlockLayout shape = layout.block(key.node);
-  Manner all = unplaced.wants.begin()->second;
-  for (const auto& [brick, manner] : unplaced.wants) all.merge(manner);
   // A stream over packed blocks is patient too, or it would evict those that it has yet to come to.
-  const bool patient = all.stocking || (all.bulk && packed_.has(key));
-  // A pinned block may be waiting for this very one, so it is no room on its way.
-  if (!make_room(shape.bytes, patient, best->pins > 0 ? 0 : best->held_bytes)) return false;
+  const bool patient = manner.stocking || (manner.bulk && packed_.has(key));
+  // Held blocks are no room on its way if they wait for this one: to be derived from, or to be filled.
+  const std::uint64_t together = packed_.has(key) ? 1 : layout.blocks_filled_together(plan_);
+  // So many fit only if they lie edge to edge, with no packed block between them.
+  const std::uint64_t cell_bytes = layout.first_block().bytes;
+  const bool crowded = together > 1 && together > plan_.blocks.bytes() / 2 / cell_bytes;
+  if (!crowded && !make_room(shape.bytes, patient, demand.pins > 0 || together > 1 ? 0 : demand.held_bytes)) {
+    if (together > 1) gathering_ = key.level;
+    return false;
+  }
 
   Block& block = blocks_[key];
   const bool is_packed = packed_.has(key);
-  const BlockContents* copy = is_packed ? packed_.unpack(key, block, all.sweep) : nullptr;
-  if (is_packed ? copy == nullptr : !pool_.place(block, shape.bytes, all.sweep)) {
+  const BlockContents* copy = is_packed ? packed_.unpack(key, block, manner.sweep) : nullptr;
+  const bool placed = is_packed
+                          ? copy != nullptr
+                          : (crowded && pool_.place_in_cell(block, shape.bytes, cell_bytes, manner.sweep)) ||
+                                pool_.place(block, shape.bytes, manner.sweep);
+  if (!placed) {
     blocks_.erase(key);
     // With nothing else held, only the packed copy itself can be in the way.
     const bool in_own_way =
-        is_packed && packed_.packing() == 0 &&
+        is_packed && packed_.packing() + packed_.sending() == 0 &&
         std::ranges::none_of(demands_, [](const auto& each) { return each.second.held_bytes > 0; });
     if (in_own_way) packed_.drop(key);
     return in_own_way;
   }
-  block.level = best->level;
+  block.level = demand.level;
   if (copy != nullptr) {
     static_cast<BlockContents&>(block) = *copy;
     block.unpacking = true;
@@ -113,27 +143,29 @@ bool BlockTier::place_most_urgent() {
       block.bricks.emplace_back().missing_pieces = layout.tiles_of(shape, at).count();
     });
   }
-  for (const auto& [brick, manner] : unplaced.wants) want_in(block, brick, manner);
-  best->held_bytes += block.layout.bytes;
-  best->queue.remove(unplaced);
-  best->unplaced.erase(key.node);
+  for (const auto& [brick, each] : unplaced.wants) want_in(block, brick, each);
+  demand.held_bytes += block.layout.bytes;
+  forget(unplaced);
   return true;
+}
+
+void BlockTier::forget(Unplaced& unplaced) {
+  Demand& demand = demands_.at(unplaced.key.level);
+  (unplaced.to_send ? to_send_ : demand.queue).remove(unplaced);
+  demand.unplaced.erase(NodeId(unplaced.key.node));
+  retire_if_idle(demand);
 }
 
 void BlockTier::unwant(const Level& level, NodeId brick) {
   const NodeId node = level.layout.block_of(brick);
-  const auto found = blocks_.find({level.id, node});
-  if (found == blocks_.end()) {
-    Demand& demand = demands_.at(level.id);
-    Unplaced& unplaced = demand.unplaced.at(node);
+  Block* found = find({level.id, node});
+  if (found == nullptr) {
+    Unplaced& unplaced = demands_.at(level.id).unplaced.at(node);
     unplaced.wants.erase(brick);
-    if (!unplaced.wants.empty()) return;
-    demand.queue.remove(unplaced);
-    demand.unplaced.erase(node);
-    retire_if_idle(demand);
+    if (unplaced.wants.empty()) forget(unplaced);
     return;
   }
-  Block& block = found->second;
+  Block& block = *found;
   Brick& state = block.bricks[block.layout.bricks.index_of(brick.coord())];
   invariant(state.wanted, "only a wanted brick is given up");
   state.wanted = false;
@@ -194,6 +226,8 @@ void BlockTier::mark_changed(Block& block) {
 
 void BlockTier::let_go_if_idle(Block& block) {
   if (block.wanted_bricks > 0 || block.requested_pieces > 0 || block.pins > 0) return;
+  for (const NodeId brick : std::exchange(block.unreported, {}))
+    block.bricks[block.layout.bricks.index_of(brick.coord())].listed = false;
   Demand& demand = demands_.at(block.key.level);
   demand.held_bytes -= block.layout.bytes;
   retire_if_idle(demand);
@@ -209,11 +243,12 @@ void BlockTier::let_go_if_idle(Block& block) {
 }
 
 std::vector<SettledBrick> BlockTier::collect() {
-  while (place_most_urgent()) {
-  }
   std::vector<SettledBrick> settled;
+  gathering_.reset();
+  while (place_most_urgent(settled)) {
+  }
   for (const NodeKey& key : changed_) {
-    if (const auto found = blocks_.find(key); found != blocks_.end()) report(found->second, settled);
+    if (Block* block = find(key)) report(*block, settled);
   }
   changed_.clear();
   return settled;
@@ -222,19 +257,17 @@ std::vector<SettledBrick> BlockTier::collect() {
 void BlockTier::report(Block& block, std::vector<SettledBrick>& settled) {
   block.changed = false;
   if (block.unpacking) return;
-  const bool filling =
-      std::ranges::any_of(block.bricks, [](const Brick& b) { return b.wanted && b.missing_pieces > 0; });
-  block.layout.bricks.for_each([&](BrickCoord at) {
-    Brick& state = block.bricks[block.layout.bricks.index_of(at)];
-    if (!state.wanted || state.reported) return;
-    if (!state.error && (state.missing_pieces > 0 || (state.bulk && filling))) return;
-    state.reported = true;
-    settled.push_back({{block.key.level, NodeId::of_brick(at)},
-                       state.error,
-                       !state.nonzero,
-                       state.range,
-                       &block.layout,
-                       block.offset});
+  const bool filling = block.requested_pieces > 0 && std::ranges::any_of(block.bricks, [](const Brick& b) {
+                         return b.wanted && b.missing_pieces > 0;
+                       });
+  std::erase_if(block.unreported, [&](NodeId brick) {
+    Brick& state = block.bricks[block.layout.bricks.index_of(brick.coord())];
+    if (state.wanted && !state.error && (state.missing_pieces > 0 || (state.bulk && filling))) return false;
+    if (state.wanted)
+      settled.push_back(
+          {{block.key.level, brick}, state.error, !state.nonzero, state.range, &block.layout, block.offset});
+    state.listed = false;
+    return true;
   });
 }
 
@@ -283,6 +316,7 @@ TierCounters BlockTier::counters() const {
 std::size_t BlockTier::check_invariants() const {
   std::size_t all_wanted = 0;
   std::size_t all_requested = 0;
+  std::size_t to_send = 0;
   std::map<LevelId, std::uint64_t> held_bytes;
   for (const auto& [key, block] : blocks_) {
     const auto wanted = static_cast<std::size_t>(std::ranges::count_if(block.bricks, &Brick::wanted));
@@ -306,10 +340,16 @@ std::size_t BlockTier::check_invariants() const {
     });
   }
   for (const auto& [id, demand] : demands_) {
-    invariant(demand.held_bytes == held_bytes[id] && demand.queue.size() == demand.unplaced.size(),
+    std::size_t queued = 0;
+    for (const auto& [node, unplaced] : demand.unplaced) {
+      invariant(!unplaced.to_send || packed_.find(unplaced.key) != nullptr, "a block to send is packed");
+      all_wanted += unplaced.wants.size();
+      ++(unplaced.to_send ? to_send : queued);
+    }
+    invariant(demand.held_bytes == held_bytes[id] && demand.queue.size() == queued,
               "a level's totals add up");
-    for (const auto& [node, unplaced] : demand.unplaced) all_wanted += unplaced.wants.size();
   }
+  invariant(to_send == to_send_.size() && (to_send == 0 || sending_allowed_), "the blocks to send add up");
   invariant(blocks_.size() + packed_.check_invariants() == pool_.check_invariants(),
             "every placed extent is a block");
   invariant(all_requested == tiles_.check_invariants(), "every requested piece is with a tile");

@@ -25,7 +25,7 @@ struct SettledBrick {
   SharedError error;
   bool zero = false;
   ValueRange range;
-  const BlockLayout* block = nullptr;  ///< Valid while the brick is wanted.
+  const BlockLayout* block = nullptr;  ///< Valid while the brick is wanted. Null if the block is packed.
   std::uint64_t block_offset = 0;
 };
 
@@ -37,12 +37,22 @@ struct Manner {
 
   bool stocking = true;  ///< It is a preload to the host, which waits for others to be packed.
 
+  bool for_slot = true;  ///< It is on its way to a slot, and need never be plain on the host.
+
   void merge(const Manner& other) {
+    for_slot = for_slot && other.for_slot;
     stocking = stocking && other.stocking;
     urgency = std::min(urgency, other.urgency);
     bulk = bulk && other.bulk;
     sweep = sweep && other.sweep;
   }
+};
+
+/// A packed block whose wanted bricks can go to their slots with no plain copy on the host.
+struct BlockToSend {
+  const PackedBlock* block = nullptr;
+  Urgency urgency;
+  std::size_t bricks = 0;
 };
 
 class BlockTier {
@@ -61,7 +71,20 @@ class BlockTier {
   /// Finds room for the blocks that wait for it, and reports each wanted brick once it has settled.
   std::vector<SettledBrick> collect();
 
-  void dispatch(std::vector<ReadJob>& jobs) { tiles_.dispatch(jobs); }
+  /// While it is allowed, `collect` sets blocks aside to be sent packed.
+  void allow_sending(bool allowed);
+
+  /// The most urgent of those. Its `block` is null if there is none.
+  BlockToSend next_to_send() const;
+
+  /// Reports that block's bricks, which are then no longer wanted. It stays in place until `end_sending`.
+  std::vector<SettledBrick> begin_sending();
+  void end_sending(const NodeKey& block) { packed_.end_sending(block); }
+
+  /// Has that block unpacked on the host after all.
+  void refuse_to_send() { keep_on_host(to_send_.front()); }
+
+  void dispatch(std::vector<ReadJob>& jobs) { tiles_.dispatch(jobs, gathering_); }
   void finish(JobId id, ReadResult result);
 
   void dispatch(std::vector<PackJob>& jobs) { packed_.dispatch(jobs); }
@@ -88,6 +111,7 @@ class BlockTier {
     std::list<Block*>* idle_list = nullptr;
     std::list<Block*>::iterator idle_place;
 
+    std::vector<NodeId> unreported;  // In the order of wanting. Some may have been given up since.
     std::size_t wanted_bricks = 0;
     std::size_t requested_pieces = 0;
     std::size_t pins = 0;
@@ -96,9 +120,13 @@ class BlockTier {
 
   /// The wants of a block that has no place yet. There may be very many of these, so they have no tables.
   struct Unplaced {
-    NodeId node;
+    NodeKey key;
     std::map<NodeId, Manner> wants;
-    UrgencyQueue<Unplaced>::Place place;
+    UrgencyQueue<Unplaced>::Place place;  // In its level's queue, or in `to_send_`.
+    bool to_send = false;
+    bool may_send = true;
+
+    Manner manner() const;
   };
 
   /// Exists while the level has a block held or unplaced.
@@ -112,13 +140,23 @@ class BlockTier {
 
   Demand& demand_of(const SharedLevel& level);
   void retire_if_idle(const Demand& demand);
-  bool place_most_urgent();
+  Block* find(const NodeKey& key);
+  bool place_most_urgent(std::vector<SettledBrick>& settled);
+  bool place(Demand& demand, Unplaced& unplaced, const Manner& manner);
+  void forget(Unplaced& unplaced);
   void want_in(Block& block, NodeId brick, const Manner& manner);
   void request_pieces(Block& block, BrickCoord brick);
   void withdraw_pieces(Block& block);
   void mark_changed(Block& block);
   void let_go_if_idle(Block& block);
   static void report(Block& block, std::vector<SettledBrick>& settled);
+
+  // Serving from packed blocks, in block_sending.cpp.
+  bool serve_packed(Demand& demand, Unplaced& unplaced, const Manner& manner,
+                    std::vector<SettledBrick>& settled);
+  void report_packed(const Unplaced& unplaced, std::vector<SettledBrick>& settled);
+  void take_back(Unplaced& unplaced);
+  void keep_on_host(Unplaced& unplaced);
 
   // Finding room, in block_room.cpp.
   bool make_room(std::uint64_t bytes, bool patient, std::uint64_t held_bytes);
@@ -132,14 +170,16 @@ class BlockTier {
   std::unordered_map<NodeKey, Block, NodeKey::Hash> blocks_;
   PackedTier packed_;
   ExtentPool pool_;
-  std::uint64_t pool_bytes_;
-  std::size_t max_packing_;
+  MemoryPlan plan_;
+  Block* last_found_ = nullptr;     // A batch asks for one block many times running.
   std::list<Block*> idle_to_pack_;  // Oldest first.
   std::list<Block*> idle_with_copy_;
   std::uint64_t idle_bytes_ = 0;  // Of those two lists.
   TileTier tiles_;
-  std::uint64_t level_share_bytes_;
   std::map<LevelId, Demand> demands_;
+  UrgencyQueue<Unplaced> to_send_;
+  bool sending_allowed_ = true;
+  std::optional<LevelId> gathering_;  // Its blocks must fill together, and room is being made for the rest.
   std::vector<NodeKey> changed_;
   TierCounters counters_;
 };

@@ -186,7 +186,8 @@ void Deriver::open(Task& task) {
       task_for(finer, child, task.goal_height).parent = &task;
     } else {
       if (finer->zeros.contains(input.key.node)) return;
-      loader_.join(input, finer, {.urgency = {kDerivePriority, next_arrival_++}, .stocking = false});
+      loader_.join(input, finer,
+                   {.urgency = {kDerivePriority, next_arrival_++}, .stocking = false, .for_slot = false});
     }
     ++task.missing;
   });

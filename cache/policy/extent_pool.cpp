@@ -1,6 +1,8 @@
 #include "cache/policy/extent_pool.h"
 
+#include <algorithm>
 #include <iterator>
+#include <optional>
 
 #include "proto/byte_size.h"
 #include "proto/error.h"
@@ -18,15 +20,55 @@ bool ExtentPool::place(Extent& extent, std::uint64_t bytes, bool for_sweep) {
   bytes = round_up(bytes, kAlignmentBytes);
   invariant(!extent.placed && bytes <= plan_.segment_bytes, "an extent is placed once, and fits a segment");
   if (!has_gap(bytes) && !make_gap(bytes, clock_.spare_after(for_sweep))) return false;
-  const auto [gap_bytes, offset] = *gaps_.lower_bound({bytes, 0});
-  remove_gap(ranges_.find(offset));
+  occupy(extent, gaps_.lower_bound({bytes, 0})->second, bytes, for_sweep);
+  return true;
+}
+
+bool ExtentPool::place_in_cell(Extent& extent, std::uint64_t bytes, std::uint64_t cell_bytes,
+                               bool for_sweep) {
+  bytes = round_up(bytes, kAlignmentBytes);
+  cell_bytes = round_up(cell_bytes, kAlignmentBytes);
+  invariant(!extent.placed && bytes <= cell_bytes, "an extent is placed once, and fits its cell");
+  const std::uint64_t cells = plan_.segment_bytes / cell_bytes;
+  using Rank = std::pair<bool, std::uint64_t>;
+  std::optional<std::pair<Rank, std::uint64_t>> best;
+  for (std::uint64_t i = 0; i < plan_.segments * cells; ++i) {
+    const std::uint64_t offset = plan_.offset + i / cells * plan_.segment_bytes + i % cells * cell_bytes;
+    const std::vector<Extent*> there = extents_in(offset, bytes);
+    if (std::ranges::any_of(there, &Extent::held)) continue;
+    Rank newest;
+    for (const Extent* each : there)
+      newest = std::max(newest, eviction_rank(*each, clock_.spare_after(for_sweep)));
+    if (!best || newest < best->first) best = {newest, offset};
+  }
+  if (!best) return false;
+  evict(extents_in(best->second, bytes));
+  occupy(extent, best->second, bytes, for_sweep);
+  return true;
+}
+
+std::vector<Extent*> ExtentPool::extents_in(std::uint64_t offset, std::uint64_t bytes) const {
+  std::vector<Extent*> extents;
+  for (auto range = std::prev(ranges_.upper_bound(offset));
+       range != ranges_.end() && range->first < offset + bytes; ++range) {
+    if (range->second.owner != nullptr) extents.push_back(range->second.owner);
+  }
+  return extents;
+}
+
+/// Requires that those bytes lie in a gap.
+void ExtentPool::occupy(Extent& extent, std::uint64_t offset, std::uint64_t bytes, bool for_sweep) {
+  const auto gap = std::prev(ranges_.upper_bound(offset));
+  const std::uint64_t start = gap->first;
+  const std::uint64_t end = start + gap->second.bytes;
+  remove_gap(gap);
+  if (start < offset) add_gap(start, offset - start);
+  if (offset + bytes < end) add_gap(offset + bytes, end - offset - bytes);
   ranges_[offset] = {bytes, &extent};
-  if (gap_bytes > bytes) add_gap(offset + bytes, gap_bytes - bytes);
   extent.offset = offset;
   extent.placed = true;
   extent.swept = for_sweep;
   used_bytes_ += bytes;
-  return true;
 }
 
 bool ExtentPool::has_gap(std::uint64_t bytes) const {
@@ -117,12 +159,16 @@ bool ExtentPool::make_gap(std::uint64_t bytes, std::uint64_t spare_after) {
     victims = victims_around(centre, bytes, spare_after);
     return !victims.empty();
   });
+  evict(victims);
+  return !victims.empty();
+}
+
+void ExtentPool::evict(const std::vector<Extent*>& victims) {
   for (Extent* victim : victims) {
     free(*victim);
     ++evictions_;
     evicted_(*victim);
   }
-  return !victims.empty();
 }
 
 std::size_t ExtentPool::check_invariants() const {

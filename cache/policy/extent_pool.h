@@ -33,6 +33,10 @@ class ExtentPool {
   /// of its neighbours as it takes. False, with nothing evicted, if held extents leave no room.
   bool place(Extent& extent, std::uint64_t bytes, bool for_sweep = false);
 
+  /// The same, at the start of a cell of a grid laid over each segment. It clears the cell whose newest
+  /// extent is oldest.
+  bool place_in_cell(Extent& extent, std::uint64_t bytes, std::uint64_t cell_bytes, bool for_sweep);
+
   /// Holding a placed extent twice is the same as once.
   void hold(Extent& extent);
 
@@ -68,6 +72,9 @@ class ExtentPool {
   bool starts_segment(std::uint64_t offset) const {
     return (offset - plan_.offset) % plan_.segment_bytes == 0;
   }
+  void occupy(Extent& extent, std::uint64_t offset, std::uint64_t bytes, bool for_sweep);
+  std::vector<Extent*> extents_in(std::uint64_t offset, std::uint64_t bytes) const;
+  void evict(const std::vector<Extent*>& victims);
   void add_gap(std::uint64_t offset, std::uint64_t bytes);
   void remove_gap(Ranges::iterator gap);
   std::vector<Extent*> victims_around(const Extent& centre, std::uint64_t bytes,

@@ -19,7 +19,7 @@ bool Level::known_zero(NodeId brick) const {
 }
 
 ValueRange Level::range_of(NodeId brick) const {
-  if (const auto found = ranges_.find(brick.bits()); found != ranges_.end()) return found->second;
+  if (const ValueRange* range = ranges_.find({id, brick})) return *range;
   // A derived brick may be zero only because its means rounded to that.
   return (derived ? zero_below(brick) : zeros.contains(brick)) ? ValueRange{0, 0} : ValueRange::all();
 }
@@ -27,8 +27,8 @@ ValueRange Level::range_of(NodeId brick) const {
 void Level::record(NodeId brick, bool zero, ValueRange range) {
   if (zero) zeros.add(brick);
   if (zero && !derived) return;
-  if (ranges_.size() >= max_ranges_) ranges_.clear();
-  ranges_[brick.bits()] = range;
+  if (ranges_.families() > max_families_) ranges_ = {};
+  ranges_.put({id, brick}, range);
 }
 
 SharedLevel derive_level(LevelId id, const SharedLevel& finer, VoxelCoord factor, const LevelLayout& layout,

@@ -2,9 +2,8 @@
 
 #include <memory>
 #include <optional>
-#include <unordered_map>
 
-#include "cache/policy/keys.h"
+#include "cache/policy/brick_map.h"
 #include "cache/policy/level_layout.h"
 #include "cache/policy/zero_map.h"
 #include "proto/value_range.h"
@@ -34,12 +33,16 @@ struct Derivation {
 
 /// A level as the policy knows it. Handles, requests and reads share it; cached bricks keep only its id.
 struct Level {
-  /// It remembers `max_nodes` zero nodes and as many ranges, and starts afresh past that.
+  /// It remembers `max_nodes` zero nodes and the ranges of as many neighbouring bricks, and starts afresh
+  /// past that.
   Level(LevelId level_id, const LevelLayout& level_layout, std::size_t max_nodes)
-      : id(level_id), layout(level_layout), zeros(layout.occupied(), max_nodes), max_ranges_(max_nodes) {}
+      : id(level_id),
+        layout(level_layout),
+        zeros(layout.occupied(), max_nodes),
+        max_families_(max_nodes / 8) {}
 
   /// The bricks whose cores make up the level.
-  BrickBox cores() const { return layout.brick().covering(layout.box()); }
+  BrickBox cores() const { return layout.cores(); }
 
   /// The bricks of the stored level that these voxels of a derived level come from.
   BrickBox footprint(const VoxelBox& voxels) const;
@@ -65,8 +68,8 @@ struct Level {
  private:
   bool zero_below(NodeId brick) const;
 
-  std::size_t max_ranges_;
-  std::unordered_map<std::uint64_t, ValueRange> ranges_;
+  std::size_t max_families_;
+  BrickMap<ValueRange> ranges_;
 };
 
 /// The next coarser level, with half as many voxels, rounded up, along the axes where `factor` is 2.

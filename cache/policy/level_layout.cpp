@@ -69,7 +69,12 @@ void check_limits(const MemoryPlan& plan, const LevelInfo& level, std::size_t wi
 
 LevelLayout::LevelLayout(BrickFormat brick, VoxelCoord shape, std::size_t width, int block_height,
                          std::optional<VoxelCoord> tile)
-    : brick_(brick), box_{{}, shape}, width_(width), block_height_(block_height), tile_(tile) {}
+    : brick_(brick),
+      box_{{}, shape},
+      cores_(brick.covering(box_)),
+      width_(width),
+      block_height_(block_height),
+      tile_(tile) {}
 
 LevelLayout::LevelLayout(const MemoryPlan& plan, const LevelInfo& level, std::size_t width)
     : LevelLayout(plan.brick, level.shape, width, 0, std::nullopt) {
@@ -91,14 +96,10 @@ LevelLayout::LevelLayout(const MemoryPlan& plan, const LevelInfo& level, std::si
   block_height_ = for_staging > 0 ? for_staging : for_host;
 }
 
-NodeId LevelLayout::block_of(NodeId brick) const {
-  return brick_.covering(box_).contains(brick.coord()) ? brick.ancestor(block_height_) : brick;
-}
-
 BlockLayout LevelLayout::block(NodeId node) const {
   BlockLayout block;
   block.node = node;
-  block.bricks = node.is_brick() ? node.bricks() : node.bricks() & brick_.covering(box_);
+  block.bricks = node.is_brick() ? node.bricks() : node.bricks() & cores_;
   block.box = brick_.core(block.bricks).grown(brick_.ghost);
   block.tile_grid = tile_ ? Grid<TileUnit>{*tile_}
                           : Grid<TileUnit>{{kStripEdge, kStripEdge, block.box.shape().x}, block.box.lo};
@@ -118,13 +119,51 @@ TileBox LevelLayout::tiles_of(const BlockLayout& block, BrickCoord brick) const 
 std::int64_t LevelLayout::blocks_sharing(const VoxelBox& tile) const {
   if (!tile_) return 1;
   const Grid<struct BlockUnit, BrickUnit> blocks{BrickCoord::all(std::int64_t{1} << block_height_)};
-  return blocks.cells_touching(brick_.touching(tile) & brick_.covering(box_)).count();
+  return blocks.cells_touching(brick_.touching(tile) & cores_).count();
+}
+
+std::uint64_t LevelLayout::blocks_filled_together(const MemoryPlan& plan) const {
+  if (!tile_ || std::max({tile_->z, tile_->y, tile_->x}) <= brick_.size << block_height_) return 1;
+  const double tile_bytes = static_cast<double>(first_block().tiles.count()) * bytes_in(*tile_, width_);
+  return 2 * tile_bytes > static_cast<double>(plan.tiles.bytes()) ? blocks_sharing({{}, *tile_}) : 1;
+}
+
+/// The tiles on both sides of a block's face serve two layers of blocks. If those of a whole layer do not
+/// stay in the pool until the next, a sweep goes column by column, and decodes twice only where columns meet.
+BrickCoord LevelLayout::sweep_column(const MemoryPlan& plan) const {
+  const std::int64_t edge = std::int64_t{1} << block_height_;
+  const std::int64_t block = edge * brick_.size;
+  const auto blocks = BrickCoord::per_axis([&](int i) { return ceil_div(cores_.hi[i], edge); });
+  const BrickCoord whole = blocks * BrickCoord::all(edge);
+  if (!tile_ || brick_.ghost == 0 || blocks.z == 1) return whole;
+  const VoxelCoord tile = *tile_;
+  const auto share_twice = [&](int axis, std::int64_t parts) {
+    return 1 + static_cast<double>(2 * tile[axis] * (parts - 1)) / static_cast<double>(box_.hi[axis]);
+  };
+  for (BrickCoord column = blocks;;) {
+    const auto parts = BrickCoord::per_axis([&](int i) { return ceil_div(blocks[i], column[i]); });
+    if (share_twice(1, parts.y) * share_twice(2, parts.x) >= share_twice(0, blocks.z)) return whole;
+    const auto own = VoxelCoord::per_axis([&](int i) { return std::min(column[i] * block, box_.hi[i]); });
+    const auto rim =
+        VoxelCoord::per_axis([&](int i) { return std::min<std::int64_t>(parts[i] - 1, 2) * tile[i]; });
+    const VoxelCoord read = own + rim;
+    // Between two layers, between two rows of one, and along the rim, which nobody comes back for.
+    const double kept = bytes_in({2 * tile.z, read.y, read.x}, width_) +
+                        bytes_in({block + 2 * tile.z, 2 * tile.y, read.x}, width_) +
+                        bytes_in({block, 2 * rim.y, read.x}, width_) +
+                        bytes_in({block, read.y, 2 * rim.x}, width_);
+    if (kept <= static_cast<double>(plan.tiles.bytes())) return column * BrickCoord::all(edge);
+    const int axis = column.y >= column.x ? 1 : 2;
+    if (column[axis] == 1) return whole;
+    column[axis] = std::min(ceil_div(blocks[axis], parts[axis] + 1), column[axis] - 1);
+  }
 }
 
 LevelInfo LevelLayout::describe(const MemoryPlan& plan, LevelInfo level) const {
   const BlockLayout full = first_block();
   const std::uint64_t blocks_in_segment = plan.blocks.segment_bytes / round_up(full.bytes, kAlignmentBytes);
   level.block_edge_bricks = std::int64_t{1} << block_height_;
+  level.sweep_column = sweep_column(plan);
   level.gpu_capacity_bricks = plan.slots.capacity(width_);
   level.host_capacity_bricks =
       plan.blocks.segments * blocks_in_segment * static_cast<std::uint64_t>(full.bricks.count());

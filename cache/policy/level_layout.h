@@ -45,6 +45,7 @@ class LevelLayout {
 
   BrickFormat brick() const { return brick_; }
   const VoxelBox& box() const { return box_; }
+  const BrickBox& cores() const { return cores_; }
   std::size_t width() const { return width_; }
   int block_height() const { return block_height_; }
   std::uint64_t chunk_bytes() const { return chunk_bytes_; }
@@ -54,7 +55,9 @@ class LevelLayout {
 
   /// A brick that reaches the level with its ghost layer alone is a block of its own, so that such
   /// rarely wanted bricks do not widen the others' blocks.
-  NodeId block_of(NodeId brick) const;
+  NodeId block_of(NodeId brick) const {
+    return cores_.contains(brick.coord()) ? brick.ancestor(block_height_) : brick;
+  }
   BlockLayout block(NodeId node) const;
 
   VoxelBox tile_box(const BlockLayout& block, TileCoord tile) const;
@@ -63,14 +66,22 @@ class LevelLayout {
   /// How many blocks take voxels from a tile. Once they all have, it need not be kept.
   std::int64_t blocks_sharing(const VoxelBox& tile) const;
 
+  /// How many blocks must be in the pool at once, or their tiles are decoded again for those that come late.
+  /// More than 1 if tiles span many blocks, as slices do, and are too many to keep.
+  std::uint64_t blocks_filled_together(const MemoryPlan& plan) const;
+
+  /// No block is larger.
+  BlockLayout first_block() const { return block(NodeId::of_brick({}).ancestor(block_height_)); }
+
   /// `level` with what clients need to know of this layout filled in.
   LevelInfo describe(const MemoryPlan& plan, LevelInfo level) const;
 
  private:
-  BlockLayout first_block() const { return block(NodeId::of_brick({}).ancestor(block_height_)); }
+  BrickCoord sweep_column(const MemoryPlan& plan) const;
 
   BrickFormat brick_;
   VoxelBox box_;
+  BrickBox cores_;
   std::size_t width_;
   int block_height_;
   std::optional<VoxelCoord> tile_;

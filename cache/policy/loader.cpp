@@ -13,18 +13,32 @@ constexpr std::uint64_t kMaxDirectBytes = 8 * kMiB;
 constexpr std::uint64_t kMaxDirectBytesWhileDrawing = 3 * kMiB;
 constexpr std::size_t kMaxDirectCopies = 128;
 
+// A stream of loads reuses these, and does not go to the allocator for each brick.
+constexpr std::size_t kMaxSpareLoads = 4096;
+
 }  // namespace
 
 Loader::Loader(const MemoryPlan& plan, SlotPool& slots) : plan_(plan), slots_(slots), blocks_(plan) {}
 
+Loader::Load* Loader::find(const NodeKey& key) const {
+  const auto* found = loads_.find(key);
+  return found == nullptr ? nullptr : found->get();
+}
+
 void Loader::join(Waiter& waiter, const SharedLevel& level, const Manner& manner) {
-  const auto [found, is_new] = loads_.try_emplace(waiter.key);
-  Load& load = found->second;
-  if (is_new) {
-    load.key = waiter.key;
-    load.level = level;
-    load.manner = manner;
+  Load* known = find(waiter.key);
+  if (known == nullptr) {
+    if (spare_loads_.empty()) spare_loads_.push_back(std::make_unique<Load>());
+    known = spare_loads_.back().get();
+    loads_.put(waiter.key, std::move(spare_loads_.back()));
+    spare_loads_.pop_back();
+    known->key = waiter.key;
+    known->level = level;
+    known->stage = Stage::reading;
+    known->manner = manner;
+    known->holds_block = true;
   }
+  Load& load = *known;
   if (load.stage != Stage::reading && is_done_on_host(waiter, load)) {
     arrive_on_host(waiter, load);
     return;
@@ -37,45 +51,53 @@ void Loader::join(Waiter& waiter, const SharedLevel& level, const Manner& manner
 
 void Loader::leave(Waiter& waiter) {
   if (!waiter.is_linked()) return;
-  Load& load = loads_.at(waiter.key);
+  Load& load = *find(waiter.key);
   load.waiters.erase(load.waiters.iterator_to(waiter));
   if (load.waiters.empty() && load.stage != Stage::copying) end(load, {});
 }
 
 bool Loader::copying(const NodeKey& key) const {
-  const auto found = loads_.find(key);
-  return found != loads_.end() && found->second.stage == Stage::copying;
+  const Load* load = find(key);
+  return load != nullptr && load->stage == Stage::copying;
 }
 
 bool Loader::collect() {
   const std::vector<SettledBrick> settled = blocks_.collect();
   for (const SettledBrick& brick : settled) {
-    Load& load = loads_.at(brick.key);
-    if (!brick.error) load.level->record(brick.key.node, brick.zero, brick.range);
-    if (brick.error || brick.zero) {
-      end(load, {.zero = !brick.error, .error = brick.error});
-      continue;
-    }
-    load.stage = Stage::ready;
-    load.block = brick.block;
-    load.block_offset = brick.block_offset;
-    load.range = brick.range;
-    load.waiters.remove_and_dispose_if([&](const Waiter& waiter) { return is_done_on_host(waiter, load); },
-                                       [&](Waiter* waiter) { arrive_on_host(*waiter, load); });
-    ready_queue(load).put(load, load.manner.urgency);
-    if (load.waiters.empty()) end(load, {});
+    Load& load = *find(brick.key);
+    if (settle(load, brick)) ready_queue(load).put(load, load.manner.urgency);
   }
   return !settled.empty();
 }
 
+/// Answers those who need no slot for the brick. False if that was everyone, and the load has ended.
+bool Loader::settle(Load& load, const SettledBrick& brick) {
+  if (!brick.error) load.level->record(brick.key.node, brick.zero, brick.range);
+  if (brick.error || brick.zero) {
+    end(load, {.zero = !brick.error, .error = brick.error});
+    return false;
+  }
+  load.stage = Stage::ready;
+  load.block = brick.block;
+  load.block_offset = brick.block_offset;
+  load.range = brick.range;
+  load.waiters.remove_and_dispose_if([&](const Waiter& waiter) { return is_done_on_host(waiter, load); },
+                                     [&](Waiter* waiter) { arrive_on_host(*waiter, load); });
+  if (!load.waiters.empty()) return true;
+  end(load, {});
+  return false;
+}
+
 bool Loader::is_done_on_host(const Waiter& waiter, const Load& load) {
+  if (waiter.keeps_block) return load.holds_block;
   return !waiter.needs_slot || (waiter.visible && !waiter.visible->overlaps(load.range));
 }
 
 void Loader::arrive_on_host(Waiter& waiter, const Load& load) {
-  if (waiter.keeps_block) blocks_.pin(*load.level, load.key.node);
-  arrivals_.push_back(
-      {.waiter = &waiter, .block = {load.block_offset, load.block->box}, .range = load.range});
+  Arrival& arrival = arrivals_.emplace_back(Arrival{.waiter = &waiter, .range = load.range});
+  if (!waiter.keeps_block) return;
+  blocks_.pin(*load.level, load.key.node);
+  arrival.block = {load.block_offset, load.block->box};
 }
 
 void Loader::end(Load& load, const Arrival& outcome) {
@@ -84,8 +106,10 @@ void Loader::end(Load& load, const Arrival& outcome) {
     arrivals_.emplace_back(outcome).waiter = waiter;
   });
   ready_queue(load).remove(load);
-  blocks_.unwant(*load.level, load.key.node);
-  loads_.erase(NodeKey(load.key));
+  if (load.holds_block) blocks_.unwant(*load.level, load.key.node);
+  load.level.reset();
+  std::unique_ptr<Load> spare = loads_.take(load.key);
+  if (spare_loads_.size() < kMaxSpareLoads) spare_loads_.push_back(std::move(spare));
 }
 
 Loader::Load* Loader::most_urgent_ready() {
@@ -100,46 +124,89 @@ Loader::Load* Loader::most_urgent_ready() {
 std::vector<Loader::Load*> Loader::ready_in_block(const Load& first) {
   std::vector<Load*> loads;
   first.block->bricks.for_each([&](BrickCoord at) {
-    const auto found = loads_.find({first.key.level, NodeId::of_brick(at)});
-    if (found != loads_.end() && found->second.stage == Stage::ready) loads.push_back(&found->second);
+    Load* load = find({first.key.level, NodeId::of_brick(at)});
+    if (load != nullptr && load->stage == Stage::ready) loads.push_back(load);
   });
   return loads;
 }
 
 /// The head of the ready queue, up to the next block that may go whole.
-std::vector<Loader::Load*> Loader::direct_run(const Load& first, bool allow_whole_blocks) {
-  const std::uint64_t bytes = allow_whole_blocks ? kMaxDirectBytes : kMaxDirectBytesWhileDrawing;
+std::vector<Loader::Load*> Loader::direct_run(const Load& first) {
+  const std::uint64_t bytes = kernels_allowed_ ? kMaxDirectBytes : kMaxDirectBytesWhileDrawing;
   const std::uint64_t fit = std::max<std::uint64_t>(bytes / plan_.slots.slot_bytes(first.width()), 1);
   const std::uint64_t most =
       std::min({fit, std::uint64_t{kMaxDirectCopies}, slots_.available(first.width())});
   std::vector<Load*> loads;
-  for (const auto& [urgency, load] : ready_queue(first)) {
-    const bool may_go_whole = allow_whole_blocks && load->manner.bulk && load->block != first.block;
-    if (loads.size() == most || may_go_whole || urgency.priority != first.manner.urgency.priority) break;
+  for (const auto& place : ready_queue(first)) {
+    Load* load = place.entry;
+    const bool may_go_whole = kernels_allowed_ && load->manner.bulk && load->block != first.block;
+    if (loads.size() == most || may_go_whole || place.urgency.priority != first.manner.urgency.priority)
+      break;
     loads.push_back(load);
   }
   return loads;
 }
 
-void Loader::start_uploads(bool allow_whole_blocks, std::vector<Upload>& uploads) {
+void Loader::allow_kernels(bool allowed) {
+  kernels_allowed_ = allowed;
+  blocks_.allow_sending(allowed);
+}
+
+bool Loader::start_uploads(std::vector<Upload>& uploads) {
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
-    if (!lanes_[lane].empty()) continue;
+    if (!lanes_[lane].loads.empty()) continue;
     const Load* first = most_urgent_ready();
-    if (first == nullptr) return;
-    std::vector<Load*> loads;
-    if (allow_whole_blocks && first->manner.bulk && first->block->bytes <= plan_.staging_bytes) {
-      loads = ready_in_block(*first);
+    const BlockToSend packed = blocks_.next_to_send();
+    if (packed.block == nullptr || (first != nullptr && first->manner.urgency < packed.urgency)) {
+      if (first == nullptr) break;
+      uploads.push_back(start_plain(lane, *first));
+    } else if (packed.bricks > slots_.available(packed.block->contents.width)) {
+      // A plain block can give up its bricks a few at a time.
+      blocks_.refuse_to_send();
+      return true;
+    } else if (!start_packed(lane, *packed.block, uploads)) {
+      return true;
     }
-    const bool whole_block = loads.size() > 1 && 2 * std::ssize(loads) > first->block->bricks.count() &&
-                             loads.size() <= slots_.available(first->width());
-    if (!whole_block) loads = direct_run(*first, allow_whole_blocks);
-    uploads.push_back(start_copies(lane, std::move(loads), whole_block));
   }
+  return false;
+}
+
+Upload Loader::start_plain(std::size_t lane, const Load& first) {
+  std::vector<Load*> loads;
+  if (kernels_allowed_ && first.manner.bulk && first.block->bytes <= plan_.staging_bytes)
+    loads = ready_in_block(first);
+  const bool whole_block = loads.size() > 1 && 2 * std::ssize(loads) > first.block->bricks.count() &&
+                           loads.size() <= slots_.available(first.width());
+  if (!whole_block) loads = direct_run(first);
+  (whole_block ? counters_.whole_block_bricks : counters_.direct_bricks) += loads.size();
+  counters_.bytes += whole_block ? first.block->bytes : loads.size() * plan_.brick.voxels() * first.width();
+  return start_copies(lane, std::move(loads), whole_block);
+}
+
+/// False if none of the block's bricks turned out to need a slot.
+bool Loader::start_packed(std::size_t lane, const PackedBlock& block, std::vector<Upload>& uploads) {
+  std::vector<Load*> loads;
+  for (SettledBrick& brick : blocks_.begin_sending()) {
+    Load& load = *find(brick.key);
+    load.holds_block = false;
+    brick.block = &block.contents.layout;
+    brick.block_offset = block.offset;
+    if (settle(load, brick)) loads.push_back(&load);
+  }
+  if (loads.empty()) {
+    blocks_.end_sending(block.contents.key);
+    return false;
+  }
+  counters_.packed_bricks += loads.size();
+  counters_.bytes += block.bytes;
+  lanes_[lane].packed_block = block.contents.key;
+  uploads.emplace_back(start_copies(lane, std::move(loads), true)).packed = block.sizes;
+  return true;
 }
 
 Upload Loader::start_copies(std::size_t lane, std::vector<Load*> loads, bool whole_block) {
-  const Load& first = *loads.front();
-  Upload upload{lane, first.width(), whole_block, {}};
+  Upload upload{lane, loads.front()->width(), whole_block, {}};
+  upload.copies.reserve(loads.size());
   for (Load* load : loads) {
     ready_queue(*load).remove(*load);
     load->stage = Stage::copying;
@@ -149,23 +216,30 @@ Upload Loader::start_copies(std::size_t lane, std::vector<Load*> loads, bool who
                              plan_.brick.extent(load->key.node.coord()).lo - block.lo,
                              slots_.offset(load->slot)});
   }
-  (whole_block ? counters_.whole_block_bricks : counters_.direct_bricks) += loads.size();
-  counters_.bytes += whole_block ? first.block->bytes : loads.size() * plan_.brick.voxels() * upload.width;
-  lanes_[lane] = std::move(loads);
+  lanes_[lane].loads = std::move(loads);
   return upload;
 }
 
 void Loader::finish_upload(std::size_t lane) {
-  for (Load* load : std::exchange(lanes_[lane], {})) {
+  const Lane done = std::exchange(lanes_[lane], {});
+  if (done.packed_block) blocks_.end_sending(*done.packed_block);
+  for (Load* load : done.loads) {
     const SlotId slot = load->slot;
+    // Those who came for the plain block while the packed one was sent start again.
+    std::vector<Waiter*> again;
+    load->waiters.remove_and_dispose_if([](const Waiter& waiter) { return waiter.keeps_block; },
+                                        [&](Waiter* waiter) { again.push_back(waiter); });
+    const SharedLevel level = again.empty() ? nullptr : load->level;
+    const Manner manner = load->manner;
     end(*load, {.slot = slot});
     slots_.let_go(slot);
+    for (Waiter* waiter : again) join(*waiter, level, manner);
   }
 }
 
 bool Loader::uploading(std::size_t width) const {
   return std::ranges::any_of(
-      lanes_, [&](const auto& lane) { return !lane.empty() && lane.front()->width() == width; });
+      lanes_, [&](const Lane& lane) { return !lane.loads.empty() && lane.loads.front()->width() == width; });
 }
 
 Waiter* Loader::starved() {
@@ -173,7 +247,7 @@ Waiter* Loader::starved() {
     if (queue.empty()) continue;
     const std::size_t width = queue.front().width();
     if (slots_.available(width) == 0 && !uploading(width)) {
-      return &std::prev(queue.end())->second->waiters.back();
+      return &queue.back().waiters.back();
     }
   }
   return nullptr;
@@ -182,9 +256,12 @@ Waiter* Loader::starved() {
 std::size_t Loader::check_invariants() const {
   std::size_t ready = 0;
   std::size_t copying = 0;
-  for (const auto& [key, load] : loads_) {
+  std::size_t sent = 0;
+  loads_.for_each([&](const auto& owner) {
+    const Load& load = *owner;
+    const NodeKey& key = load.key;
     const bool is_copying = load.stage == Stage::copying;
-    invariant(load.place.has_value() == (load.stage == Stage::ready), "a load is queued while it is ready");
+    invariant(bool(load.place) == (load.stage == Stage::ready), "a load is queued while it is ready");
     invariant(is_copying || !load.waiters.empty(), "a load that nobody waits for ends");
     invariant(!is_copying || (slots_.find(key) == load.slot && slots_.holds(load.slot) == 1),
               "a slot that is being written is held by its copy alone");
@@ -192,12 +269,13 @@ std::size_t Loader::check_invariants() const {
               "nobody waits for a resident brick");
     ready += load.place ? 1 : 0;
     copying += is_copying ? 1 : 0;
-  }
+    sent += load.holds_block ? 0 : 1;
+  });
   std::size_t in_lanes = 0;
-  for (const auto& lane : lanes_) in_lanes += lane.size();
+  for (const auto& lane : lanes_) in_lanes += lane.loads.size();
   for (const auto& queue : ready_) ready -= queue.size();
   invariant(ready == 0 && in_lanes == copying, "the load totals add up");
-  invariant(loads_.size() == blocks_.check_invariants(), "each load holds its block");
+  invariant(loads_.size() - sent == blocks_.check_invariants(), "each load holds its block");
   return copying;
 }
 

@@ -1,7 +1,8 @@
 // Takes bricks from the file to a slot. Everyone who wants a brick shares its one load.
 //
 // Invariants:
-// - A load holds its block from start to end, and its slot from the start of the copy.
+// - A load holds its block from start to end, and its slot from the start of the copy. A block that is sent
+//   packed is held by its lane instead.
 // - A slot is taken only for a brick that has been read and is not zero. So zero bricks, failed bricks
 //   and slow files evict nothing.
 // - A load that nobody waits for ends at once, unless its copy is in flight.
@@ -9,8 +10,8 @@
 
 #include <array>
 #include <boost/intrusive/list.hpp>
+#include <memory>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "cache/policy/block_tier.h"
@@ -40,6 +41,7 @@ struct Arrival {
 struct UploadCounters {
   std::uint64_t direct_bricks = 0;
   std::uint64_t whole_block_bricks = 0;
+  std::uint64_t packed_bricks = 0;
   std::uint64_t bytes = 0;  ///< That crossed the link.
 };
 
@@ -58,7 +60,7 @@ class Loader {
 
   /// For the end of the daemon, before the waiters are destroyed.
   void forget_waiters() {
-    for (auto& [key, load] : loads_) load.waiters.clear();
+    loads_.for_each([](const auto& load) { load->waiters.clear(); });
   }
 
   /// True while the brick's slot is still being written.
@@ -68,8 +70,11 @@ class Loader {
   /// Moves on the loads whose bricks have been read. False if there were none.
   bool collect();
 
-  /// Starts the most urgent copies on the free lanes.
-  void start_uploads(bool allow_whole_blocks, std::vector<Upload>& uploads);
+  /// Without kernels, nothing is cut or unpacked on the device.
+  void allow_kernels(bool allowed);
+
+  /// Starts the most urgent copies on the free lanes. True if `collect` has something new to do.
+  bool start_uploads(std::vector<Upload>& uploads);
   void finish_upload(std::size_t lane);
 
   void start_reads(std::vector<ReadJob>& jobs) { blocks_.dispatch(jobs); }
@@ -107,15 +112,25 @@ class Loader {
     std::uint64_t block_offset = 0;
     ValueRange range;
     SlotId slot{};
+    bool holds_block = true;
     UrgencyQueue<Load>::Place place;
 
     std::size_t width() const { return level->layout.width(); }
   };
 
+  struct Lane {
+    std::vector<Load*> loads;
+    std::optional<NodeKey> packed_block;
+  };
+
+  Load* find(const NodeKey& key) const;
+  bool settle(Load& load, const SettledBrick& brick);
+  bool start_packed(std::size_t lane, const PackedBlock& block, std::vector<Upload>& uploads);
+  Upload start_plain(std::size_t lane, const Load& first);
   UrgencyQueue<Load>& ready_queue(const Load& load) { return ready_[width_class(load.width())]; }
   Load* most_urgent_ready();
   std::vector<Load*> ready_in_block(const Load& first);
-  std::vector<Load*> direct_run(const Load& first, bool allow_whole_blocks);
+  std::vector<Load*> direct_run(const Load& first);
   Upload start_copies(std::size_t lane, std::vector<Load*> loads, bool whole_block);
   static bool is_done_on_host(const Waiter& waiter, const Load& load);
   void arrive_on_host(Waiter& waiter, const Load& load);
@@ -124,9 +139,11 @@ class Loader {
   MemoryPlan plan_;
   SlotPool& slots_;
   BlockTier blocks_;
-  std::unordered_map<NodeKey, Load, NodeKey::Hash> loads_;
+  BrickMap<std::unique_ptr<Load>> loads_;
+  std::vector<std::unique_ptr<Load>> spare_loads_;
   std::array<UrgencyQueue<Load>, kWidthClasses> ready_;
-  std::array<std::vector<Load*>, kLanes> lanes_;
+  std::array<Lane, kLanes> lanes_;
+  bool kernels_allowed_ = true;
   std::vector<Arrival> arrivals_;
   UploadCounters counters_;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cache/policy/level_layout.h"
+#include "cache/policy/packed_format.h"
 #include "proto/byte_size.h"
 #include "proto/error.h"
 
@@ -43,7 +44,8 @@ void plan_device(MemoryPlan& plan) {
 
   // Staging is an eighth of the budget at most, and no more than full blocks of 32-bit voxels need. It
   // is of no use if it cannot hold a block of eight bricks.
-  const std::uint64_t full_block = 4 * cube(kMaxBlockEdge + 2 * plan.brick.ghost);
+  const std::uint64_t plain = 4 * cube(kMaxBlockEdge + 2 * plan.brick.ghost);
+  const std::uint64_t full_block = plan.budgets.device_unpacks ? staging_to_unpack(plain, plain) : plain;
   const std::uint64_t staging =
       std::min(round_down(budget / 8 / kLanes, kAlignmentBytes), round_up(full_block, kAlignmentBytes));
   const bool useful =
@@ -68,7 +70,9 @@ void plan_host(MemoryPlan& plan) {
                             plan.brick.size, size_argument(plan.budgets.gpu_bytes), size_argument(least)));
   }
   plan.decoding_bytes = std::min(budget / kDecodingShare, kMaxChunkBytes);
-  plan.readers = std::clamp<std::size_t>(plan.decoding_bytes / kReaderBytes, 1, plan.budgets.cores);
+  // A few more than there are cores, so that none stands idle while its reader waits for the next job.
+  const std::size_t cores = plan.budgets.cores;
+  plan.readers = std::clamp<std::size_t>(plan.decoding_bytes / kReaderBytes, 1, cores + cores / 4);
   plan.max_zero_nodes = std::clamp<std::size_t>(budget / (16 * kKiB), 4096, 1 << 20);
 
   const std::uint64_t tile_bytes = round_down(budget / 16 * 3, kPageBytes);

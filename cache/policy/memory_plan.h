@@ -48,6 +48,7 @@ struct Budgets {
   std::optional<std::uint64_t> quota_bytes{};  ///< Half the slabs by default.
   std::size_t cores = 1;
   std::uint64_t gpu_page_bytes = 1;  ///< The device allocates in multiples of this.
+  bool device_unpacks = false;
 };
 
 struct MemoryPlan {

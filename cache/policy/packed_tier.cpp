@@ -36,13 +36,28 @@ void PackedTier::pack(BlockContents contents, Extent& extent) {
   block.contents = std::move(contents);
   pool_.transfer(extent, block);
   ++packing_;
-  packing_bytes_ += block.contents.layout.bytes;
+
   start(block, PackJob::Kind::pack, block.offset);
 }
 
-void PackedTier::end_packing(const Packed& block) {
-  --packing_;
-  packing_bytes_ -= block.contents.layout.bytes;
+const PackedBlock* PackedTier::find(const NodeKey& key) const {
+  const auto found = blocks_.find(key);
+  return found != blocks_.end() && found->second.state == State::ready ? &found->second : nullptr;
+}
+
+void PackedTier::begin_sending(const NodeKey& key, bool for_sweep) {
+  Packed& block = blocks_.at(key);
+  pool_.hold(block);
+  block.swept = block.swept && for_sweep;
+  block.state = State::sending;
+  ++sending_;
+}
+
+void PackedTier::end_sending(const NodeKey& key) {
+  Packed& block = blocks_.at(key);
+  block.state = State::ready;
+  pool_.let_go(block);
+  --sending_;
 }
 
 const BlockContents* PackedTier::unpack(const NodeKey& key, Extent& target, bool for_sweep) {
@@ -63,6 +78,7 @@ void PackedTier::drop(const NodeKey& key) {
   const auto found = blocks_.find(key);
   if (found == blocks_.end()) return;
   Packed& block = found->second;
+  invariant(block.state != State::sending, "a block stays while a lane reads it");
   if (block.bytes > 0) {
     --counters_.blocks;
     counters_.used_bytes -= block.bytes;
@@ -83,7 +99,7 @@ void PackedTier::start_moves() {
       ++moving_;
       start(block, PackJob::Kind::move, block.destination.offset);
     } else {
-      end_packing(block);
+      --packing_;
       drop(NodeKey(block.contents.key));
     }
   }
@@ -110,13 +126,13 @@ PackedTier::Finished PackedTier::finish(JobId id, PackedSizes sizes) {
     block.state = State::ready;
     block.bytes = total_of(block.sizes);
     --moving_;
-    end_packing(block);
+    --packing_;
     ++counters_.packs;
     ++counters_.blocks;
     counters_.used_bytes += block.bytes;
     counters_.voxel_bytes += block.contents.layout.bytes;
   } else if (sizes.empty()) {
-    end_packing(block);
+    --packing_;
     finished.refused = &block.contents;
     finished.extent = &block;
   } else {
@@ -132,18 +148,18 @@ std::size_t PackedTier::check_invariants() const {
   std::size_t extents = blocks_.size();
   std::size_t working = 0;
   std::uint64_t used_bytes = 0;
-  std::uint64_t packing_bytes = 0;
+  std::size_t packing = 0;
   for (const auto& [key, block] : blocks_) {
     invariant(block.placed && block.held() == (block.state != State::ready),
               "a packed block is held for its jobs");
     extents += block.destination.placed ? 1 : 0;
     working += block.state == State::ready ? 0 : 1;
     used_bytes += block.bytes;
-    packing_bytes += block.bytes == 0 ? block.contents.layout.bytes : 0;
+    packing += block.bytes == 0 ? 1 : 0;
   }
   invariant(unmoved_.empty() || moving_ > 0, "a block waits to be moved only behind another");
-  invariant(working == jobs_.size() + unmoved_.size() && used_bytes == counters_.used_bytes &&
-                packing_bytes == packing_bytes_,
+  invariant(working == jobs_.size() + unmoved_.size() + sending_ && used_bytes == counters_.used_bytes &&
+                packing == packing_,
             "the packed totals add up");
   return extents;
 }

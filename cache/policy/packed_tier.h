@@ -4,7 +4,8 @@
 // the old one for the next plain block. Unpacking leaves the packed copy, so the plain one can be dropped
 // again at no cost.
 //
-// Invariant: a packed block's extents are held while, and only while, a job works on it or is due to.
+// Invariant: a packed block's extents are held while, and only while, a job or a lane works on it or is due
+// to.
 #pragma once
 
 #include <deque>
@@ -24,6 +25,12 @@ struct PackedCounters {
   std::uint64_t unpacks = 0;
 };
 
+struct PackedBlock : BlockExtent {
+  BlockContents contents;
+  PackedSizes sizes;
+  std::uint64_t bytes = 0;  ///< 0 until it has been moved.
+};
+
 class PackedTier {
  public:
   /// What the plain tier must do about a job that has finished.
@@ -40,7 +47,7 @@ class PackedTier {
 
   bool has(const NodeKey& key) const { return blocks_.contains(key); }
 
-  /// True while the block is being packed or moved, and can be had in neither form.
+  /// True while a job has the block, or is due to.
   bool busy(const NodeKey& key) const;
 
   /// Makes a block that is wanted the last to be evicted.
@@ -52,35 +59,37 @@ class PackedTier {
   /// Places `target` and starts to unpack into it. Null, with nothing changed, if there is no room.
   const BlockContents* unpack(const NodeKey& key, Extent& target, bool for_sweep);
 
+  /// A block that is neither absent nor busy, or null.
+  const PackedBlock* find(const NodeKey& key) const;
+
+  /// Keeps a block that was found as it is, and busy, while a lane reads it.
+  void begin_sending(const NodeKey& key, bool for_sweep);
+  void end_sending(const NodeKey& key);
+
   /// Does nothing if there is no such block.
   void drop(const NodeKey& key);
-  void evicted(Extent& extent) { drop(NodeKey(static_cast<Packed&>(extent).contents.key)); }
 
   void dispatch(std::vector<PackJob>& jobs);
   Finished finish(JobId id, PackedSizes sizes);
 
-  /// Blocks that are being packed or moved, and their plain size.
+  /// Blocks that are being packed or moved.
   std::size_t packing() const { return packing_; }
-  std::uint64_t packing_bytes() const { return packing_bytes_; }
+  std::size_t sending() const { return sending_; }
   const PackedCounters& counters() const { return counters_; }
 
   /// Returns how many extents it has.
   std::size_t check_invariants() const;
 
  private:
-  enum class State : std::uint8_t { packing, unmoved, moving, ready, unpacking };
+  enum class State : std::uint8_t { packing, unmoved, moving, ready, unpacking, sending };
 
-  struct Packed : BlockExtent {
-    BlockContents contents;
+  struct Packed : PackedBlock {
     State state = State::packing;
-    PackedSizes sizes;
-    std::uint64_t bytes = 0;  // 0 until it is ready.
     Extent destination;
   };
 
   void start(Packed& block, PackJob::Kind kind, std::uint64_t to);
   void start_moves();
-  void end_packing(const Packed& block);
 
   ExtentPool& pool_;
   std::unordered_map<NodeKey, Packed, NodeKey::Hash> blocks_;
@@ -90,7 +99,7 @@ class PackedTier {
   std::uint64_t next_job_ = 0;
   std::size_t packing_ = 0;
   std::size_t moving_ = 0;
-  std::uint64_t packing_bytes_ = 0;
+  std::size_t sending_ = 0;
   PackedCounters counters_;
 };
 

@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
+#include <boost/sort/pdqsort/pdqsort.hpp>
+#include <limits>
 
 #include "proto/byte_size.h"
 
@@ -41,14 +42,17 @@ void validate(const BatchOrder& order) {
 
 /// By priority, then as given. A bulk batch goes in Morton order, which keeps each block together.
 std::vector<std::uint32_t> serving_order(const BatchOrder& order) {
-  std::vector<std::uint32_t> indices(order.wants.size());
-  std::iota(indices.begin(), indices.end(), 0U);
-  const auto rank = [&](std::uint32_t index) {
-    const BrickWant& want = order.wants[index];
-    return std::tuple(-want.priority, order.bulk ? want.level : 0, order.bulk ? want.node : NodeId(), index);
-  };
-  if (!std::ranges::is_sorted(indices, {}, rank)) std::ranges::sort(indices, {}, rank);
-  return indices;
+  // The whole rank in one number sorts without branches, and the batch's first copy waits for this.
+  std::vector<__uint128_t> ranks;
+  ranks.reserve(order.wants.size());
+  for (const BrickWant& want : order.wants) {
+    __uint128_t rank = static_cast<std::uint32_t>(std::numeric_limits<Priority>::max() - want.priority);
+    rank = rank << 16 | (order.bulk ? want.level : 0U);
+    rank = rank << 64 | (order.bulk ? want.node.bits() : 0U);
+    ranks.push_back(rank << 32 | ranks.size());
+  }
+  boost::sort::pdqsort_branchless(ranks.begin(), ranks.end());
+  return {ranks.begin(), ranks.end()};
 }
 
 }  // namespace
@@ -86,6 +90,7 @@ void Scheduler::remove_client(ClientId id) {
 void Scheduler::set_interactive(ClientId id, bool interactive) {
   counters_.interactive_clients -= std::exchange(clients_.at(id).interactive, interactive) ? 1 : 0;
   counters_.interactive_clients += interactive ? 1 : 0;
+  loader_.allow_kernels(counters_.interactive_clients == 0);
 }
 
 void Scheduler::submit(ClientId client_id, BatchId id, BatchOrder order) {
@@ -178,7 +183,8 @@ Work Scheduler::advance(TimePoint now) {
     deliver_arrivals();
     moved = deriver_.advance() || moved;
     deliver_chunks();
-    loader_.start_uploads(counters_.interactive_clients == 0, work_.uploads);
+    moved = loader_.start_uploads(work_.uploads) || moved;
+    deliver_arrivals();
     if (Waiter* starved = loader_.starved()) step_back(*static_cast<Request*>(starved)->batch);
     // Last, so that a batch with no time to wait still gets the bricks that are resident.
     for (auto due = deadlines_.begin(); due != deadlines_.end() && due->first <= now; ++due) {
@@ -338,7 +344,10 @@ void Scheduler::answer(Request& request, Answer answer) {
   Batch& batch = *request.batch;
   request.state = State::answered;
   answer.index = request.index;
-  if (batch.answers.empty()) with_answers_.push_back(&batch);
+  if (batch.answers.empty()) {
+    with_answers_.push_back(&batch);
+    batch.answers.reserve(std::min<std::size_t>(batch.open, 1024));
+  }
   batch.answers.push_back(std::move(answer));
   --batch.open;
   --counters_.open_requests;
@@ -410,7 +419,7 @@ void Scheduler::check_invariants() const {
         queued += request.state == State::queued ? 1 : 0;
         open += request.state == State::answered ? 0 : 1;
       }
-      invariant(batch.place.has_value() == (queued > 0), "a batch waits while a request of it is queued");
+      invariant(bool(batch.place) == (queued > 0), "a batch waits while a request of it is queued");
       invariant(!batch.order.all_or_nothing || queued + batch.deriving == 0 ||
                     queued + batch.deriving == batch.requests.size(),
                 "an all-or-nothing batch holds nothing while it waits");

@@ -14,8 +14,8 @@ SlotPool::SlotPool(const SlotPlan& plan) : plan_(plan), unused_slabs_(plan.slabs
 }
 
 std::optional<SlotId> SlotPool::find(const NodeKey& brick) const {
-  const auto found = index_.find(brick);
-  return found == index_.end() ? std::nullopt : std::optional(found->second);
+  const SlotId* found = index_.find(brick);
+  return found == nullptr ? std::nullopt : std::optional(*found);
 }
 
 std::uint64_t SlotPool::available(std::size_t width) const {
@@ -32,7 +32,7 @@ SlotId SlotPool::take(const NodeKey& brick, std::size_t width, bool for_sweep) {
   hold(slot.id);
   slot.swept = for_sweep;
   slot.brick = brick;
-  invariant(index_.emplace(brick, slot.id).second, "a brick has one slot");
+  invariant(index_.put(brick, slot.id), "a brick has one slot");
   used_bytes_ += plan_.slot_bytes(width);
   return slot.id;
 }
@@ -119,7 +119,7 @@ void SlotPool::free_a_slot(std::size_t width, std::uint64_t spare_after) {
 
 void SlotPool::evict(Slot& slot) {
   if (!slot.brick) return;
-  index_.erase(*slot.brick);
+  index_.take(*slot.brick);
   slot.brick.reset();
   WidthLists& lists = lists_[width_class(slab_of(slot.id).width)];
   lists.evictable.remove(slot);

@@ -11,9 +11,8 @@
 #include <array>
 #include <deque>
 #include <optional>
-#include <unordered_map>
 
-#include "cache/policy/keys.h"
+#include "cache/policy/brick_map.h"
 #include "cache/policy/lru_list.h"
 #include "cache/policy/memory_plan.h"
 
@@ -84,7 +83,7 @@ class SlotPool {
   std::deque<Slab> slabs_;  // Grows as slabs are first used.
   std::uint64_t unused_slabs_;
   std::array<WidthLists, kWidthClasses> lists_;
-  std::unordered_map<NodeKey, SlotId, NodeKey::Hash> index_;
+  BrickMap<SlotId> index_;
   LruClock clock_;
   std::uint64_t used_bytes_ = 0;
   std::uint64_t evictions_ = 0;

@@ -62,17 +62,18 @@ bool TileTier::withdraw(const VoxelBox& box, const NodeKey& block) {
   return true;
 }
 
-void TileTier::dispatch(std::vector<ReadJob>& jobs) {
+void TileTier::dispatch(std::vector<ReadJob>& jobs, std::optional<LevelId> paused) {
   while (jobs_.size() < readers_ + kSpareReaders) {
-    LevelQueue* queue = most_urgent_level();
+    LevelQueue* queue = most_urgent_level(paused);
     if (queue == nullptr || !start_job(*queue, jobs)) return;
   }
 }
 
-TileTier::LevelQueue* TileTier::most_urgent_level() {
+TileTier::LevelQueue* TileTier::most_urgent_level(std::optional<LevelId> paused) {
   LevelQueue* best = nullptr;
   for (auto& [id, queue] : queues_) {
     if (queue.tiles.empty() || queue.jobs >= readers_) continue;
+    if (id == paused && queue.tiles.front_urgency().priority <= kPreloadPriority) continue;
     if (best == nullptr || queue.tiles.front_urgency() < best->tiles.front_urgency()) best = &queue;
   }
   return best;
@@ -103,7 +104,8 @@ bool TileTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
     const auto taken = static_cast<std::ptrdiff_t>(std::min(tile.waiting.size(), kMaxJobPieces));
     tile.pasting.assign(tile.waiting.begin(), tile.waiting.begin() + taken);
     tile.waiting.erase(tile.waiting.begin(), tile.waiting.begin() + taken);
-    TileStep& step = order.steps.emplace_back(TileStep{tile.key.box, tile.offset, decode, {}});
+    tile.keep = !tile.waiting.empty() || tile.blocks_served + taken < layout.blocks_sharing(tile.key.box);
+    TileStep& step = order.steps.emplace_back(TileStep{tile.key.box, tile.offset, decode, {}, tile.keep});
     for (const Piece& piece : tile.pasting) step.blocks.push_back(piece.place);
     pieces += tile.pasting.size();
     misses_ += decode ? 1 : 0;
@@ -139,9 +141,7 @@ std::vector<PastedPiece> TileTier::finish(JobId id, ReadResult result) {
         pasted.push_back({tile.pasting[j], tile.key.box, std::move(step.bricks[j]), step.damage});
       }
       tile.blocks_served += std::ssize(tile.pasting);
-      const bool spent =
-          tile.waiting.empty() && tile.blocks_served >= queue.level->layout.blocks_sharing(tile.key.box);
-      if (spent || !step.damage.empty()) pool_.free(tile);
+      if (!tile.keep || !step.damage.empty()) pool_.free(tile);
     }
     put_back(queue, tile);
   }
@@ -170,7 +170,7 @@ std::size_t TileTier::check_invariants() const {
   std::size_t in_jobs = 0;
   for (const auto& [key, tile] : tiles_) {
     invariant(tile.held() == !tile.pasting.empty(), "a tile is held while a job has it");
-    invariant(tile.place.has_value() == (tile.pasting.empty() && !tile.waiting.empty()),
+    invariant(bool(tile.place) == (tile.pasting.empty() && !tile.waiting.empty()),
               "a tile is queued while blocks wait and no job has it");
     invariant(tile.placed || !tile.waiting.empty(), "a tile that is neither cached nor wanted is forgotten");
     pieces += tile.waiting.size() + tile.pasting.size();

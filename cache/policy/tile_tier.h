@@ -45,8 +45,8 @@ class TileTier {
   /// False if a reader has the piece already.
   bool withdraw(const VoxelBox& box, const NodeKey& block);
 
-  /// Hands the most urgent tiles to as many readers as are free.
-  void dispatch(std::vector<ReadJob>& jobs);
+  /// Hands the most urgent tiles to as many readers as are free. The preloads of the `paused` level wait.
+  void dispatch(std::vector<ReadJob>& jobs, std::optional<LevelId> paused);
 
   /// Call it only once the job's reader can no longer write.
   std::vector<PastedPiece> finish(JobId id, ReadResult result);
@@ -73,6 +73,7 @@ class TileTier {
     std::vector<Piece> waiting;
     std::vector<Piece> pasting;  // Not empty while a job has the tile.
     std::int64_t blocks_served = 0;
+    bool keep = true;      // As its job was told.
     bool suspect = false;  // It was in a job whose reader crashed, and now goes alone.
     UrgencyQueue<Tile>::Place place;
   };
@@ -90,7 +91,7 @@ class TileTier {
     std::uint64_t decoding_bytes = 0;
   };
 
-  LevelQueue* most_urgent_level();
+  LevelQueue* most_urgent_level(std::optional<LevelId> paused);
   bool start_job(LevelQueue& queue, std::vector<ReadJob>& jobs);
   void put_back(LevelQueue& queue, Tile& tile);
   void retire_if_idle(LevelQueue& queue);

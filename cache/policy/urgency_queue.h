@@ -1,51 +1,57 @@
 #pragma once
 
+#include <boost/intrusive/set.hpp>
 #include <cstddef>
-#include <map>
-#include <optional>
 
 #include "cache/policy/keys.h"
 
 namespace brickcache {
 
-/// A priority queue of entries that it does not own. Equally urgent ones keep their order of entry, so a
-/// replay does not depend on addresses.
+/// A priority queue of entries that it does not own, and that must not move while they are queued. Equally
+/// urgent ones keep their order of entry, so a replay does not depend on addresses.
 template <class Entry>
 class UrgencyQueue {
-  using Map = std::multimap<Urgency, Entry*>;
-
  public:
-  /// An entry's place in the queue, kept in its member `place`. Empty while it is not queued.
-  using Place = std::optional<typename Map::iterator>;
+  /// An entry's place in the queue, kept in its member `place`. False while it is not queued.
+  struct Place : boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> {
+    Urgency urgency;
+    Entry* entry = nullptr;
+
+    explicit operator bool() const { return entry != nullptr; }
+    friend bool operator<(const Place& a, const Place& b) { return a.urgency < b.urgency; }
+  };
 
   /// Queues the entry, or moves it.
   void put(Entry& entry, Urgency urgency) {
-    if (entry.place && (*entry.place)->first == urgency) return;
+    if (entry.place && entry.place.urgency == urgency) return;
     remove(entry);
-    entry.place = entries_.emplace_hint(entries_.end(), urgency, &entry);
+    entry.place.urgency = urgency;
+    entry.place.entry = &entry;
+    places_.insert(places_.end(), entry.place);
   }
 
   /// Queues the entry, or moves it if that brings it forward.
   void promote(Entry& entry, Urgency urgency) {
-    if (!entry.place || urgency < (*entry.place)->first) put(entry, urgency);
+    if (!entry.place || urgency < entry.place.urgency) put(entry, urgency);
   }
 
   void remove(Entry& entry) {
-    if (entry.place) entries_.erase(*entry.place);
-    entry.place.reset();
+    if (entry.place) places_.erase(places_.iterator_to(entry.place));
+    entry.place.entry = nullptr;
   }
 
-  bool empty() const { return entries_.empty(); }
-  std::size_t size() const { return entries_.size(); }
-  Entry& front() const { return *entries_.begin()->second; }
-  Urgency front_urgency() const { return entries_.begin()->first; }
+  bool empty() const { return places_.empty(); }
+  std::size_t size() const { return places_.size(); }
+  Entry& front() const { return *places_.begin()->entry; }
+  Entry& back() const { return *places_.rbegin()->entry; }
+  Urgency front_urgency() const { return places_.begin()->urgency; }
 
-  /// Pairs of urgency and entry, most urgent first.
-  auto begin() const { return entries_.begin(); }
-  auto end() const { return entries_.end(); }
+  /// The places, most urgent first.
+  auto begin() const { return places_.begin(); }
+  auto end() const { return places_.end(); }
 
  private:
-  Map entries_;
+  boost::intrusive::multiset<Place> places_;
 };
 
 }  // namespace brickcache

@@ -20,6 +20,7 @@ struct TileStep {
   std::uint64_t offset = 0;
   bool decode = true;
   std::vector<BlockPlace> blocks;
+  bool keep = true;  ///< If not, no other block will want it, and it need not be decoded into the arena.
 };
 
 struct ReadJob {
@@ -114,6 +115,7 @@ struct Upload {
   /// All copies are from one block, which goes up whole and is cut on the device.
   bool whole_block = false;
   std::vector<BrickCopy> copies;
+  PackedSizes packed{};  ///< If there are any, that block is packed, and the device unpacks it too.
 };
 
 }  // namespace brickcache

@@ -10,11 +10,11 @@
 namespace brickcache {
 namespace {
 
-constexpr std::size_t kSamplePieces = 8;
+constexpr std::size_t kSamplePieces = 32;
 
 Bytes piece_of(Bytes block, std::size_t index) {
   const Bytes rest = block.subspan(index * kPackedPieceBytes);
-  return rest.first(std::min(rest.size(), kPackedPieceBytes));
+  return rest.first(std::min<std::size_t>(rest.size(), kPackedPieceBytes));
 }
 
 }  // namespace
@@ -22,13 +22,14 @@ Bytes piece_of(Bytes block, std::size_t index) {
 PackedSizes pack_in_place(Bytes block, std::size_t width) {
   std::vector<std::byte> shuffled(kPackedPieceBytes);
   std::vector<std::byte> compressed(kPackedPieceBytes);
-  // The piece itself, if it does not shrink.
+  // Only shuffled, if it does not shrink.
   const auto pack = [&](ConstBytes piece) {
     shuffle(piece, shuffled, width);
     const auto size = static_cast<int>(piece.size());
     const int packed = LZ4_compress_default(reinterpret_cast<const char*>(shuffled.data()),
                                             reinterpret_cast<char*>(compressed.data()), size, size - 1);
-    return packed > 0 ? ConstBytes(compressed).first(static_cast<std::size_t>(packed)) : piece;
+    return packed > 0 ? ConstBytes(compressed).first(static_cast<std::size_t>(packed))
+                      : ConstBytes(shuffled).first(piece.size());
   };
 
   const std::size_t pieces = (block.size() + kPackedPieceBytes - 1) / kPackedPieceBytes;
@@ -61,7 +62,7 @@ void unpack_pieces(const std::byte* packed, const PackedSizes& sizes, std::size_
   for (std::size_t i = first; i < end; packed += sizes[i++]) {
     const Bytes piece = piece_of(block, i);
     if (sizes[i] == piece.size()) {
-      std::copy_n(packed, piece.size(), piece.begin());
+      unshuffle({packed, piece.size()}, piece, width);
       continue;
     }
     const int size =

@@ -1,13 +1,11 @@
-// A packed block: pieces of 64 KiB, each byte-shuffled and then one LZ4 block, one after the other. A piece
-// that does not shrink is stored as it is. The sizes are kept apart, by the policy.
+// Packs and unpacks blocks on the CPU.
 #pragma once
 
+#include "cache/policy/packed_format.h"
 #include "cache/policy/work.h"
 #include "cache/source/codecs.h"
 
 namespace brickcache {
-
-inline constexpr std::size_t kPackedPieceBytes = std::size_t{64} << 10;
 
 /// Packs the block where it lies. Gives no sizes, and leaves the block as it was, if a sample of it does not
 /// shrink by a fifth.

@@ -11,6 +11,7 @@
 #include <new>
 
 #include "proto/error.h"
+#include "proto/vectorised.h"
 
 namespace brickcache {
 namespace {
@@ -34,14 +35,16 @@ std::uint64_t take_big_endian(ConstBytes& in, std::size_t bytes) {
 
 /// With a constant width the compiler turns this into vector interleaves.
 template <class Width>
-void interleave(const std::byte* __restrict in, std::byte* __restrict out, std::size_t count, Width width) {
+BRICKCACHE_VECTORISED void interleave(const std::byte* __restrict in, std::byte* __restrict out,
+                                      std::size_t count, Width width) {
   for (std::size_t i = 0; i < count; ++i) {
     for (std::size_t byte = 0; byte < width; ++byte) out[i * width + byte] = in[byte * count + i];
   }
 }
 
 template <class Width>
-void separate(const std::byte* __restrict in, std::byte* __restrict out, std::size_t count, Width width) {
+BRICKCACHE_VECTORISED void separate(const std::byte* __restrict in, std::byte* __restrict out,
+                                    std::size_t count, Width width) {
   for (std::size_t i = 0; i < count; ++i) {
     for (std::size_t byte = 0; byte < width; ++byte) out[byte * count + i] = in[i * width + byte];
   }

@@ -39,6 +39,16 @@ std::uint64_t Hdf5Index::stored_bytes(const StoredIndex& origin) const {
   return H5Dget_chunk_storage_size(array_.dataset.get(), to_hdf5(origin).data(), &bytes) < 0 ? 0 : bytes;
 }
 
+/// How many chunks the array would have if all were written.
+double Hdf5Index::places() const {
+  double places = 1;
+  for (std::size_t i = 0; i < chunk_shape_.size(); ++i) {
+    const std::uint64_t along_axis = (array_.shape[i] - 1) / chunk_shape_[i] + 1;
+    places *= static_cast<double>(along_axis);
+  }
+  return places;
+}
+
 std::optional<std::uint64_t> Hdf5Index::count() const {
   const Hdf5Id space = hdf5_own(H5Dget_space(array_.dataset.get()), "read the array's shape");
   hsize_t chunks = 0;
@@ -69,7 +79,9 @@ std::optional<std::vector<StoredIndex>> Hdf5Index::list(std::uint64_t chunks) co
 
 std::optional<std::vector<StoredIndex>> Hdf5Index::written() const {
   const auto chunks = count();
-  return chunks && *chunks <= kMaxListedChunks ? list(*chunks) : std::nullopt;
+  // A file that compresses well looks sparse by its size, and requests wait for this.
+  const bool worth_listing = chunks && *chunks <= kMaxListedChunks && static_cast<double>(*chunks) < places();
+  return worth_listing ? list(*chunks) : std::nullopt;
 }
 
 bool Hdf5Index::audit() const {
@@ -77,15 +89,11 @@ bool Hdf5Index::audit() const {
   hsize_t file_bytes = 0;
   hdf5_check(H5Dget_chunk_index_type(array_.dataset.get(), &kind), "read the kind of chunk index");
   hdf5_check(H5Fget_filesize(array_.file.get(), &file_bytes), "read the file's size");
-  double places = 1;
-  for (std::size_t i = 0; i < chunk_shape_.size(); ++i) {
-    const std::uint64_t along_axis = (array_.shape[i] - 1) / chunk_shape_[i] + 1;
-    places *= static_cast<double>(along_axis);
-  }
   // The newer kinds have checksums, which libhdf5 tests.
-  if (kind != H5D_CHUNK_IDX_BTREE || (places > kMaxListedChunks && file_bytes > kSmallFileBytes)) return true;
+  if (kind != H5D_CHUNK_IDX_BTREE || (places() > kMaxListedChunks && file_bytes > kSmallFileBytes))
+    return true;
   const auto chunks = count();
-  if (!chunks || static_cast<double>(*chunks) >= places) return false;
+  if (!chunks || static_cast<double>(*chunks) >= places()) return false;
   return *chunks > kMaxListedChunks || list(*chunks);
 }
 

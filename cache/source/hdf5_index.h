@@ -24,6 +24,7 @@ class Hdf5Index {
   void require_sound();
 
  private:
+  double places() const;
   std::optional<std::uint64_t> count() const;
   std::optional<std::vector<StoredIndex>> list(std::uint64_t chunks) const;
   bool audit() const;

@@ -1,35 +1,21 @@
 #include "cache/source/paste.h"
 
-#include <algorithm>
-
-#include <limits>
-
-#include "proto/voxel_dispatch.h"
+#include "cache/source/brick_ranges.h"
 
 namespace brickcache {
 namespace {
 
-template <class T>
-void widen_columns(const T* __restrict row, T* __restrict lows, T* __restrict highs, std::size_t length) {
-  for (std::size_t x = 0; x < length; ++x) {
-    lows[x] = row[x] < lows[x] ? row[x] : lows[x];
-    highs[x] = row[x] > highs[x] ? row[x] : highs[x];
+/// A write to a shared page that this process has not met maps that page alone. A read maps its neighbours
+/// too, at a seventh of the cost for each.
+void map_pages(const VoxelView& view, const VoxelBox& region) {
+  constexpr std::ptrdiff_t kMappedTogether = 32 << 10;
+  for (std::int64_t z = region.lo.z; z < region.hi.z; ++z) {
+    const volatile std::byte* first = view.at({z, region.lo.y, region.lo.x});
+    for (std::ptrdiff_t at = view.at({z, region.hi.y - 1, region.lo.x}) - first; at > 0;
+         at -= kMappedTogether)
+      static_cast<void>(std::byte{first[at]});
+    static_cast<void>(std::byte{*first});
   }
-}
-
-/// Extremes are kept for each column, so that the work on a row is plain vector minima and maxima. A
-/// comparison with NaN is false, which leaves it out.
-template <class T>
-ValueRange range_in(const ConstVoxelView& view, VoxelBox region) {
-  using Limits = std::numeric_limits<T>;
-  const auto length = static_cast<std::size_t>(region.shape().x);
-  std::vector<T> lows(length, Limits::has_infinity ? Limits::infinity() : Limits::max());
-  std::vector<T> highs(length, Limits::has_infinity ? -Limits::infinity() : Limits::lowest());
-  region.hi.x = region.lo.x + 1;
-  region.for_each([&](VoxelCoord first) {
-    widen_columns(reinterpret_cast<const T*>(view.at(first)), lows.data(), highs.data(), length);
-  });
-  return {static_cast<float>(std::ranges::min(lows)), static_cast<float>(std::ranges::max(highs))};
 }
 
 }  // namespace
@@ -37,6 +23,10 @@ ValueRange range_in(const ConstVoxelView& view, VoxelBox region) {
 std::vector<PastedBrick> paste(const ConstVoxelView& tile, const VoxelView& block, const VoxelBox& volume,
                                BrickFormat brick, VoxelType type) {
   const VoxelBox shared = tile.box & block.box;
+  // First, while the tile is still in the core's cache.
+  std::vector<PastedBrick> pasted =
+      brick_ranges(tile, shared, brick.covering(block.box.grown(-brick.ghost)), brick, type);
+  map_pages(block, shared);
   copy_voxels(tile, block, shared);
 
   // Grow the box one face at a time, clearing each slab that it gains.
@@ -56,15 +46,6 @@ std::vector<PastedBrick> paste(const ConstVoxelView& tile, const VoxelView& bloc
     }
   }
 
-  std::vector<PastedBrick> pasted;
-  const BrickBox bricks = brick.covering(block.box.grown(-brick.ghost));
-  (brick.touching(shared) & bricks).for_each([&](BrickCoord at) {
-    const VoxelBox part = brick.extent(at) & shared;
-    const bool nonzero = !all_zero(tile, part);
-    const auto range = [&]<class T>(T /*voxel*/) { return range_in<T>(tile, part); };
-    pasted.push_back({static_cast<std::uint16_t>(bricks.index_of(at)), nonzero,
-                      nonzero ? with_voxel_type(type, range) : ValueRange{0, 0}});
-  });
   return pasted;
 }
 

@@ -1,6 +1,7 @@
 #include "cache/source/reader.h"
 
 #include <malloc.h>
+#include <sched.h>
 #include <sys/prctl.h>
 
 #include <algorithm>
@@ -18,6 +19,7 @@ namespace brickcache {
 namespace {
 
 constexpr std::size_t kMaxOpenSources = 4;
+constexpr std::size_t kMaxOwnTileBytes = kMiB;
 constexpr std::size_t kMaxWrittenNodes = 1 << 16;
 
 void require_unchanged(const SourceRef& ref) {
@@ -126,7 +128,11 @@ ReaderOutcome Reader::read(const ReaderTask& task) {
   ReaderOutcome outcome;
   for (const TileStep& step : task.steps) {
     StepResult& result = outcome.result.steps.emplace_back();
-    const VoxelView tile{&arena_[step.offset], step.box, width};
+    VoxelView tile{&arena_[step.offset], step.box, width};
+    if (step.decode && !step.keep && tile.bytes() <= kMaxOwnTileBytes) {
+      own_tile_.resize(std::max(own_tile_.size(), tile.bytes()));
+      tile.data = own_tile_.data();
+    }
     if (step.decode) {
       result.damage = source.read(tile);
       // Before the paste: nothing from a changed file may reach a block.
@@ -195,6 +201,9 @@ ReaderOutcome Reader::preview(const ReaderTask& task) {
 int reader_main(const std::string& cache_folder) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::prctl(PR_SET_NAME, "brick-reader");
+  // Or a reader that is handed a job takes the daemon's core, and the others wait for theirs.
+  const sched_param no_priority{};
+  ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
   // Chunk buffers come and go at one size: keep them, rather than fault them in each time.
   ::mallopt(M_MMAP_THRESHOLD, 16 * kMiB);
   ::mallopt(M_TRIM_THRESHOLD, 4 * kMiB);

@@ -37,7 +37,8 @@ class Reader {
 
   std::span<std::byte> arena_;
   std::string cache_folder_;
-  std::list<OpenSource> sources_;  // Most recently used first.
+  std::vector<std::byte> own_tile_;  // Used over and over, it stays in the core's cache.
+  std::list<OpenSource> sources_;    // Most recently used first.
 };
 
 /// Serves tasks until the daemon closes the socket.

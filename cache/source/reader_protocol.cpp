@@ -68,6 +68,7 @@ Frame encode_task(const ReaderTask& task) {
     packed.box = boxed(to_wire(step.box));
     packed.offset = step.offset;
     packed.decode = step.decode;
+    packed.keep = step.keep;
     for (const BlockPlace& block : step.blocks) packed.blocks.emplace_back(block.offset, to_wire(block.box));
   }
   return pack(out);
@@ -91,8 +92,8 @@ ReaderTask decode_task(Payload payload) {
   }
   task.limit_bytes = in.limit_bytes;
   for (const auto& packed : in.steps) {
-    TileStep& step =
-        task.steps.emplace_back(TileStep{from_wire(*packed->box), packed->offset, packed->decode, {}});
+    TileStep& step = task.steps.emplace_back(
+        TileStep{from_wire(*packed->box), packed->offset, packed->decode, {}, packed->keep});
     for (const reading::Block& block : packed->blocks)
       step.blocks.push_back({block.offset(), from_wire(block.box())});
   }

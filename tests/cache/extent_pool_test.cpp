@@ -31,6 +31,15 @@ class ExtentPoolTest : public testing::Test {
                    [this](Extent& extent) { evicted_.push_back(&extent - extents_.data()); }};
 };
 
+TEST_F(ExtentPoolTest, ACellIsTakenWholeAndNeverAcrossTheGrid) {
+  let_go({1, 2, 7, 4, 5, 6});
+  ASSERT_TRUE(pool_.place_in_cell(extents_[8], 2 * kUnit, 2 * kUnit, false));
+  EXPECT_THAT(evicted_, ElementsAre(4, 5));
+  ASSERT_TRUE(pool_.place_in_cell(extents_[9], 2 * kUnit, 2 * kUnit, false));
+  EXPECT_FALSE(pool_.place_in_cell(extents_[4], 2 * kUnit, 2 * kUnit, false)) << "1 and 2 lie in two cells";
+  EXPECT_THAT(evicted_, ElementsAre(4, 5, 6, 7));
+}
+
 TEST_F(ExtentPoolTest, EqualExtentsGoInLruOrder) {
   let_go({5, 2, 7, 5});
   ASSERT_TRUE(pool_.place(extents_[8], kUnit));

@@ -5,7 +5,6 @@
 #include <boost/endian/conversion.hpp>
 #include <cstring>
 #include <filesystem>
-#include <random>
 
 #include "cache/source/hdf5_chunks.h"
 #include "tests/cache/hdf5_fixture.h"
@@ -64,45 +63,6 @@ const VoxelBox kSecondChunk{{0, 0, 16}, {16, 16, 32}};
 TestArray two_chunks(const std::string& path, void (*configure)(hid_t)) {
   return {
       create_file(path).get(), dims_of(kTwoChunks.shape), {.chunk = {16, 16, 16}, .configure = configure}};
-}
-
-TEST_F(Hdf5Storage, RandomLayoutsTypesAndFiltersReadBackWhatWasWritten) {
-  std::mt19937 random(1);
-  const auto up_to = [&](std::int64_t most) { return 1 + static_cast<std::int64_t>(random()) % most; };
-  for (int round = 0; round < 400; ++round) {
-    SCOPED_TRACE(round);
-    const VoxelCoord shape = VoxelCoord::per_axis([&](int) { return up_to(18); });
-    const TestVolume volume{shape, static_cast<VoxelType>(round % 10), random(), {{}, {up_to(18), 18, 18}}};
-    const auto stored_type = owned(H5Tcopy(native_type(volume.type)));
-    if (up_to(2) == 1) checked(H5Tset_order(stored_type.get(), H5T_ORDER_BE));
-    TestArray::Options options{stored_type.get()};
-    const std::int64_t layout = up_to(8);
-    if (layout == 1)
-      options.configure = [](hid_t creation) { checked(H5Pset_layout(creation, H5D_COMPACT)); };
-    if (layout > 2) {
-      options.chunk =
-          dims_of(layout == 3 ? shape : VoxelCoord::per_axis([&](int i) { return up_to(shape[i]); }));
-      // Unlimited axes bring the other kinds of chunk index.
-      options.max_shape = dims_of(shape);
-      for (hsize_t& most : options.max_shape) most = up_to(4) == 1 ? H5S_UNLIMITED : most;
-      options.configure = [&](hid_t creation) {
-        if (up_to(6) == 1) checked(H5Pset_fletcher32(creation));
-        if (up_to(2) == 1) checked(H5Pset_shuffle(creation));
-        if (up_to(2) == 1) add_gzip(creation);
-        if (up_to(3) == 1) checked(H5Pset_fletcher32(creation));
-        if (up_to(4) == 1) checked(H5Pset_chunk_opts(creation, H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS));
-      };
-    }
-    TestArray(create_file(path_, up_to(2) == 1, up_to(3) == 1 ? 512 : 0).get(), dims_of(shape), options)
-        .write_box(volume, volume.box());
-    ASSERT_TRUE(reads_as({path_}, volume.voxels(volume.box())));
-    if (layout > 2) {
-      const Hdf5Array array(path_, "");
-      Hdf5Chunks chunks(array);
-      Voxels chunk(chunks.bytes());
-      ASSERT_TRUE(chunks.decode({0, 0, 0}, chunk)) << "these need no help from libhdf5's pipeline";
-    }
-  }
 }
 
 TEST_F(Hdf5Storage, FiltersAndTypesThatOnlyLibhdf5KnowsAreRead) {

@@ -11,11 +11,11 @@ using namespace std::chrono_literals;
 
 class RandomRun {
  public:
-  explicit RandomRun(unsigned seed)
-      : random_(seed), world_(tiny_plan(static_cast<int>(seed % 3), 2 + pick(10), 1 + pick(8))) {
+  explicit RandomRun(unsigned seed) : random_(seed), in_bulk_(seed % 5 == 0), world_(plan_for(seed)) {
     for (const VoxelType type :
          {VoxelType::uint8, VoxelType::int16, VoxelType::uint16, VoxelType::float32, VoxelType::uint64}) {
-      const VoxelCoord shape = coord<VoxelUnit>(22) + VoxelCoord::all(1);
+      const VoxelCoord shape =
+          in_bulk_ ? VoxelCoord::all(22) - coord<VoxelUnit>(7) : coord<VoxelUnit>(22) + VoxelCoord::all(1);
       const VoxelCoord corner = coord<VoxelUnit>(12);
       const TestVolume volume{shape, type, random_(), {corner, corner + coord<VoxelUnit>(30)}};
       const VoxelBox damage =
@@ -23,6 +23,7 @@ class RandomRun {
       const VoxelCoord tile = chance(4) ? VoxelCoord{1, 22, 22} : coord<VoxelUnit>(8) + VoxelCoord::all(2);
       const bool in_strips = width_of(type) <= 4 && chance(4);
       std::size_t level = world_.add_volume(volume, in_strips ? std::nullopt : std::optional(tile), damage);
+      widest_ = level;
       while (type != VoxelType::float32 && chance(2))
         level = world_.add_coarser(level, {chance(3) ? 1 : 2, 2, 2});
     }
@@ -32,8 +33,12 @@ class RandomRun {
   void step() {
     const std::size_t dice = pick(100);
     ClientId& client = clients_[pick(clients_.size())];
-    if (dice < 8) {
+    if (dice < 3 && in_bulk_) {
+      submit_blocks(client);
+    } else if (dice < (in_bulk_ ? 4 : 8)) {
       submit(client);
+    } else if (in_bulk_ && dice == 4) {
+      world_.settle();
     } else if (dice < 14 && !world_.packs.empty()) {
       world_.finish_packing(pick(world_.packs.size()), static_cast<std::uint32_t>(pick(100)));
     } else if (dice < 20 && !world_.derives.empty()) {
@@ -74,6 +79,12 @@ class RandomRun {
   CacheCounters counters() const { return world_.scheduler.counters(); }
 
  private:
+  MemoryPlan plan_for(unsigned seed) {
+    const MemoryPlan plan = tiny_plan(static_cast<int>(seed % 3), (in_bulk_ ? 6 : 2) + pick(10),
+                                      (in_bulk_ ? 7 : 1) + pick(8), seed % 7 == 0 ? 8 : 16);
+    return seed % 4 == 0 ? plan : with_device_unpacking(plan);
+  }
+
   std::size_t pick(std::size_t count) { return random_() % count; }
   bool chance(std::size_t one_in) { return pick(one_in) == 0; }
 
@@ -88,7 +99,8 @@ class RandomRun {
   }
 
   void submit(ClientId client) {
-    const std::size_t volume = pick(world_.volumes.size());
+    const std::size_t volume =
+        in_bulk_ ? widest_ + pick(world_.volumes.size() - widest_) : pick(world_.volumes.size());
     const BrickCoord bricks = world_.plan.brick.covering(world_.volumes[volume].volume.box()).hi;
     BatchOrder order;
     order.target = chance(6) ? Target::gpu : chance(8) ? Target::host : Target::lease;
@@ -110,13 +122,28 @@ class RandomRun {
     world_.submit(client, volume, std::move(order));
   }
 
+  /// Whole blocks in bulk, which is what fills the LZ4 tier and what is sent from it.
+  void submit_blocks(ClientId client) {
+    BatchOrder order{.levels = {},
+                     .wants = {},
+                     .target = static_cast<Target>(pick(3)),
+                     .bulk = true,
+                     .deadline = world_.now + 1h};
+    const BrickCoord lo = coord<BrickUnit>(2) * BrickCoord::all(2);
+    BrickBox{lo, lo + BrickCoord{2, 4, 4}}.for_each(
+        [&](BrickCoord at) { order.wants.push_back({NodeId::of_brick(at), 0, kPreloadPriority}); });
+    world_.submit(client, widest_, std::move(order));
+  }
+
   std::mt19937 random_;
+  bool in_bulk_;
+  std::size_t widest_ = 0;
   Simulation world_;
   std::vector<ClientId> clients_;
 };
 
 TEST(SchedulerModel, RandomRunsKeepEveryPromise) {
-  constexpr unsigned kSeeds = 150;
+  constexpr unsigned kSeeds = 200;
   std::map<std::string, std::uint64_t> seen;
   for (unsigned seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
@@ -130,6 +157,7 @@ TEST(SchedulerModel, RandomRunsKeepEveryPromise) {
     seen["block evictions"] += counters.host.evictions;
     seen["tile evictions"] += counters.tiles.evictions;
     seen["whole-block bricks"] += counters.uploads.whole_block_bricks;
+    seen["packed bricks"] += counters.uploads.packed_bricks;
     seen["zero bricks"] += counters.zero_bricks;
     seen["skipped bricks"] += counters.skipped_bricks;
     seen["derived chunks"] += counters.derived_chunks;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cache/policy/packed_format.h"
 #include "cache/source/paste.h"
 #include "proto/byte_size.h"
 #include "tests/support/expectations.h"
@@ -36,6 +37,12 @@ MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks, std::
   plan.tiles = {plan.blocks.bytes(), tile_kibibytes * kKiB, 1};
   plan.readers = 3;
   plan.max_zero_nodes = 16;
+  return plan;
+}
+
+MemoryPlan with_device_unpacking(MemoryPlan plan) {
+  plan.budgets.device_unpacks = true;
+  plan.staging_bytes = staging_to_unpack(plan.staging_bytes, plan.staging_bytes);
   return plan;
 }
 
@@ -100,6 +107,12 @@ void Simulation::finish_derive(std::size_t index, Fault fault) {
   advance();
 }
 
+const Voxels& Simulation::unpacked(std::uint64_t offset, const PackedSizes& sizes) const {
+  const std::span words(reinterpret_cast<const std::uint32_t*>(&arena_[offset]), sizes[0] / 4);
+  EXPECT_EQ(std::ranges::count(words, words[0]), std::ssize(words)) << "a packed block is intact";
+  return packed_.at(words[0]);
+}
+
 void Simulation::finish_packing(std::size_t index, std::uint32_t percent) {
   const PackJob job = std::move(packs[index]);
   packs.erase(packs.begin() + static_cast<std::ptrdiff_t>(index));
@@ -112,9 +125,7 @@ void Simulation::finish_packing(std::size_t index, std::uint32_t percent) {
   if (job.kind == PackJob::Kind::move) {
     std::ranges::copy(words_at(job.from, job.sizes[0]), words_at(job.to, job.sizes[0]).begin());
   } else if (job.kind == PackJob::Kind::unpack) {
-    const auto words = words_at(job.from, job.sizes[0]);
-    ASSERT_EQ(std::ranges::count(words, words[0]), std::ssize(words)) << "a packed block is intact";
-    std::ranges::copy(packed_.at(words[0]), plain.begin());
+    std::ranges::copy(unpacked(job.from, job.sizes), plain.begin());
   } else if (percent < 80) {
     sizes = {static_cast<std::uint32_t>(job.plain_bytes) * percent / 400 * 4 + 4};
     packed_.emplace_back(plain.begin(), plain.end());
@@ -237,6 +248,7 @@ void Simulation::finish_read(std::size_t index, Fault fault) {
       outcome.bricks.push_back(paste(tile.as_const(), {&arena_[block.offset], block.box, width},
                                      contents.volume.box(), plan.brick, contents.volume.type));
     }
+    if (!step.keep) poison(arena_, step.offset, tile.bytes());
   }
   scheduler.finish_read(job.id, std::move(result));
   advance();
@@ -244,6 +256,8 @@ void Simulation::finish_read(std::size_t index, Fault fault) {
 
 void Simulation::begin_upload(Upload upload) {
   EXPECT_EQ(std::ranges::count(uploads, upload.lane, &Upload::lane), 0) << "a lane has one upload";
+  EXPECT_TRUE(!upload.whole_block || scheduler.counters().interactive_clients == 0)
+      << "no kernel runs while a client draws";
   for (const BrickCopy& copy : upload.copies) {
     poison(pool_, copy.slot_offset, plan.brick.voxels() * upload.width);
     if (upload.whole_block) {
@@ -258,7 +272,9 @@ void Simulation::finish_upload(std::size_t index) {
   uploads.erase(uploads.begin() + static_cast<std::ptrdiff_t>(index));
   for (const BrickCopy& copy : upload.copies) {
     const VoxelBox brick{copy.origin, copy.origin + VoxelCoord::all(plan.brick.edge())};
-    copy_voxels({&arena_[copy.block_offset], {{}, copy.block_shape}, upload.width},
+    const std::byte* block = upload.packed.empty() ? &arena_[copy.block_offset]
+                                                   : unpacked(copy.block_offset, upload.packed).data();
+    copy_voxels({block, {{}, copy.block_shape}, upload.width},
                 {&pool_[copy.slot_offset], brick, upload.width}, brick);
   }
   scheduler.finish_upload(upload.lane);
@@ -295,7 +311,14 @@ void Simulation::check_answer(const Submitted& batch, const Answer& answer) {
         << "no cause for: " << answer.error->what();
     return;
   }
-  EXPECT_FALSE(touches_damage) << "damage is an error";
+  // A derived chunk fails as a whole, but a brick at its edge may be known to have only zeros below it.
+  const auto& derived = contents.level->derived;
+  const bool clear_below =
+      derived && answer.zero &&
+      (plan.brick.touching(volumes[static_cast<std::size_t>(derived->stored->id)].damage) &
+       contents.level->footprint(extent))
+          .empty();
+  EXPECT_FALSE(touches_damage && !clear_below) << "damage is an error";
   const Voxels expected = contents.volume.voxels(extent);
   EXPECT_EQ(answer.zero, std::ranges::count(expected, std::byte{0}) == std::ssize(expected));
   const ValueRange range = contents.volume.range(extent);

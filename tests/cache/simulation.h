@@ -15,6 +15,8 @@ namespace brickcache::test {
 /// Bricks of 4, with `slabs` slabs and room for `blocks` blocks of eight of the widest bricks.
 MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks, std::uint64_t tile_kibibytes = 16);
 
+MemoryPlan with_device_unpacking(MemoryPlan plan);
+
 class Simulation {
  public:
   struct Contents {
@@ -84,6 +86,7 @@ class Simulation {
   void receive(const Reply& reply);
   void check_answer(const Submitted& batch, const Answer& answer);
   void check_voxels(const Held& held) const;
+  const Voxels& unpacked(std::uint64_t offset, const PackedSizes& sizes) const;
   const Contents& contents_of(const ReadJob& job) const;
 
   std::vector<std::byte> arena_;

@@ -31,6 +31,22 @@ TEST(Sweep, StagesCoverEachBrickOnceAndSplitNoBlock) {
   }
 }
 
+TEST(Sweep, EachColumnIsFinishedBeforeTheNext) {
+  LevelInfo level = level_with(VoxelCoord::all(64), 1000);
+  level.sweep_column = {32, 12, 16};
+  const BrickBox bricks{{1, 2, 5}, {30, 31, 32}};
+  const Grid<BrickUnit, BrickUnit> columns{level.sweep_column, {0, 0, 4}};
+  std::vector<int> visits(static_cast<std::size_t>(bricks.count()));
+  std::vector<std::size_t> order;
+  for (const BrickBox& stage : stages_of(Sweep::for_reading(level, {}, bricks))) {
+    ASSERT_EQ(columns.cells_touching(stage).count(), 1);
+    order.push_back(columns.cells_touching(bricks).index_of(columns.cells_touching(stage).lo));
+    stage.for_each([&](BrickCoord at) { ++visits.at(bricks.index_of(at)); });
+  }
+  EXPECT_TRUE(std::ranges::is_sorted(order));
+  EXPECT_EQ(std::ranges::count(visits, 1), bricks.count());
+}
+
 TEST(Sweep, SlicesAreTakenAsManyBlocksAtOnceAsThePoolHolds) {
   const BrickBox all{{}, BrickCoord::all(32)};
   EXPECT_EQ(stages_of(Sweep::for_reading(level_with({1, 2048, 2048}, 5000), {}, all))[0].hi,

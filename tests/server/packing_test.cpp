@@ -1,4 +1,5 @@
 // The LZ4 tier, against a real daemon.
+#include "cache/backend/backend.h"
 #include "cache/source/block_codec.h"
 #include "tests/support/daemon_test.h"
 #include "tests/support/dense_volume.h"
@@ -39,7 +40,7 @@ TEST(BlockCodec, NoiseIsLeftAsItIs) {
 class Packing : public BackendDaemonTest {
  protected:
   Finished preload_to_host(const std::string& path) {
-    start({"--host-memory", "64M"});
+    start({"--host-memory", "64M", "--gpu-memory", "320M"});
     return run_program("brickcache", {"preload", path, "--to", "host", "--socket", daemon_->socket()});
   }
 };
@@ -62,7 +63,10 @@ TEST_P(Packing, TheHostHoldsMoreThanItsBudgetsWorthOfVoxels) {
     }
   }
   EXPECT_EQ(figure("/tiles/misses"), decodes) << "the file was not read again";
-  EXPECT_GE(figure("/packed/unpacks"), 8U) << "of 18 blocks, the pool holds 10 plain";
+  EXPECT_GE(figure("/packed/unpacks") + figure("/uploads/packed_bricks") / 8, 8U)
+      << "of 18 blocks, the pool holds 10 plain";
+  const bool device_unpacks = backend_ == BackendKind::cuda && open_cuda_device(0)->unpacks();
+  EXPECT_EQ(figure("/uploads/packed_bricks") > 0, device_unpacks);
 }
 
 TEST_P(Packing, IncompressibleBlocksAreEvictedInstead) {

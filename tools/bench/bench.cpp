@@ -8,7 +8,7 @@
 #include "proto/sweep.h"
 #include "tools/interrupt.h"
 #include "tools/parallel.h"
-#include "tools/synthetic.h"
+#include "tools/stopwatch.h"
 
 namespace brickcache {
 namespace {
@@ -25,10 +25,11 @@ std::string cpu_name() {
 void print_figures(const Report& report) {
   for (const auto& [section, figures] : report.items()) {
     fmt::print("{}\n", section);
+    if (figures.empty()) continue;
     const Report flat = figures.flatten();
     for (const auto& [name, value] : flat.items()) {
       if (name.find("/rounds/") != std::string::npos) continue;
-      fmt::print("  {:<44}{}\n", name.substr(1),
+      fmt::print("  {:<52} {}\n", name.substr(1),
                  value.is_number_float() ? fmt::format("{:.3g}", value.get<double>())
                  : value.is_string()     ? value.get<std::string>()
                                          : value.dump());
@@ -62,9 +63,9 @@ SampleCounts draw_until_complete(Canvas& canvas, View& view, const Scene& scene)
   }
 }
 
-void verify_noise(const std::vector<Lease>& leases, VoxelCoord shape) {
+void verify_camera(const std::vector<Lease>& leases, VoxelCoord shape) {
   parallel_for(leases.size(), [&](std::size_t i) {
-    const std::vector<std::uint16_t> expected = sample(noise_pattern, shape, leases[i].extent());
+    const std::vector<std::uint16_t> expected = sample(camera_pattern, shape, leases[i].extent());
     std::vector<std::uint16_t> got(expected.size());
     leases[i].copy_to_host(std::as_writable_bytes(std::span(got)));
     if (got != expected)
@@ -76,20 +77,34 @@ std::uint64_t figure_of(const Client& client, const char* pointer) {
   return Report::parse(client.stats_json()).at(Report::json_pointer(pointer));
 }
 
-void load_to_host(const OpenLevel& open, std::uint16_t level) {
-  Sweep::for_reading(open.volume.info().levels[level], open.brick(), open.volume.bricks(level))
+Report summary_of(const std::vector<double>& rounds) {
+  return {{"median", quantile(rounds, 0.5)}, {"rounds", rounds}};
+}
+
+int wait_for(ChildProcess& process) {
+  for (; process.running(); std::this_thread::sleep_for(std::chrono::milliseconds(2))) throw_if_interrupted();
+  return process.wait();
+}
+
+void wait_until_pinned(const Client& client) {
+  while (figure_of(client, "/host/segments_pinning") > 0) std::this_thread::sleep_for(kInterruptLatency);
+}
+
+void load_to_host(const OpenLevel& open, std::uint16_t level, const BrickBox& bricks) {
+  Sweep::for_reading(open.volume.info().levels[level], open.brick(), open.volume.bricks(level) & bricks)
       .for_each([&](const BrickBox& stage) {
-        finish(open.volume.preload(requests_for(stage, level), Target::host, {true, std::chrono::hours(1)}));
+        finish(open.volume.preload(requests_for(stage, level, kPreloadPriority), Target::host,
+                                   {true, std::chrono::hours(1)}));
       });
-  while (figure_of(open.client, "/host/segments_pinning") > 0) std::this_thread::sleep_for(kInterruptLatency);
+  wait_until_pinned(open.client);
 }
 
 void run_bench(BenchCall call) {
   catch_interrupts();
-  Report report;
+  Report report{{"ratios", Report::object()}};
   const DeviceInfo device =
       Client(PrivateDaemon({"--device", call.device, "--gpu-memory", "16M"}).socket()).daemon().device;
-  const bool on_gpu = device.backend == BackendKind::cuda;
+  const bool on_gpu = call.on_gpu = device.backend == BackendKind::cuda;
   // Without a GPU the slots come out of host memory too.
   if (call.volume_bytes == 0) call.volume_bytes = on_gpu ? 4 * kGiB : kGiB;
   report["hardware"] = {{"backend", name_of(device.backend)},
@@ -100,6 +115,10 @@ void run_bench(BenchCall call) {
     return call.only.empty() || std::ranges::count(call.only, part) > 0;
   };
   if (chosen("upload")) bench_uploads(call, report);
+  if (chosen("cold")) bench_cold(call, report);
+  if (chosen("disk")) bench_disk(call, report);
+  if (chosen("cores")) bench_cores(call, report);
+  if (chosen("sweep")) bench_sweeps(call, report);
   if (chosen("latency") && on_gpu) bench_latency(call, report);
   if (chosen("render") && on_gpu) bench_rendering(call, report);
   const Report ratios = report["ratios"];

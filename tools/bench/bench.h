@@ -3,9 +3,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "proto/octree.h"
 #include "tools/commands.h"
 #include "tools/private_daemon.h"
 #include "tools/render/canvas.h"
+#include "tools/synthetic.h"
 
 namespace brickcache {
 
@@ -20,8 +22,32 @@ void bench_rendering(const BenchCall& call, Report& report);
 /// Adds "latency" and its ratios. It needs a GPU.
 void bench_latency(const BenchCall& call, Report& report);
 
-/// Throws unless each brick holds its part of a volume of `noise_pattern`.
-void verify_noise(const std::vector<Lease>& leases, VoxelCoord shape);
+/// Each adds a section of its own name, and its ratios.
+void bench_cold(const BenchCall& call, Report& report);
+void bench_disk(const BenchCall& call, Report& report);
+void bench_cores(const BenchCall& call, Report& report);
+void bench_sweeps(const BenchCall& call, Report& report);
+
+/// GB/s of slot bytes for each peer, from a file of `camera_pattern`. Null if Python lacks a module.
+Report time_peers(const BenchCall& call, const std::string& path, Compression compression);
+
+inline double gigabytes_per_second(std::uint64_t bytes, double seconds) {
+  return static_cast<double>(bytes) / seconds / 1e9;
+}
+
+/// Of a uint16 volume.
+inline std::uint64_t bytes_of(VoxelCoord shape) {
+  return 2 * static_cast<std::uint64_t>(shape.product());
+}
+
+/// The rounds and their median.
+Report summary_of(const std::vector<double>& rounds);
+
+/// Its exit status. Throws if this process is interrupted first.
+int wait_for(ChildProcess& process);
+
+/// Throws unless each brick holds its part of a volume of `camera_pattern`.
+void verify_camera(const std::vector<Lease>& leases, VoxelCoord shape);
 
 /// Of a uint16 volume. Throws if the view has to be coarser than the scene asks for.
 SampleCounts draw_until_complete(Canvas& canvas, View& view, const Scene& scene);
@@ -31,7 +57,9 @@ std::vector<Lease> finish(Batch batch);
 
 std::uint64_t figure_of(const Client& client, const char* pointer);
 
-/// Brings a level into the host pool, and waits until that is pinned.
-void load_to_host(const OpenLevel& open, std::uint16_t level);
+void wait_until_pinned(const Client& client);
+
+/// Brings a level, or these bricks of it, into the host pool, and waits until that is pinned.
+void load_to_host(const OpenLevel& open, std::uint16_t level, const BrickBox& bricks = NodeId::kAllBricks);
 
 }  // namespace brickcache

@@ -85,7 +85,7 @@ class Sampler {
     if (figure_of(open_.client, counter) - before != kTrials) {
       throw Error(ErrorCode::system, "the run is void: not every brick came from where it should");
     }
-    verify_noise(kept, open_.info().shape);
+    verify_camera(kept, open_.info().shape);
     return microseconds;
   }
 
@@ -114,6 +114,21 @@ double leases_per_second(const VolumeCall& call, int clients) {
   double total = 0;
   for (auto& rate : rates) total += rate.get();
   return total;
+}
+
+/// Of one core, over a while in which nothing is asked of the process.
+double cpu_share_of(pid_t pid) {
+  const auto used_seconds = [&] {
+    clockid_t clock{};
+    timespec used{};
+    if (::clock_getcpuclockid(pid, &clock) != 0 || ::clock_gettime(clock, &used) != 0)
+      throw_errno("cannot read the daemon's CPU time");
+    return static_cast<double>(used.tv_sec) + 1e-9 * static_cast<double>(used.tv_nsec);
+  };
+  std::this_thread::sleep_for(kInterruptLatency);
+  const double before = used_seconds();
+  std::this_thread::sleep_for(std::chrono::duration<double>(kPhaseSeconds));
+  return (used_seconds() - before) / kPhaseSeconds;
 }
 
 /// Another client, which draws one frame after another until it is destroyed.
@@ -166,8 +181,8 @@ class Drawer {
 void bench_latency(const BenchCall& call, Report& report) {
   fmt::print(stderr, "Timing single bricks.\n");
   const TemporaryFolder folder(call.folder);
-  const PrivateDaemon daemon({"--device", call.device, "--gpu-memory", "1536M", "--host-memory", "8G"});
-  write_volume(folder / "swept.h5", kSweptShape, noise_pattern, Compression::none);
+  PrivateDaemon daemon({"--device", call.device, "--gpu-memory", "1536M", "--host-memory", "8G"});
+  write_volume(folder / "swept.h5", kSweptShape, camera_pattern, Compression::shuffle_lz4);
   write_volume(folder / "drawn.h5", kDrawnShape, sponge_pattern, Compression::none);
   const VolumeCall swept{daemon.socket(), {folder / "swept.h5"}};
   const OpenLevel open(swept);
@@ -215,6 +230,7 @@ void bench_latency(const BenchCall& call, Report& report) {
   }
   latency["leases_per_second"] = {{"1_client", leases_per_second(swept, 1)},
                                   {"16_clients", leases_per_second(swept, 16)}};
+  latency["idle_cpu_share"] = cpu_share_of(daemon.process().pid());
   report["latency"] = latency;
 }
 

@@ -16,43 +16,42 @@
 namespace brickcache {
 namespace {
 
-constexpr std::uint64_t kWindows = 3;
+constexpr std::int64_t kWindows = 3;
+constexpr std::int64_t kWindowsInFile = 5;
 constexpr std::uint64_t kMaxBaselineBytes = kGiB;
 
-double gigabytes_per_second(std::uint64_t bytes, double seconds) {
-  return static_cast<double>(bytes) / seconds / 1e9;
-}
-
-/// Three windows of whole layers of 256³ blocks, each with half as many bytes or more.
-VoxelCoord shape_for(std::uint64_t bytes) {
+/// Whole layers of 256³ blocks, with half as many bytes or more.
+VoxelCoord window_for(std::uint64_t bytes) {
   const std::int64_t side = bytes >= 2 * kGiB ? 1024 : 512;
-  return {static_cast<std::int64_t>(kWindows) * 256 *
-              ceil_div(static_cast<std::int64_t>(bytes / 2), side * side * 256 * 2),
-          side, side};
+  return {256 * ceil_div(static_cast<std::int64_t>(bytes / 2), side * side * 256 * 2), side, side};
 }
 
-/// A daemon whose host pool holds all of a generated volume, and whose slots hold one window of it but
-/// not two, so that each has been evicted when its turn comes again.
+/// A daemon whose host pool holds all the timed windows of a file, and whose slots hold one but not two, so
+/// that each has been evicted when its turn comes again.
 class Subject {
  public:
-  Subject(const BenchCall& call, int brick)
-      : shape_(shape_for(call.volume_bytes)),
-        folder_(call.folder),
+  /// The file goes on past the timed windows. For a `packed` subject the rest is loaded too, into a smaller
+  /// pool, and pushes them all into the LZ4 tier.
+  Subject(const BenchCall& call, const std::string& path, int brick, bool packed)
+      : packed_(packed),
+        timed_{{}, window_for(call.volume_bytes) * VoxelCoord{kWindows, 1, 1}},
         daemon_({"--device", call.device, "--gpu-memory", size_argument(volume_bytes() / 5 * 3), "--quota",
                  size_argument(volume_bytes()), "--brick", std::to_string(brick), "--host-memory",
-                 size_argument(2 * volume_bytes())}),
-        level_({daemon_.socket(), {generate()}}) {
-    const auto bricks = static_cast<std::uint64_t>(level_.bricks.count());
-    Sweep(level_.info(), level_.bricks, std::min(bricks / kWindows, level_.info().quota_bricks))
+                 size_argument(volume_bytes() / 2 * (packed ? 3 : 4))}),
+        level_({daemon_.socket(), {path}}),
+        bricks_(level_.brick().covering(timed_)) {
+    Sweep(level_.info(), bricks_,
+          std::min<std::uint64_t>(bricks_.count() / kWindows, level_.info().quota_bricks))
         .for_each([&](const BrickBox& window) { windows_.push_back(requests_for(window)); });
-    load_to_host(level_, 0);
+    load_to_host(level_, 0, bricks_);
+    if (packed) load_to_host(level_, 0, {{bricks_.hi.z, 0, 0}, level_.bricks.hi});
   }
 
   const OpenLevel& level() const { return level_; }
-  std::uint64_t volume_bytes() const { return 2 * static_cast<std::uint64_t>(shape_.product()); }
+  std::uint64_t volume_bytes() const { return bytes_of(timed_.hi); }
   std::uint64_t verified_bricks() const { return verified_bricks_; }
 
-  /// One pass over the volume, in GB/s of slot bytes. The clock runs from the request for a window until
+  /// One pass over the windows, in GB/s of slot bytes. The clock runs from the request for a window until
   /// its last lease is in hand; those same bricks are then verified.
   double sweep(bool bulk) {
     const Report before = Report::parse(level_.client.stats_json());
@@ -60,7 +59,7 @@ class Subject {
     for (const auto& window : windows_) {
       std::vector<Lease> leases;
       seconds += seconds_for([&] { leases = finish(level_.volume.acquire_async(window, {.bulk = bulk})); });
-      verify_noise(leases, shape_);
+      verify_camera(leases, level_.info().shape);
       verified_bricks_ += leases.size();
       release_all(leases);
     }
@@ -69,26 +68,23 @@ class Subject {
       return figure_of(level_.client, pointer) -
              before.at(Report::json_pointer(pointer)).get<std::uint64_t>();
     };
-    const auto bricks = static_cast<std::uint64_t>(level_.bricks.count());
+    const auto bricks = static_cast<std::uint64_t>(bricks_.count());
+    const std::uint64_t from_packed =
+        change("/uploads/packed_bricks") +
+        change("/packed/unpacks") * BrickCoord::all(level_.info().block_edge_bricks).product();
     if (change("/gpu/misses") != bricks || change("/host/misses") != 0 ||
-        (!bulk && change("/uploads/direct_bricks") != bricks)) {
-      throw Error(ErrorCode::system,
-                  "the run is void: not every brick went from a warm block to a cold slot");
+        from_packed != (packed_ ? bricks : 0) || (!bulk && change("/uploads/direct_bricks") != bricks)) {
+      throw Error(ErrorCode::system, "the run is void: not every brick went from its tier to a cold slot");
     }
     return gigabytes_per_second(bricks * level_.brick_bytes(), seconds);
   }
 
  private:
-  std::string generate() const {
-    std::string path = folder_ / "noise.h5";
-    write_volume(path, shape_, noise_pattern, Compression::none);
-    return path;
-  }
-
-  VoxelCoord shape_;
-  TemporaryFolder folder_;
+  bool packed_;
+  VoxelBox timed_;
   PrivateDaemon daemon_;
   OpenLevel level_;
+  BrickBox bricks_;
   std::vector<std::vector<BrickRequest>> windows_;
   std::uint64_t verified_bricks_ = 0;
 };
@@ -111,17 +107,22 @@ double copy_rate(Baseline& baseline, const BaselineLayout& layout, bool wait_for
 }  // namespace
 
 void bench_uploads(const BenchCall& call, Report& report) {
-  fmt::print(stderr, "Starting a private daemon and loading a generated volume of {}.\n",
-             size_text(2 * static_cast<std::uint64_t>(shape_for(call.volume_bytes).product())));
-  Subject subject(call, 64);
-  Subject small_bricks(call, 32);
+  const VoxelCoord shape = window_for(call.volume_bytes) * VoxelCoord{kWindowsInFile, 1, 1};
+  fmt::print(stderr, "Loading a generated volume of {} into private daemons.\n", size_text(bytes_of(shape)));
+  const TemporaryFolder folder(call.folder);
+  const std::string path = folder / "camera.h5";
+  write_volume(path, shape, camera_pattern, Compression::shuffle_lz4);
+  Subject subject(call, path, 64, false);
+  Subject small_bricks(call, path, 32, false);
+  Subject packed(call, path, 64, true);
   const OpenLevel& level = subject.level();
   const DeviceInfo& device = level.client.daemon().device;
   BaselineLayout layout{level.brick(), level.info().block_edge_bricks};
   layout.blocks = std::min(subject.volume_bytes() / 4, kMaxBaselineBytes) / layout.block_bytes();
   const auto baseline =
       device.backend == BackendKind::cuda ? make_cuda_baseline(layout, device) : make_host_baseline(layout);
-  noise_pattern({}, {reinterpret_cast<std::uint16_t*>(baseline->source().data()), layout.source_bytes() / 2});
+  camera_pattern({},
+                 {reinterpret_cast<std::uint16_t*>(baseline->source().data()), layout.source_bytes() / 2});
 
   // They take turns, so that a drifting machine moves them all alike. The first round only warms up.
   std::map<std::string, std::vector<double>> rates;
@@ -134,6 +135,7 @@ void bench_uploads(const BenchCall& call, Report& report) {
     rates["direct"].push_back(subject.sweep(false));
     rates["bulk"].push_back(subject.sweep(true));
     rates["bulk_32"].push_back(small_bricks.sweep(true));
+    rates["lz4_bulk"].push_back(packed.sweep(true));
   }
 
   report["hardware"]["driver"] = baseline->driver();
@@ -146,11 +148,19 @@ void bench_uploads(const BenchCall& call, Report& report) {
             {"block", layout.block_edge_bricks * layout.brick.size},
             {"link_copy_bytes", layout.source_bytes()},
             {"verified_bricks", subject.verified_bricks()}};
-  for (const char* name : {"link", "naive", "unsynced", "direct", "bulk", "bulk_32"}) {
-    upload["gigabytes_per_second"][name] = {{"median", quantile(rates[name], 0.5)}, {"rounds", rates[name]}};
+  const auto packed_figure = [&](const char* pointer) {
+    return static_cast<double>(figure_of(packed.level().client, pointer));
+  };
+  upload["lz4_compression"] = packed_figure("/packed/voxel_bytes") / packed_figure("/packed/used_bytes");
+  upload["lz4_decoded_by"] = packed_figure("/uploads/packed_bricks") > 0 ? "gpu" : "cpu";
+  for (const char* name : {"link", "naive", "unsynced", "direct", "bulk", "bulk_32", "lz4_bulk"}) {
+    upload["gigabytes_per_second"][name] = summary_of(rates[name]);
   }
-  for (const auto& [over, under] :
-       {std::pair{"bulk", "link"}, {"bulk", "naive"}, {"direct", "naive"}, {"bulk_32", "link"}}) {
+  for (const auto& [over, under] : {std::pair{"bulk", "link"},
+                                    {"bulk", "naive"},
+                                    {"direct", "naive"},
+                                    {"bulk_32", "link"},
+                                    {"lz4_bulk", "link"}}) {
     report["ratios"][fmt::format("{}_vs_{}", over, under)] =
         quantile(rates[over], 0.5) / quantile(rates[under], 0.5);
   }

@@ -1,4 +1,5 @@
 #include "tools/render/cuda_canvas.h"
+#include "proto/embed.h"
 
 #include <array>
 
@@ -14,7 +15,7 @@ constexpr unsigned kBlockRows = 16;
 
 CudaCanvas::CudaCanvas(const DeviceInfo& device)
     : cuda_(device),
-      module_(cuda_.load_module(&brickcache_march_kernels)),
+      module_(cuda_.load_module(brickcache_march_kernels)),
       stream_(cuda_.make_stream()),
       counts_(cuda_.allocate(sizeof(SampleCounts))) {}
 
