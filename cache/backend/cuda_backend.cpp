@@ -41,8 +41,11 @@ class CudaBackend final : public Backend {
     load_kernels();
     for (Lane& lane : lanes_) {
       lane = {cuda.make_stream(), cuda.make_event(CU_EVENT_BLOCKING_SYNC),
-              plan.budgets.device_unpacks ? make_gpu_unpacker(cuda, plan.staging_bytes) : nullptr};
+              plan.budgets.device_unpacks && plan.staging_bytes > 0
+                  ? make_gpu_unpacker(cuda, plan.staging_bytes)
+                  : nullptr};
     }
+    if (lanes_[0].unpacker) warm_up(lanes_[0]);
     // All of it, not the zero slot alone: clients can see the whole pool.
     CUstream stream = lanes_[0].stream.get();
     cuda.check(cuda.cuMemsetD8Async(pool_.get(), 0, plan.device_bytes(), stream), "clear the pool");
@@ -110,6 +113,16 @@ class CudaBackend final : public Backend {
       const std::string name = "cut_" + std::to_string(1 << i);
       cuda_.check(cuda_.cuModuleGetFunction(&cut_[i], module_.get(), name.c_str()), "find a cutting kernel");
     }
+  }
+
+  /// The decoder's kernels are loaded at their first use. Later, a renderer might have left no memory for
+  /// them.
+  void warm_up(const Lane& lane) const {
+    constexpr std::array<std::uint8_t, 11> kLz4Of32Zeros{0x1f, 0, 1, 0, 7, 0x50};
+    lane.unpacker->start(std::as_bytes(std::span(kLz4Of32Zeros)).data(), {kLz4Of32Zeros.size()}, 32,
+                         pool_.get() + plan_.staging_offset(0), lane.stream.get());
+    cuda_.check(cuda_.cuStreamSynchronize(lane.stream.get()), "start nvCOMP");
+    lane.unpacker->check();
   }
 
   void copy_each_brick(const Upload& upload, CUstream stream) const {

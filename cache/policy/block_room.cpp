@@ -10,9 +10,6 @@ namespace {
 // Of the pool: what clients used last stays plain, since unpacking takes milliseconds.
 constexpr std::uint64_t kPlainShare = 4;
 
-// Of the pool: a patient sweep evicts nothing while it has this much under way.
-constexpr std::uint64_t kPatientShare = 16;
-
 }  // namespace
 
 void BlockTier::list_idle(Block& block) {
@@ -49,28 +46,30 @@ void BlockTier::erase(Block& block) {
   blocks_.erase(NodeKey(block.key));
 }
 
-/// False if the block should wait for room that is on its way, rather than evict anything.
-bool BlockTier::make_room(std::uint64_t bytes, bool patient, std::uint64_t held_bytes) {
+/// Drops plain copies and starts to pack, until there is room or no more can be done for now.
+bool BlockTier::make_room(std::uint64_t bytes, bool patient, bool for_sweep) {
   // A second block's room is kept, for packed blocks to move to and for one to be unpacked in.
   const auto has_room = [&] { return pool_.has_room_for_two(bytes); };
-  const auto may_take = [&] { return patient || idle_bytes_ > plan_.blocks.bytes() / kPlainShare; };
-  while (!has_room() && !idle_with_copy_.empty() && may_take()) {
-    Block& block = *idle_with_copy_.front();
-    unlist_idle(block);
-    if (packed_.has(block.key)) {
-      erase(block);
+  const auto take_from = [&](const std::list<Block*>& idle) -> Block* {
+    if (has_room() || (!patient && idle_bytes_ <= plan_.blocks.bytes() / kPlainShare)) return nullptr;
+    const auto found =
+        std::ranges::find_if(idle, [&](const Block* each) { return !pool_.spared(*each, for_sweep); });
+    Block* block = found == idle.end() ? nullptr : *found;
+    if (block != nullptr) unlist_idle(*block);
+    return block;
+  };
+  while (Block* block = take_from(idle_with_copy_)) {
+    if (packed_.has(block->key)) {
+      erase(*block);
     } else {
-      list_idle(block);  // Its copy has been evicted since.
+      list_idle(*block);  // Its copy has been evicted since.
     }
   }
-  while (!has_room() && !idle_to_pack_.empty() && may_take() && packed_.packing() < plan_.packers()) {
-    Block& block = *idle_to_pack_.front();
-    unlist_idle(block);
-    packed_.pack(static_cast<const BlockContents&>(block), block);
-    erase(block);
+  while (Block* block = packed_.packing() < plan_.packers() ? take_from(idle_to_pack_) : nullptr) {
+    packed_.pack(static_cast<const BlockContents&>(*block), *block, for_sweep);
+    erase(*block);
   }
-  return has_room() || !patient ||
-         (packed_.packing() == 0 && held_bytes <= plan_.blocks.bytes() / kPatientShare);
+  return has_room();
 }
 
 /// For a block that is plain again, and was wanted meanwhile.
@@ -92,6 +91,9 @@ void BlockTier::finish_packing(JobId id, PackedSizes sizes) {
     pool_.put_back(block);
     packed_.drop(block.key);
     adopt_wants(NodeKey(block.key));
+  }
+  const auto is_packed = [](const Extent& extent) { return static_cast<const BlockExtent&>(extent).packed; };
+  while (packed_.record_bytes() > plan_.packed_record_bytes && pool_.evict_first(is_packed)) {
   }
   if (!finished.unpacked) return;
   Block& block = blocks_.at(*finished.unpacked);

@@ -4,6 +4,9 @@
 
 namespace brickcache {
 
+// Of the pool: a patient sweep evicts nothing while it has this much under way.
+constexpr std::uint64_t kPatientShare = 16;
+
 BlockTier::BlockTier(const MemoryPlan& plan)
     : packed_(&pool_),
       pool_(plan.blocks, [this](Extent& extent) { evicted(extent); }),
@@ -78,7 +81,7 @@ void BlockTier::want_in(Block& block, NodeId brick, const Manner& manner) {
 bool BlockTier::place_most_urgent(std::vector<SettledBrick>& settled) {
   Demand* best = nullptr;
   for (auto& [id, demand] : demands_) {
-    if (demand.queue.empty() ||
+    if (demand.queue.empty() || demand.passed_over ||
         (best != nullptr && best->queue.front_urgency() < demand.queue.front_urgency()))
       continue;
     const NodeKey& key = demand.queue.front().key;
@@ -100,14 +103,19 @@ bool BlockTier::place(Demand& demand, Unplaced& unplaced, const Manner& manner) 
   const BlockLayout shape = layout.block(key.node);
   // A stream over packed blocks is patient too, or it would evict those that it has yet to come to.
   const bool patient = manner.stocking || (manner.bulk && packed_.has(key));
-  // Held blocks are no room on its way if they wait for this one: to be derived from, or to be filled.
   const std::uint64_t together = packed_.has(key) ? 1 : layout.blocks_filled_together(plan_);
   // So many fit only if they lie edge to edge, with no packed block between them.
   const std::uint64_t cell_bytes = layout.first_block().bytes;
   const bool crowded = together > 1 && together > plan_.blocks.bytes() / 2 / cell_bytes;
-  if (!crowded && !make_room(shape.bytes, patient, demand.pins > 0 || together > 1 ? 0 : demand.held_bytes)) {
-    if (together > 1) gathering_ = key.level;
-    return false;
+  if (!crowded && !make_room(shape.bytes, patient, manner.sweep) && patient) {
+    if (packed_.packing() > 0) {
+      if (together > 1) gathering_ = key.level;
+      return false;
+    }
+    // Held blocks are no room on its way if they wait for this one: to be derived from, or to be filled.
+    demand.passed_over =
+        demand.pins == 0 && together == 1 && demand.held_bytes > plan_.blocks.bytes() / kPatientShare;
+    if (demand.passed_over) return true;
   }
 
   Block& block = blocks_[key];
@@ -245,6 +253,7 @@ void BlockTier::let_go_if_idle(Block& block) {
 std::vector<SettledBrick> BlockTier::collect() {
   std::vector<SettledBrick> settled;
   gathering_.reset();
+  for (auto& [id, demand] : demands_) demand.passed_over = false;
   while (place_most_urgent(settled)) {
   }
   for (const NodeKey& key : changed_) {

@@ -136,6 +136,7 @@ class BlockTier {
     UrgencyQueue<Unplaced> queue;
     std::uint64_t held_bytes = 0;
     std::size_t pins = 0;
+    bool passed_over = false;  // In this `collect`: it waits for its own blocks, which holds up nobody else.
   };
 
   Demand& demand_of(const SharedLevel& level);
@@ -159,7 +160,7 @@ class BlockTier {
   void keep_on_host(Unplaced& unplaced);
 
   // Finding room, in block_room.cpp.
-  bool make_room(std::uint64_t bytes, bool patient, std::uint64_t held_bytes);
+  bool make_room(std::uint64_t bytes, bool patient, bool for_sweep);
   void adopt_wants(const NodeKey& key);
   void list_idle(Block& block);
   void unlist_idle(Block& block);

@@ -132,13 +132,17 @@ void ExtentPool::remove_gap(Ranges::iterator gap) {
 /// Widens a window from `centre`, always over the older neighbour, until it spans `bytes`. Empty if held
 /// extents or the segment's ends stop it short.
 std::vector<Extent*> ExtentPool::victims_around(const Extent& centre, std::uint64_t bytes,
-                                                std::uint64_t spare_after) const {
-  const auto usable = [](const Range& range) { return range.owner == nullptr || !range.owner->held(); };
+                                                std::uint64_t spare_after, bool take_spared) const {
+  const auto usable = [&](const Range& range) {
+    return range.owner == nullptr ||
+           (!range.owner->held() && (take_spared || !eviction_rank(*range.owner, spare_after).first));
+  };
   const auto rank = [&](const Range& range) {
     return range.owner == nullptr ? std::pair(false, std::uint64_t{0})
                                   : eviction_rank(*range.owner, spare_after);
   };
   auto first = ranges_.find(centre.offset);
+  if (!usable(first->second)) return {};
   auto end = std::next(first);
   std::vector<Extent*> victims{first->second.owner};
   for (std::uint64_t spanned = first->second.bytes; spanned < bytes;) {
@@ -155,12 +159,21 @@ std::vector<Extent*> ExtentPool::victims_around(const Extent& centre, std::uint6
 
 bool ExtentPool::make_gap(std::uint64_t bytes, std::uint64_t spare_after) {
   std::vector<Extent*> victims;
-  evictable_.find_victim(spare_after, [&](const Extent& centre) {
-    victims = victims_around(centre, bytes, spare_after);
-    return !victims.empty();
-  });
+  const auto find = [&](bool take_spared) {
+    return evictable_.find_victim(spare_after, [&](const Extent& centre) {
+      victims = victims_around(centre, bytes, spare_after, take_spared);
+      return !victims.empty();
+    });
+  };
+  if (find(false) == nullptr) find(true);
   evict(victims);
   return !victims.empty();
+}
+
+bool ExtentPool::evict_first(const std::function<bool(const Extent&)>& accept) {
+  Extent* victim = evictable_.find_victim(LruClock::kNever, accept);
+  if (victim != nullptr) evict({victim});
+  return victim != nullptr;
 }
 
 void ExtentPool::evict(const std::vector<Extent*>& victims) {

@@ -52,6 +52,15 @@ class ExtentPool {
   bool has_gap(std::uint64_t bytes) const;
   bool has_room_for_two(std::uint64_t bytes) const;
 
+  /// Evicts the first extent, in the order of eviction, that `accept` returns true for. False if there is
+  /// none.
+  bool evict_first(const std::function<bool(const Extent&)>& accept);
+
+  /// True if others used it lately, and a sweep should leave it alone.
+  bool spared(const Extent& extent, bool for_sweep) const {
+    return eviction_rank(extent, clock_.spare_after(for_sweep)).first;
+  }
+
   /// Frees the extent's place, if it has one.
   void free(Extent& extent);
 
@@ -77,8 +86,8 @@ class ExtentPool {
   void evict(const std::vector<Extent*>& victims);
   void add_gap(std::uint64_t offset, std::uint64_t bytes);
   void remove_gap(Ranges::iterator gap);
-  std::vector<Extent*> victims_around(const Extent& centre, std::uint64_t bytes,
-                                      std::uint64_t spare_after) const;
+  std::vector<Extent*> victims_around(const Extent& centre, std::uint64_t bytes, std::uint64_t spare_after,
+                                      bool take_spared) const;
   bool make_gap(std::uint64_t bytes, std::uint64_t spare_after);
 
   ArenaPlan plan_;

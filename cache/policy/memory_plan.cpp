@@ -31,6 +31,11 @@ std::uint64_t slot_table_bytes(const SlotPlan& slots) {
   return slots.capacity(1) * kSlotRecordBytes;
 }
 
+/// The part of the host budget for the records of packed blocks. Small bricks have many more.
+std::uint64_t record_share(BrickFormat brick) {
+  return std::clamp<std::uint64_t>(cube(brick.size) / 512, 8, 64);
+}
+
 void plan_device(MemoryPlan& plan) {
   const std::uint64_t budget = round_down(plan.budgets.gpu_bytes, plan.budgets.gpu_page_bytes);
   SlotPlan& slots = plan.slots;
@@ -70,14 +75,14 @@ void plan_host(MemoryPlan& plan) {
                             plan.brick.size, size_argument(plan.budgets.gpu_bytes), size_argument(least)));
   }
   plan.decoding_bytes = std::min(budget / kDecodingShare, kMaxChunkBytes);
-  // A few more than there are cores, so that none stands idle while its reader waits for the next job.
-  const std::size_t cores = plan.budgets.cores;
-  plan.readers = std::clamp<std::size_t>(plan.decoding_bytes / kReaderBytes, 1, cores + cores / 4);
+  // More than one for each core would only push each other's chunks out of its cache.
+  plan.readers = std::clamp<std::size_t>(plan.decoding_bytes / kReaderBytes, 1, plan.budgets.cores);
   plan.max_zero_nodes = std::clamp<std::size_t>(budget / (16 * kKiB), 4096, 1 << 20);
 
+  plan.packed_record_bytes = budget / record_share(plan.brick);
   const std::uint64_t tile_bytes = round_down(budget / 16 * 3, kPageBytes);
   const std::uint64_t block_bytes =
-      budget - tile_bytes - 3 * plan.decoding_bytes - slot_table_bytes(plan.slots);
+      budget - tile_bytes - 3 * plan.decoding_bytes - plan.packed_record_bytes - slot_table_bytes(plan.slots);
   plan.blocks.segments = round_up(block_bytes, kSegmentBytes) / kSegmentBytes;
   plan.blocks.segment_bytes = round_down(block_bytes / plan.blocks.segments, kPageBytes);
   plan.tiles = {plan.blocks.bytes(), tile_bytes, 1};
@@ -104,8 +109,9 @@ std::uint64_t gpu_budget_for(const MemoryPlan& plan, std::size_t width) {
 }
 
 std::uint64_t host_budget_for_block(const MemoryPlan& plan, std::uint64_t block_bytes) {
-  // Blocks and the slot table share 11/16 of the budget.
-  return (block_bytes + slot_table_bytes(plan.slots) + kPageBytes) * 3 / 2;
+  // Blocks, their records and the slot table share 11/16 of the budget.
+  const std::uint64_t sixty_fourths = 44 - round_up(64, record_share(plan.brick)) / record_share(plan.brick);
+  return (block_bytes + slot_table_bytes(plan.slots) + kPageBytes) * 64 / sixty_fourths;
 }
 
 std::uint64_t host_budget_for_chunk(std::uint64_t chunk_bytes) {

@@ -59,9 +59,10 @@ struct MemoryPlan {
   std::uint64_t staging_bytes = 0;  ///< For each lane. 0 turns the whole-block path off.
   ArenaPlan blocks;
   ArenaPlan tiles;
-  std::uint64_t decoding_bytes = 0;  ///< Tiles being decoded at once, and so the largest chunk.
-  std::size_t readers = 1;           ///< Jobs in flight for one level.
-  std::size_t max_zero_nodes = 0;    ///< Remembered for one level.
+  std::uint64_t packed_record_bytes = 0;  ///< What is known of the packed blocks, however small they are.
+  std::uint64_t decoding_bytes = 0;       ///< Tiles being decoded at once, and so the largest chunk.
+  std::size_t readers = 1;                ///< Jobs in flight for one level.
+  std::size_t max_zero_nodes = 0;         ///< Remembered for one level.
 
   /// Jobs in flight that derive levels.
   std::size_t derivers() const { return (readers + 1) / 2; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <numeric>
+#include <span>
 
 namespace brickcache {
 namespace {
@@ -12,6 +13,12 @@ std::uint64_t total_of(const PackedSizes& sizes) {
 }
 
 }  // namespace
+
+std::uint64_t PackedTier::Packed::record_bytes() const {
+  constexpr std::uint64_t kIndexBytes = 256;  // Its nodes in this tier's map and the pool's.
+  return sizeof(Packed) + kIndexBytes + std::span(contents.bricks).size_bytes() +
+         std::span(contents.pieces).size_bytes() + std::span(sizes).size_bytes();
+}
 
 bool PackedTier::busy(const NodeKey& key) const {
   const auto found = blocks_.find(key);
@@ -30,8 +37,9 @@ void PackedTier::start(Packed& block, PackJob::Kind kind, std::uint64_t to) {
       {id, kind, block.offset, to, block.contents.layout.bytes, block.contents.width, block.sizes});
 }
 
-void PackedTier::pack(BlockContents contents, Extent& extent) {
+void PackedTier::pack(BlockContents contents, Extent& extent, bool for_sweep) {
   Packed& block = blocks_[contents.key];
+  block.for_sweep = for_sweep;
   block.packed = true;
   block.contents = std::move(contents);
   pool_.transfer(extent, block);
@@ -81,6 +89,7 @@ void PackedTier::drop(const NodeKey& key) {
   invariant(block.state != State::sending, "a block stays while a lane reads it");
   if (block.bytes > 0) {
     --counters_.blocks;
+    record_bytes_ -= block.record_bytes();
     counters_.used_bytes -= block.bytes;
     counters_.voxel_bytes -= block.contents.layout.bytes;
   }
@@ -94,7 +103,8 @@ void PackedTier::start_moves() {
     const std::uint64_t bytes = total_of(block.sizes);
     // A move that is under way is about to free a whole block's extent, so nothing need be evicted.
     if (moving_ > 0 && !pool_.has_gap(bytes)) return;
-    if (pool_.place(block.destination, bytes, block.swept)) {
+    if (pool_.place(block.destination, bytes, block.for_sweep)) {
+      block.destination.swept = block.swept;
       block.state = State::moving;
       ++moving_;
       start(block, PackJob::Kind::move, block.destination.offset);
@@ -129,6 +139,7 @@ PackedTier::Finished PackedTier::finish(JobId id, PackedSizes sizes) {
     --packing_;
     ++counters_.packs;
     ++counters_.blocks;
+    record_bytes_ += block.record_bytes();
     counters_.used_bytes += block.bytes;
     counters_.voxel_bytes += block.contents.layout.bytes;
   } else if (sizes.empty()) {

@@ -54,7 +54,7 @@ class PackedTier {
   void touch(const NodeKey& key);
 
   /// Takes over the extent of a block that nobody holds.
-  void pack(BlockContents contents, Extent& extent);
+  void pack(BlockContents contents, Extent& extent, bool for_sweep);
 
   /// Places `target` and starts to unpack into it. Null, with nothing changed, if there is no room.
   const BlockContents* unpack(const NodeKey& key, Extent& target, bool for_sweep);
@@ -74,6 +74,9 @@ class PackedTier {
 
   /// Blocks that are being packed or moved.
   std::size_t packing() const { return packing_; }
+  /// About what the blocks that have been moved take of the heap.
+  std::uint64_t record_bytes() const { return record_bytes_; }
+
   std::size_t sending() const { return sending_; }
   const PackedCounters& counters() const { return counters_; }
 
@@ -86,6 +89,9 @@ class PackedTier {
   struct Packed : PackedBlock {
     State state = State::packing;
     Extent destination;
+    bool for_sweep = false;  // Its room was wanted by one.
+
+    std::uint64_t record_bytes() const;
   };
 
   void start(Packed& block, PackJob::Kind kind, std::uint64_t to);
@@ -100,6 +106,7 @@ class PackedTier {
   std::size_t packing_ = 0;
   std::size_t moving_ = 0;
   std::size_t sending_ = 0;
+  std::uint64_t record_bytes_ = 0;
   PackedCounters counters_;
 };
 

@@ -129,7 +129,7 @@ ReaderOutcome Reader::read(const ReaderTask& task) {
   for (const TileStep& step : task.steps) {
     StepResult& result = outcome.result.steps.emplace_back();
     VoxelView tile{&arena_[step.offset], step.box, width};
-    if (step.decode && !step.keep && tile.bytes() <= kMaxOwnTileBytes) {
+    if (step.decode && tile.bytes() <= kMaxOwnTileBytes) {
       own_tile_.resize(std::max(own_tile_.size(), tile.bytes()));
       tile.data = own_tile_.data();
     }
@@ -142,6 +142,8 @@ ReaderOutcome Reader::read(const ReaderTask& task) {
       result.bricks.push_back(paste(tile.as_const(), {&arena_[block.offset], block.box, width},
                                     source.info().levels[0].box(), task.brick, source.info().type));
     }
+    if (step.keep && tile.data != &arena_[step.offset])
+      std::copy_n(tile.data, tile.bytes(), &arena_[step.offset]);
   }
   return outcome;
 }

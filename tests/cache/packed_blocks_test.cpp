@@ -73,5 +73,64 @@ TEST_F(PackedBlocks, DerivingGetsThePlainBlockOfBricksThatAreBeingSent) {
   EXPECT_EQ(world_.scheduler.counters().uploads.packed_bricks, 8U);
 }
 
+/// A pool of 32 blocks, and volumes of 8-byte voxels that are so many blocks long.
+class Stocking : public testing::Test {
+ protected:
+  static MemoryPlan plan() {
+    MemoryPlan plan = tiny_plan(1, 8, 32, 64);
+    plan.packed_record_bytes = 100 << 10;
+    return plan;
+  }
+
+  std::size_t add_volume(std::int64_t blocks) {
+    return world_.add_volume({{8, 8, 8 * blocks}, VoxelType::uint64}, VoxelCoord::all(4));
+  }
+
+  /// Each client asks for all of a volume.
+  BatchId ask(std::size_t volume, Target target, Priority priority) {
+    BatchOrder order{{}, {}, target, priority == kPreloadPriority, false, TimePoint::max()};
+    world_.volumes[volume].level->cores().for_each(
+        [&](BrickCoord at) { order.wants.push_back({NodeId::of_brick(at), 0, priority}); });
+    return world_.submit(world_.scheduler.add_client(), volume, std::move(order));
+  }
+
+  CacheCounters counters() const { return world_.scheduler.counters(); }
+
+  Simulation world_{plan()};
+};
+
+TEST_F(Stocking, APreloadNeitherPacksNorEvictsTheBlocksOfAnActiveClient) {
+  const std::size_t used = add_volume(4);
+  ask(add_volume(1), Target::lease, kDefaultPriority);
+  ask(used, Target::host, kDefaultPriority);
+  world_.settle();
+  ask(add_volume(128), Target::host, kPreloadPriority);
+  world_.settle();
+  ASSERT_GT(counters().host.evictions, 0U);
+  EXPECT_TRUE(world_.batches.at(ask(used, Target::host, kDefaultPriority)).done())
+      << "with no read or unpacking";
+}
+
+TEST_F(Stocking, APreloadThatWaitsForAHungFileHoldsUpNoOther) {
+  ask(add_volume(40), Target::gpu, kPreloadPriority);
+  world_.settle();
+  ask(add_volume(64), Target::host, kPreloadPriority);
+  const std::size_t hung = world_.reads.size();
+  const BatchId other = ask(add_volume(1), Target::host, kPreloadPriority);
+  while (world_.reads.size() > hung) world_.finish_read(hung);
+  EXPECT_TRUE(world_.batches.at(other).done());
+}
+
+TEST_F(Stocking, BlocksThatPackToNothingAreLimitedByTheirRecords) {
+  ask(add_volume(200), Target::host, kPreloadPriority);
+  while (counters().open_requests > 0) {
+    ASSERT_FALSE(world_.packs.empty() && world_.reads.empty());
+    world_.packs.empty() ? world_.finish_read(0) : world_.finish_packing(0, 1);
+  }
+  EXPECT_GT(counters().packed.blocks, 50U);
+  EXPECT_LT(counters().packed.blocks * 8 * sizeof(BlockContents::Brick), world_.plan.packed_record_bytes / 2);
+  EXPECT_GT(counters().host.evictions, 0U);
+}
+
 }  // namespace
 }  // namespace brickcache::test

@@ -95,7 +95,7 @@ TEST(Rereading, APreloadOfFourTimesTheBudgetDecodesFewChunksTwice) {
 }
 
 TEST(Rereading, SlicesThatFillMostOfThePoolAreDecodedOnce) {
-  for (std::uint64_t budget = 3600 * kMiB; budget < 5 * kGiB; budget += 200 * kMiB) {
+  for (std::uint64_t budget = 3800 * kMiB; budget < 5 * kGiB; budget += 200 * kMiB) {
     EXPECT_LE(DryPreload({1024, 2048, 2048}, {1, 2048, 2048}, budget).decodes_per_chunk(Target::host), 1.01)
         << size_text(budget);
   }

@@ -35,6 +35,7 @@ MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks, std::
   plan.staging_bytes = round_up(8 * BrickFormat{8, ghost}.voxels(), kAlignmentBytes);
   plan.blocks = {0, plan.staging_bytes * ((blocks + 1) / 2), std::min<std::uint64_t>(blocks, 2)};
   plan.tiles = {plan.blocks.bytes(), tile_kibibytes * kKiB, 1};
+  plan.packed_record_bytes = 24 * kKiB;
   plan.readers = 3;
   plan.max_zero_nodes = 16;
   return plan;

@@ -13,6 +13,10 @@ Finished run_program(const std::string& name, std::vector<std::string> arguments
   return {status, contents_of(folder / "out"), contents_of(folder / "err")};
 }
 
+std::string test_python() {
+  return sibling_program("../venv/bin/python3");
+}
+
 testing::AssertionResult holds(const Lease& lease, const TestVolume& volume) {
   Voxels got(lease.bytes(), std::byte{0xee});
   lease.copy_to_host(got);

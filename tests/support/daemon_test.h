@@ -21,6 +21,9 @@ struct Finished {
 /// Runs a program of the build to its end.
 Finished run_program(const std::string& name, std::vector<std::string> arguments);
 
+/// The Python of the environment that `./run test` makes, which has the libraries that the tests use.
+std::string test_python();
+
 testing::AssertionResult holds(const Lease& lease, const TestVolume& volume);
 
 /// Leases and checks each brick of the volume.

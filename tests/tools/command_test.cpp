@@ -211,26 +211,5 @@ TEST_F(Command, AGeneratedVolumeReadsBackAndReplacesNothing) {
   EXPECT_THAT(run_program("brickcache", generate).errors, HasSubstr("exists"));
 }
 
-using Bench = BackendDaemonTest;
-
-TEST_P(Bench, ReportsRatiosOfItsOwnRawFiguresAndCleansUp) {
-  const Finished bench =
-      run_program("brickcache", {"bench", "--json", "--device", name_of(backend_), "--size", "256M",
-                                 "--rounds", "1", "--only", "upload", "--dir", folder_ / ""});
-  ASSERT_EQ(bench.status, 0) << bench.errors;
-  const json report = json::parse(bench.output);
-  const auto rate = [&](const char* name) {
-    return report.at("upload").at("gigabytes_per_second").at(name).at("median").get<double>();
-  };
-  EXPECT_DOUBLE_EQ(report.at("ratios").at("bulk_vs_link"), rate("bulk") / rate("link"));
-  EXPECT_DOUBLE_EQ(report.at("ratios").at("bulk_vs_naive"), rate("bulk") / rate("naive"));
-  EXPECT_DOUBLE_EQ(report.at("ratios").at("direct_vs_naive"), rate("direct") / rate("naive"));
-  EXPECT_EQ(report.at("upload").at("verified_bricks"), 4 * 768);
-  EXPECT_EQ(report.at("hardware").at("backend"), name_of(backend_));
-  EXPECT_TRUE(fs::is_empty(folder_ / ""));
-}
-
-INSTANTIATE_FOR_BACKENDS(Bench);
-
 }  // namespace
 }  // namespace brickcache::test

@@ -4,9 +4,10 @@
 #include <libdeflate.h>
 #include <lz4.h>
 #include <sched.h>
-#include <sys/resource.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include <map>
 #include <thread>
 
 #include "proto/descriptor.h"
@@ -100,40 +101,31 @@ class BareDecoder {
   std::vector<char> decoded_;
 };
 
-Descriptor open_uncached(const std::string& path) {
-  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file || ::fsync(file.get()) != 0) throw_errno("cannot flush " + path);
+/// False if the file stays in memory, as on a tmpfs.
+bool drop_from_page_cache(const Descriptor& file) {
+  if (!file || ::fsync(file.get()) != 0) throw_errno("cannot flush the generated volume");
   ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
-  return file;
+  const Mapping mapping(file, Mapping::Access::read);
+  std::vector<unsigned char> pages(mapping.bytes().size() / static_cast<std::size_t>(::getpagesize()) + 1);
+  if (::mincore(mapping.data(), mapping.bytes().size(), pages.data()) != 0)
+    throw_errno("cannot see the page cache");
+  return std::ranges::count_if(pages, [](unsigned char page) { return (page & 1) != 0; }) <=
+         std::ssize(pages) / 100;
 }
 
-/// Of the file's bytes, read in large pieces by one thread or by all, whichever is faster. 0 if the file is
-/// not on a disk.
-double disk_rate(const std::string& path) {
+/// Each thread reads one stretch of the file, in large pieces.
+double seconds_to_read(const Descriptor& file, std::uint64_t bytes, std::size_t threads) {
   constexpr std::size_t kPieceBytes = 4 * kMiB;
-  const std::uint64_t bytes = std::filesystem::file_size(path);
-  const auto bytes_from_disk = [] {
-    rusage usage{};
-    ::getrusage(RUSAGE_SELF, &usage);
-    return 512 * static_cast<std::uint64_t>(usage.ru_inblock);
-  };
-  double best = 0;
-  for (const std::size_t threads : {1U, std::thread::hardware_concurrency()}) {
-    const Descriptor file = open_uncached(path);
-    const std::uint64_t before = bytes_from_disk();
-    const std::uint64_t share = round_up(bytes / threads + 1, kPieceBytes);
-    const Stopwatch clock;
-    parallel_for(threads, [&](std::size_t part) {
-      std::vector<char> piece(kPieceBytes);
-      for (std::uint64_t at = part * share; at < (part + 1) * share; at += kPieceBytes) {
-        if (::pread(file.get(), piece.data(), piece.size(), static_cast<off_t>(at)) < 0)
-          throw_errno("cannot read " + path);
-      }
-    });
-    if (bytes_from_disk() - before < bytes / 10 * 9) return 0;
-    best = std::max(best, gigabytes_per_second(bytes, clock.seconds()));
-  }
-  return best;
+  const std::uint64_t share = round_up(bytes / threads + 1, kPieceBytes);
+  const Stopwatch clock;
+  parallel_for(threads, [&](std::size_t part) {
+    std::vector<char> piece(kPieceBytes);
+    for (std::uint64_t at = part * share; at < (part + 1) * share; at += kPieceBytes) {
+      if (::pread(file.get(), piece.data(), piece.size(), static_cast<off_t>(at)) < 0)
+        throw_errno("cannot read the generated volume");
+    }
+  });
+  return clock.seconds();
 }
 
 /// A daemon, with its readers, that may use only so many of this process's cores.
@@ -215,15 +207,25 @@ void bench_disk(const BenchCall& call, Report& report) {
   write_volume(path, shape, camera_pattern, Compression::shuffle_lz4);
   ColdSubject subject(call, shape);
   subject.load(path);
-  const double disk = disk_rate(path);
-  if (disk == 0) {
-    fmt::print(stderr, "Leaving out the disk: {} is not on one. Choose another --dir.\n", call.folder);
-    return;
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const std::uint64_t bytes = std::filesystem::file_size(path);
+  std::map<std::string, std::vector<double>> rates;
+  for (int round = 0; round < std::min(call.rounds, 3); ++round) {
+    for (const std::string_view way : {"one_thread", "all_threads", "brickcache"}) {
+      if (!drop_from_page_cache(file)) {
+        fmt::print(stderr, "Leaving out the disk: {} is not on one. Choose another --dir.\n", call.folder);
+        return;
+      }
+      const std::size_t threads = way == "one_thread" ? 1 : std::thread::hardware_concurrency();
+      rates[std::string(way)].push_back(gigabytes_per_second(
+          bytes, way == "brickcache" ? subject.load(path) : seconds_to_read(file, bytes, threads)));
+    }
   }
-  open_uncached(path);
-  const double ours = gigabytes_per_second(std::filesystem::file_size(path), subject.load(path));
-  report["disk"]["file_gigabytes_per_second"] = {{"disk", disk}, {"brickcache", ours}};
-  report["ratios"]["cold_vs_disk"] = ours / disk;
+  for (const auto& [way, rounds] : rates)
+    report["disk"]["file_gigabytes_per_second"][way] = summary_of(rounds);
+  const auto median = [&](const char* way) { return quantile(rates[way], 0.5); };
+  report["ratios"]["cold_vs_disk"] =
+      median("brickcache") / std::max(median("one_thread"), median("all_threads"));
 }
 
 void bench_cores(const BenchCall& call, Report& report) {

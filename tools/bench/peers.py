@@ -1,11 +1,12 @@
 """Loads a volume's ghosted bricks into GPU memory with h5py and with TensorStore, and prints the times.
 
-`brickcache bench` carries this file and runs it. Each peer is timed in two ways:
+`brickcache bench` carries this file and runs it. A peer is timed in these ways:
 
 - bricks: it is asked for each ghosted brick, with its chunk cache on;
-- aligned: it is asked for each chunk once, and the GPU holds the whole volume and cuts the bricks out of that.
+- chunks: it is asked for each chunk once, and the GPU holds the whole volume and cuts the bricks out of that;
+- rows: the same, with one call for a whole row of chunks.
 
-Either way a row of bricks or chunks is read straight into pinned memory, and goes up while the next are read.
+A row of bricks or chunks is read straight into pinned memory, and goes up while the next are read.
 """
 
 import json
@@ -45,24 +46,36 @@ class Job:
 
     path: str
     grid: tuple[int, int, int]
-    aligned: bool
+    way: str = "bricks"
+
+    @property
+    def aligned(self) -> bool:
+        return self.way != "bricks"
+
+    def cell(self) -> tuple[int, int, int]:
+        """The shape of what one call reads."""
+        if self.way == "rows":
+            return BRICK, BRICK, BRICK * self.grid[2]
+        return (BRICK, BRICK, BRICK) if self.aligned else (EDGE, EDGE, EDGE)
+
+    def cells(self) -> tuple[int, int, int]:
+        return self.grid[0], self.grid[1], 1 if self.way == "rows" else self.grid[2]
 
     def rows(self) -> list[Row]:
         return list(product(range(self.grid[0]), range(self.grid[1])))
 
     def staged(self, staging: Voxels) -> Voxels:
-        """The staging as (z, y, x) cells, each a chunk or a ghosted brick."""
-        shape = (*self.grid, *[BRICK if self.aligned else EDGE] * 3)
+        shape = (*self.cells(), *self.cell())
         return staging[: math.prod(shape)].reshape(shape)
 
     def boxes(self, row: Row) -> Iterator[tuple[Box, Box]]:
         """For each cell of the row, where it is in the file and where that goes in the cell."""
         ghost = 0 if self.aligned else 1
-        for x in range(self.grid[2]):
+        for x in range(self.cells()[2]):
             source, target = [], []
-            for at, count in zip((*row, x), self.grid, strict=True):
+            for at, length, count in zip((*row, x), self.cell(), self.grid, strict=True):
                 first = at * BRICK - ghost
-                lo, hi = max(first, 0), min(first + BRICK + 2 * ghost, count * BRICK)
+                lo, hi = max(first, 0), min(first + length, count * BRICK)
                 source.append(slice(lo, hi))
                 target.append(slice(lo - first, hi - first))
             yield tuple(source), tuple(target)
@@ -127,7 +140,7 @@ def read_tensorstore(job: Job, staging: Voxels) -> Iterator[Row]:
             for cell, (source, target) in zip(cells[row], job.boxes(row), strict=True)
         ]
         in_flight.append((row, copies))
-        if len(in_flight) > CORES // 2:
+        if len(in_flight) > CORES:
             yield finish()
     while in_flight:
         yield finish()
@@ -168,11 +181,12 @@ class Device:
         else:
             target[...] = source
 
-    def cells_of_padded(self, job: Job, ghost: int) -> Any:
+    def cells_of_padded(self, job: Job) -> Any:
+        first = 1 if job.aligned else 0
         strides = self.padded.strides
         return self.xp.lib.stride_tricks.as_strided(
-            self.padded[1 - ghost :, 1 - ghost :, 1 - ghost :],
-            (*job.grid, *[BRICK + 2 * ghost] * 3),
+            self.padded[first:, first:, first:],
+            (*job.cells(), *job.cell()),
             (*[BRICK * stride for stride in strides], *strides),
         )
 
@@ -181,15 +195,16 @@ class Device:
         cells = job.staged(self.staging)
         for memory in (cells, self.slots, self.padded):
             memory.fill(0)
-        cores = self.cells_of_padded(job, 0)
+        cores = self.cells_of_padded(job)
+        chunks = self.chunks.reshape(-1, *job.cell()) if job.aligned else None
         self.synchronize()
         start = time.perf_counter()
         for row in read(job):
-            self.upload(self.chunks if job.aligned else self.slots[row], cells[row])
+            self.upload(chunks if job.aligned else self.slots[row], cells[row])
             if job.aligned:
-                cores[row] = self.chunks
+                cores[row] = chunks
         if job.aligned:
-            self.slots[: job.grid[0]] = self.cells_of_padded(job, 1)
+            self.slots[: job.grid[0]] = self.cells_of_padded(replace(job, way="bricks"))
         self.synchronize()
         return time.perf_counter() - start
 
@@ -219,18 +234,20 @@ def main(path: str, codec: str, device_name: str, rounds: str) -> None:
     results = []
 
     def measure(peer: str, job: Job, read: Callable[[Job], Iterator[Row]]) -> None:
-        for way in ("bricks", "aligned"):
-            job = replace(job, aligned=way == "aligned")
+        for way in ("bricks", "chunks", "rows") if peer == "tensorstore" else ("bricks", "chunks"):
+            job = replace(job, way=way)
             seconds = min(device.time(job, read) for _ in range(int(rounds)))
             checksum = device.checksum(job)
-            results.append({"peer": peer, "way": way, "grid": job.grid, "seconds": seconds, "checksum": checksum})
+            results.append(
+                {"peer": peer, "way": way, "grid": job.grid, "seconds": seconds, "checksum": checksum}
+            )
 
     # One process is far slower, and gets less to do.
-    measure("h5py", Job(path, (min(2, layers), rows, columns), False), lambda job: read_h5py(job, pipes[:1]))
-    measure("h5py_pool", Job(path, grid, False), lambda job: read_h5py(job, pipes))
+    measure("h5py", Job(path, (min(2, layers), rows, columns)), lambda job: read_h5py(job, pipes[:1]))
+    measure("h5py_pool", Job(path, grid), lambda job: read_h5py(job, pipes))
     zarr = str(Path(path).with_suffix(".zarr"))
     write_zarr(zarr, codec, device.padded[1:-1, 1:-1, 1:-1])
-    measure("tensorstore", Job(zarr, grid, False), lambda job: read_tensorstore(job, staging))
+    measure("tensorstore", Job(zarr, grid), lambda job: read_tensorstore(job, staging))
     json.dump(results, sys.stdout)
 
 

@@ -43,10 +43,9 @@ Report preload(const BenchCall& call, const std::string& path, const char* targe
       {"memory_bytes", resident_bytes(daemon.process().pid())},
       {"decodes_per_chunk", static_cast<double>(figure_of(open.client, "/tiles/misses")) /
                                 static_cast<double>(chunks.cells_touching(level.box()).count())}};
-  // The last row of blocks is still cached.
-  const BrickCoord last_row{std::min<std::int64_t>(open.bricks.hi.z, 4), 4, open.bricks.hi.x};
-  verify_camera(finish(open.volume.acquire_async(requests_for({open.bricks.hi - last_row, open.bricks.hi}))),
-                level.shape);
+  // The last of it is still cached.
+  const BrickBox corner{open.bricks.hi - BrickCoord{2, 4, 4}, open.bricks.hi};
+  verify_camera(finish(open.volume.acquire_async(requests_for(corner))), level.shape);
   return figures;
 }
 

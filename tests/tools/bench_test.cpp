@@ -1,0 +1,72 @@
+// The benchmark at a small size: that it runs, and that its ratios are those of its own figures. Never its
+// speed.
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "tests/support/daemon_test.h"
+
+namespace brickcache::test {
+namespace {
+
+class Bench : public BackendDaemonTest {
+ protected:
+  void run(const std::string& parts, const std::string& python = "") {
+    const Finished bench =
+        run_program("brickcache", {"bench", "--json", "--device", name_of(backend_), "--size",
+                                   parts == "upload" ? "256M" : "128M", "--rounds", "1", "--only", parts,
+                                   "--python", python, "--dir", folder_ / ""});
+    ASSERT_EQ(bench.status, 0) << bench.errors;
+    report_ = nlohmann::json::parse(bench.output);
+    errors_ = bench.errors;
+    EXPECT_EQ(report_.at("hardware").at("backend"), name_of(backend_));
+    EXPECT_TRUE(std::filesystem::is_empty(folder_ / ""));
+  }
+
+  double at(const std::string& pointer) const { return report_.at(nlohmann::json::json_pointer(pointer)); }
+
+  nlohmann::json report_;
+  std::string errors_;
+};
+
+TEST_P(Bench, TimesUploadsOfDataThatShrinksAsItShould) {
+  ASSERT_NO_FATAL_FAILURE(run("upload"));
+  const auto rate = [&](const std::string& name) {
+    return at("/upload/gigabytes_per_second/" + name + "/median");
+  };
+  EXPECT_DOUBLE_EQ(at("/ratios/bulk_vs_link"), rate("bulk") / rate("link"));
+  EXPECT_DOUBLE_EQ(at("/ratios/bulk_vs_naive"), rate("bulk") / rate("naive"));
+  EXPECT_DOUBLE_EQ(at("/ratios/direct_vs_naive"), rate("direct") / rate("naive"));
+  EXPECT_DOUBLE_EQ(at("/ratios/lz4_bulk_vs_link"), rate("lz4_bulk") / rate("link"));
+  EXPECT_EQ(at("/upload/verified_bricks"), 4 * 768);
+  EXPECT_NEAR(at("/upload/lz4_compression"), 2.25, 0.25);
+}
+
+TEST_P(Bench, ComparesColdLoadsWithTheBestPeer) {
+  ASSERT_NO_FATAL_FAILURE(run("cold", test_python()));
+  const std::string rates = "/cold/lz4/gigabytes_per_second/";
+  const double ours = at(rates + "brickcache/median");
+  EXPECT_NEAR(at("/cold/lz4/compression"), 2.25, 0.25);
+  EXPECT_DOUBLE_EQ(at("/ratios/cold_lz4_vs_decode"), ours / at(rates + "decode/median"));
+  if (backend_ == BackendKind::cuda && errors_.find("'cupy'") != std::string::npos)
+    GTEST_SKIP() << "the peers need CuPy";
+  const nlohmann::json peers = report_.at(nlohmann::json::json_pointer(rates + "peers"));
+  EXPECT_EQ(peers.size(), 7U);
+  EXPECT_DOUBLE_EQ(at("/ratios/cold_lz4_vs_peer"),
+                   ours / std::max_element(peers.begin(), peers.end())->get<double>());
+}
+
+TEST_P(Bench, CountsDecodesAndScalesWithCores) {
+  ASSERT_NO_FATAL_FAILURE(run("sweep,cores,disk"));
+  for (const char* load : {"cubes_to_gpu", "cubes_to_host", "slices_to_gpu", "slices_to_host"}) {
+    const double decodes = at(std::string("/sweep/") + load + "/decodes_per_chunk");
+    EXPECT_GE(decodes, 1);
+    EXPECT_LE(decodes, at("/ratios/decodes_per_chunk"));
+  }
+  EXPECT_GT(at("/sweep/cubes_to_gpu/memory_bytes"), at("/sweep/host_budget_bytes") / 2);
+  EXPECT_GT(at("/cores/gigabytes_per_second/1"), 0);
+}
+
+INSTANTIATE_FOR_BACKENDS(Bench);
+
+}  // namespace
+}  // namespace brickcache::test
