@@ -36,7 +36,8 @@ void copy_short_rows(const ConstVoxelView& from, const VoxelView& to, const Voxe
   for (VoxelCoord first = region.lo; first.z < region.hi.z; ++first.z) {
     const std::byte* in = from.at(first);
     std::byte* out = to.at(first);
-    const std::byte* next_plane = first.z + 1 < region.hi.z ? to.at(first + VoxelCoord{1, 0, 0}) : out;
+    // Also past the region: a tile is pasted a few planes at a time.
+    const std::byte* next_plane = first.z + 1 < to.box.hi.z ? to.at(first + VoxelCoord{1, 0, 0}) : out;
     for (std::size_t row = 0; row < rows; ++row) {
       const std::size_t later = row + std::min(kRowsAhead, rows);
       const std::byte* ahead = later < rows ? out + later * to_step : next_plane + (later - rows) * to_step;

@@ -1,5 +1,3 @@
-// Ghost layers make bricks overlap, and a thin layer is slow to scan. So the region is cut along z and y
-// wherever a brick begins or ends, and each part is read once, for the extremes of each of its columns.
 #include "cache/source/brick_ranges.h"
 
 #include <algorithm>
@@ -61,52 +59,75 @@ std::int64_t next_cut(std::int64_t at, BrickFormat format) {
   return std::min(next_multiple(-format.ghost), next_multiple(format.ghost));
 }
 
-/// In the order of `touched`.
-template <class T>
-std::vector<ValueRange> ranges_in(const ConstVoxelView& tile, const VoxelBox& region, const BrickBox& touched,
-                                  BrickFormat format) {
-  using Limits = std::numeric_limits<T>;
-  std::vector<ValueRange> ranges(static_cast<std::size_t>(touched.count()));
-  std::vector<T> lows(static_cast<std::size_t>(region.shape().x));
-  std::vector<T> highs(lows.size());
-  VoxelBox part = region;
-  for (; part.lo.z < region.hi.z; part.lo.z = part.hi.z) {
-    part.hi.z = std::min(next_cut(part.lo.z, format), region.hi.z);
-    for (part.lo.y = region.lo.y; part.lo.y < region.hi.y; part.lo.y = part.hi.y) {
-      part.hi.y = std::min(next_cut(part.lo.y, format), region.hi.y);
-      std::ranges::fill(lows, Limits::has_infinity ? Limits::infinity() : Limits::max());
-      std::ranges::fill(highs, Limits::has_infinity ? -Limits::infinity() : Limits::lowest());
-      widen_columns(tile, part, lows.data(), highs.data());
-      (format.touching(part) & touched).for_each([&](BrickCoord at) {
-        const VoxelBox own = format.extent(at) & part;
-        const auto columns = [&](const std::vector<T>& all) {
-          return std::span(all).subspan(own.lo.x - part.lo.x, own.shape().x);
-        };
-        ranges[touched.index_of(at)].widen({static_cast<float>(std::ranges::min(columns(lows))),
-                                            static_cast<float>(std::ranges::max(columns(highs)))});
-      });
-    }
-  }
-  return ranges;
-}
-
 }  // namespace
 
-std::vector<PastedBrick> brick_ranges(const ConstVoxelView& tile, const VoxelBox& region,
-                                      const BrickBox& bricks, BrickFormat format, VoxelType type) {
-  const BrickBox touched = format.touching(region) & bricks;
-  const std::vector<ValueRange> ranges = with_voxel_type(
-      type, [&]<class T>(T /*voxel*/) { return ranges_in<T>(tile, region, touched, format); });
-  std::vector<PastedBrick> pasted;
-  pasted.reserve(ranges.size());
-  touched.for_each([&](BrickCoord at) {
-    const ValueRange range = ranges[touched.index_of(at)];
-    // A range does not show NaN, -0.0 or what is too small for a float.
-    const bool nonzero = range.lo < 0 || range.hi > 0 ||
-                         (traits_of(type).kind == 'f' && !all_zero(tile, format.extent(at) & region));
-    pasted.push_back({static_cast<std::uint16_t>(bricks.index_of(at)), nonzero, range});
-  });
-  return pasted;
+BrickRanges::BrickRanges(const VoxelBox& region, const BrickBox& bricks, BrickFormat format, VoxelType type)
+    : region_(region),
+      touched_(format.touching(region) & bricks),
+      format_(format),
+      type_(type),
+      y_cuts_{region.lo.y},
+      layer_end_(region.lo.z) {
+  while (y_cuts_.back() < region.hi.y)
+    y_cuts_.push_back(std::min(next_cut(y_cuts_.back(), format), region.hi.y));
+  extremes_.resize(2 * (y_cuts_.size() - 1) * static_cast<std::size_t>(region.shape().x) * width_of(type));
+  found_.reserve(static_cast<std::size_t>(touched_.count()));
+  touched_.for_each(
+      [&](BrickCoord at) { found_.push_back({static_cast<std::uint16_t>(bricks.index_of(at)), false, {}}); });
+}
+
+void BrickRanges::add(const ConstVoxelView& planes) {
+  with_voxel_type(type_, [&]<class T>(T /*voxel*/) { add_as<T>(planes); });
+}
+
+template <class T>
+void BrickRanges::add_as(const ConstVoxelView& planes) {
+  using Limits = std::numeric_limits<T>;
+  const VoxelBox given = planes.box & region_;
+  const std::int64_t length = region_.shape().x;
+  for (VoxelBox part = given; part.lo.z < given.hi.z; part.lo.z = part.hi.z) {
+    const bool new_layer = part.lo.z == layer_end_;
+    if (new_layer) layer_end_ = std::min(next_cut(layer_end_, format_), region_.hi.z);
+    part.hi.z = std::min(layer_end_, given.hi.z);
+    T* lows = reinterpret_cast<T*>(extremes_.data());
+    for (std::size_t i = 1; i < y_cuts_.size(); ++i, lows += 2 * length) {
+      if (new_layer) {
+        std::fill_n(lows, length, Limits::has_infinity ? Limits::infinity() : Limits::max());
+        std::fill_n(lows + length, length, Limits::has_infinity ? -Limits::infinity() : Limits::lowest());
+      }
+      part.lo.y = y_cuts_[i - 1];
+      part.hi.y = y_cuts_[i];
+      widen_columns(planes, part, lows, lows + length);
+    }
+    if (part.hi.z == layer_end_) end_layer<T>(part.lo.z);
+  }
+  // A range does not show NaN, -0.0 or what is too small for a float.
+  if constexpr (std::is_floating_point_v<T>) {
+    touched_.for_each([&](BrickCoord at) {
+      bool& nonzero = found_[touched_.index_of(at)].nonzero;
+      nonzero = nonzero || !all_zero(planes, format_.extent(at) & given);
+    });
+  }
+}
+
+/// All planes of a layer belong to the same bricks, so any `z` stands for it.
+template <class T>
+void BrickRanges::end_layer(std::int64_t z) {
+  const std::int64_t length = region_.shape().x;
+  const T* lows = reinterpret_cast<const T*>(extremes_.data());
+  for (std::size_t i = 1; i < y_cuts_.size(); ++i, lows += 2 * length) {
+    const VoxelBox part{{z, y_cuts_[i - 1], region_.lo.x}, {z + 1, y_cuts_[i], region_.hi.x}};
+    (format_.touching(part) & touched_).for_each([&](BrickCoord at) {
+      const VoxelBox own = format_.extent(at) & part;
+      const auto columns = [&](const T* row) {
+        return std::span(row + (own.lo.x - part.lo.x), own.shape().x);
+      };
+      PastedBrick& brick = found_[touched_.index_of(at)];
+      brick.range.widen({static_cast<float>(std::ranges::min(columns(lows))),
+                         static_cast<float>(std::ranges::max(columns(lows + length)))});
+      brick.nonzero = brick.nonzero || brick.range.lo < 0 || brick.range.hi > 0;
+    });
+  }
 }
 
 }  // namespace brickcache

@@ -36,9 +36,9 @@ std::uint64_t take_big_endian(ConstBytes& in, std::size_t bytes) {
 /// With a constant width the compiler turns this into vector interleaves.
 template <class Width>
 BRICKCACHE_VECTORISED void interleave(const std::byte* __restrict in, std::byte* __restrict out,
-                                      std::size_t count, Width width) {
+                                      std::size_t count, std::size_t plane, Width width) {
   for (std::size_t i = 0; i < count; ++i) {
-    for (std::size_t byte = 0; byte < width; ++byte) out[i * width + byte] = in[byte * count + i];
+    for (std::size_t byte = 0; byte < width; ++byte) out[i * width + byte] = in[byte * plane + i];
   }
 }
 
@@ -114,8 +114,14 @@ void unshuffle(ConstBytes in, Bytes out, std::size_t element_bytes) {
     damaged(fmt::format("it holds {} shuffled bytes, not {}", in.size(), out.size()));
   }
   const std::size_t count = in.size() / element_bytes;
-  with_constant_width(element_bytes, [&](auto width) { interleave(in.data(), out.data(), count, width); });
+  unshuffle_part(in, 0, out.first(count * element_bytes), element_bytes);
   std::ranges::copy(in.subspan(count * element_bytes), out.subspan(count * element_bytes).begin());
+}
+
+void unshuffle_part(ConstBytes in, std::size_t first, Bytes out, std::size_t element_bytes) {
+  with_constant_width(element_bytes, [&](auto width) {
+    interleave(in.data() + first, out.data(), out.size() / width, in.size() / width, width);
+  });
 }
 
 void shuffle(ConstBytes in, Bytes out, std::size_t element_bytes) {

@@ -22,6 +22,9 @@ std::uint64_t hdf5_lz4_decoded_bytes(ConstBytes in);
 void unshuffle(ConstBytes in, Bytes out, std::size_t element_bytes);
 void shuffle(ConstBytes in, Bytes out, std::size_t element_bytes);
 
+/// As many elements as fill `out`, from the one at `first` on.
+void unshuffle_part(ConstBytes in, std::size_t first, Bytes out, std::size_t element_bytes);
+
 /// HDF5's variant, over big-endian 16-bit words.
 std::uint32_t fletcher32(ConstBytes in);
 

@@ -85,7 +85,13 @@ bool Hdf5Chunks::is_partial(const StoredIndex& origin) const {
   return false;
 }
 
-bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out) {
+bool Hdf5Chunks::decode_shuffled(const StoredIndex& origin, Bytes out) {
+  return !filters_.empty() && filters_[0].id == H5Z_FILTER_SHUFFLE &&
+         filters_[0].parameters[0] == width_of(array_.type) && array_.plain_bits && !array_.big_endian &&
+         decode(origin, out, true);
+}
+
+bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out, bool leave_shuffled) {
   const std::uint64_t size = index_.stored_bytes(origin);
   if (size == 0) {
     index_.require_sound();
@@ -104,7 +110,8 @@ bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out) {
   if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped, stored.data()) < 0) return false;
   // Such a chunk's mask does not say so.
   if (partial_chunks_unfiltered_ && is_partial(origin)) skipped = ~0U;
-  if (!unfilter(stored, skipped, out)) return false;
+  if (leave_shuffled && (skipped & 1U) != 0) return false;
+  if (!unfilter(stored, skipped | (leave_shuffled ? 1U : 0U), out)) return false;
 
   const std::size_t width = width_of(array_.type);
   if (!array_.plain_bits) {

@@ -27,7 +27,10 @@ class Hdf5Chunks {
   /// Decodes the chunk that starts at `origin` into `out`, as native voxels, checking every length, which
   /// libhdf5 does not. False if the chunk is one for libhdf5: it has other filters, or it cannot be
   /// fetched, and then only libhdf5 can tell an unwritten chunk from a damaged index.
-  bool decode(const StoredIndex& origin, Bytes out);
+  bool decode(const StoredIndex& origin, Bytes out) { return decode(origin, out, false); }
+
+  /// All but the last step, if that is to unshuffle native voxels. Otherwise false.
+  bool decode_shuffled(const StoredIndex& origin, Bytes out);
 
   Hdf5Index& index() { return index_; }
 
@@ -38,6 +41,7 @@ class Hdf5Chunks {
     std::array<unsigned, 2> parameters{};
   };
 
+  bool decode(const StoredIndex& origin, Bytes out, bool leave_shuffled);
   bool is_partial(const StoredIndex& origin) const;
   bool unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) const;
   void check_packed_length(const Filter& packer, ConstBytes packed) const;

@@ -73,6 +73,15 @@ class Hdf5Source final : public Source {
     return damage;
   }
 
+  bool read_shuffled(const VoxelView& tile) override {
+    if (!chunks_ || chunks_->bytes() != tile.bytes() || tile.box.shape() != chunk_grid_.step) return false;
+    try {
+      return chunks_->decode_shuffled(chunk_origin(*chunks_, tile.box.lo), {tile.data, tile.bytes()});
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
   bool may_be_sparse() const override {
     auto raw_bytes = static_cast<double>(width_of(array_.type));
     for (const std::uint64_t length : array_.shape) raw_bytes *= static_cast<double>(length);

@@ -1,6 +1,9 @@
 #include "cache/source/paste.h"
 
+#include <algorithm>
+
 #include "cache/source/brick_ranges.h"
+#include "cache/source/codecs.h"
 
 namespace brickcache {
 namespace {
@@ -18,19 +21,13 @@ void map_pages(const VoxelView& view, const VoxelBox& region) {
   }
 }
 
-}  // namespace
+BrickRanges ranges_for(const VoxelBox& tile, const VoxelView& block, BrickFormat brick, VoxelType type) {
+  return {tile & block.box, brick.covering(block.box.grown(-brick.ghost)), brick, type};
+}
 
-std::vector<PastedBrick> paste(const ConstVoxelView& tile, const VoxelView& block, const VoxelBox& volume,
-                               BrickFormat brick, VoxelType type) {
-  const VoxelBox shared = tile.box & block.box;
-  // First, while the tile is still in the core's cache.
-  std::vector<PastedBrick> pasted =
-      brick_ranges(tile, shared, brick.covering(block.box.grown(-brick.ghost)), brick, type);
-  map_pages(block, shared);
-  copy_voxels(tile, block, shared);
-
+void clear_beyond(const ConstVoxelView& tile, const VoxelView& block, const VoxelBox& volume) {
   // Grow the box one face at a time, clearing each slab that it gains.
-  VoxelBox done = shared;
+  VoxelBox done = tile.box & block.box;
   for (int axis = 0; axis < kAxes; ++axis) {
     if (tile.box.lo[axis] == volume.lo[axis]) {
       VoxelBox before = done;
@@ -45,7 +42,50 @@ std::vector<PastedBrick> paste(const ConstVoxelView& tile, const VoxelView& bloc
       zero_voxels(block, after);
     }
   }
+}
 
+}  // namespace
+
+std::vector<PastedBrick> paste(const ConstVoxelView& tile, const VoxelView& block, const VoxelBox& volume,
+                               BrickFormat brick, VoxelType type) {
+  BrickRanges ranges = ranges_for(tile.box, block, brick, type);
+  ranges.add(tile);
+  map_pages(block, tile.box & block.box);
+  copy_voxels(tile, block, tile.box & block.box);
+  clear_beyond(tile, block, volume);
+  return ranges.take();
+}
+
+std::vector<std::vector<PastedBrick>> paste_shuffled(const ConstVoxelView& tile,
+                                                     std::span<const VoxelView> blocks, std::byte* plain,
+                                                     const VoxelBox& volume, BrickFormat brick,
+                                                     VoxelType type) {
+  constexpr std::size_t kSlabBytes = 16 << 10;
+  std::vector<BrickRanges> ranges;
+  ranges.reserve(blocks.size());
+  for (const VoxelView& block : blocks) {
+    ranges.push_back(ranges_for(tile.box, block, brick, type));
+    map_pages(block, tile.box & block.box);
+    clear_beyond(tile, block, volume);
+  }
+  const std::size_t plane_bytes = tile.bytes() / static_cast<std::size_t>(tile.box.shape().z);
+  const std::size_t planes = std::max<std::size_t>(kSlabBytes / plane_bytes, 1);
+  std::vector<std::byte> memory(planes * plane_bytes);
+  for (VoxelView slab{memory.data(), tile.box, tile.width}; slab.box.lo.z < tile.box.hi.z;
+       slab.box.lo.z = slab.box.hi.z) {
+    slab.box.hi.z = std::min(slab.box.lo.z + static_cast<std::int64_t>(planes), tile.box.hi.z);
+    const std::size_t first = tile.box.index_of(slab.box.lo);
+    unshuffle_part({tile.data, tile.bytes()}, first, {slab.data, slab.bytes()}, tile.width);
+    if (plain != nullptr) std::copy_n(slab.data, slab.bytes(), plain + first * tile.width);
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      const VoxelBox shared = slab.box & blocks[i].box;
+      if (shared.empty()) continue;
+      ranges[i].add(slab.as_const());
+      copy_voxels(slab.as_const(), blocks[i], shared);
+    }
+  }
+  std::vector<std::vector<PastedBrick>> pasted(blocks.size());
+  std::ranges::transform(ranges, pasted.begin(), &BrickRanges::take);
   return pasted;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "cache/policy/work.h"
@@ -11,5 +12,13 @@ namespace brickcache {
 /// tiles of a block write all of it between them, each voxel once. Returns what each brick got.
 std::vector<PastedBrick> paste(const ConstVoxelView& tile, const VoxelView& block, const VoxelBox& volume,
                                BrickFormat brick, VoxelType type);
+
+/// The same for several blocks, from a tile whose bytes are still shuffled. A few planes at a time are
+/// unshuffled, scanned and copied, so the plain voxels never leave the core's first cache. They also go to
+/// `plain`, if given.
+std::vector<std::vector<PastedBrick>> paste_shuffled(const ConstVoxelView& tile,
+                                                     std::span<const VoxelView> blocks, std::byte* plain,
+                                                     const VoxelBox& volume, BrickFormat brick,
+                                                     VoxelType type);
 
 }  // namespace brickcache

@@ -124,28 +124,40 @@ ReaderOutcome Reader::survey(const ReaderTask& task) {
 
 ReaderOutcome Reader::read(const ReaderTask& task) {
   Source& source = find(task.source);
-  const std::size_t width = width_of(source.info().type);
   ReaderOutcome outcome;
-  for (const TileStep& step : task.steps) {
-    StepResult& result = outcome.result.steps.emplace_back();
-    VoxelView tile{&arena_[step.offset], step.box, width};
-    if (step.decode && tile.bytes() <= kMaxOwnTileBytes) {
-      own_tile_.resize(std::max(own_tile_.size(), tile.bytes()));
-      tile.data = own_tile_.data();
-    }
-    if (step.decode) {
-      result.damage = source.read(tile);
-      // Before the paste: nothing from a changed file may reach a block.
-      require_unchanged(task.source);
-    }
-    for (const BlockPlace& block : step.blocks) {
-      result.bricks.push_back(paste(tile.as_const(), {&arena_[block.offset], block.box, width},
-                                    source.info().levels[0].box(), task.brick, source.info().type));
-    }
-    if (step.keep && tile.data != &arena_[step.offset])
-      std::copy_n(tile.data, tile.bytes(), &arena_[step.offset]);
-  }
+  for (const TileStep& step : task.steps) outcome.result.steps.push_back(read_step(task, source, step));
   return outcome;
+}
+
+StepResult Reader::read_step(const ReaderTask& task, Source& source, const TileStep& step) {
+  const VoxelType type = source.info().type;
+  const VoxelBox volume = source.info().levels[0].box();
+  std::byte* const in_arena = &arena_[step.offset];
+  VoxelView tile{in_arena, step.box, width_of(type)};
+  const bool own = step.decode && tile.bytes() <= kMaxOwnTileBytes;
+  if (own) {
+    own_tile_.resize(std::max(own_tile_.size(), tile.bytes()));
+    tile.data = own_tile_.data();
+  }
+  StepResult result;
+  const bool shuffled = own && source.read_shuffled(tile);
+  if (step.decode && !shuffled) result.damage = source.read(tile);
+  // Before the paste: nothing from a changed file may reach a block.
+  if (step.decode) require_unchanged(task.source);
+
+  std::vector<VoxelView> blocks;
+  blocks.reserve(step.blocks.size());
+  for (const BlockPlace& block : step.blocks)
+    blocks.push_back({&arena_[block.offset], block.box, tile.width});
+  if (shuffled) {
+    result.bricks =
+        paste_shuffled(tile.as_const(), blocks, step.keep ? in_arena : nullptr, volume, task.brick, type);
+    return result;
+  }
+  for (const VoxelView& block : blocks)
+    result.bricks.push_back(paste(tile.as_const(), block, volume, task.brick, type));
+  if (own && step.keep) std::copy_n(tile.data, tile.bytes(), in_arena);
+  return result;
 }
 
 ReaderOutcome Reader::read_derived(const ReaderTask& task, const DerivedLevel& level) {

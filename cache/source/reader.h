@@ -30,6 +30,7 @@ class Reader {
   ReaderOutcome survey(const ReaderTask& task);
   ReaderOutcome preview(const ReaderTask& task);
   ReaderOutcome read(const ReaderTask& task);
+  StepResult read_step(const ReaderTask& task, Source& source, const TileStep& step);
   ReaderOutcome read_derived(const ReaderTask& task, const DerivedLevel& level);
   ReaderOutcome derive(const ReaderTask& task, const DerivedLevel& level);
   ReaderOutcome carry_out(const ReaderTask& task);

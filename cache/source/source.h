@@ -38,6 +38,10 @@ class Source {
   /// Fills the tile, which is made of whole chunks, in native byte order. Returns what it could not read.
   virtual std::vector<Damage> read(const VoxelView& tile) = 0;
 
+  /// The same, but leaves the bytes shuffled if that is how the file has them. False if it is not, or if
+  /// anything is amiss: `read` then tells.
+  virtual bool read_shuffled(const VoxelView& /*tile*/) { return false; }
+
   /// True if unwritten parts read as zero, and the file is small enough to have many of them.
   virtual bool may_be_sparse() const = 0;
 

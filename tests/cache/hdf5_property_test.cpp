@@ -69,6 +69,10 @@ TEST_F(Hdf5Property, TheFastDecodersReadWhatLibhdf5Reads) {
         Voxels chunk(chunks.bytes());
         // Or this would compare libhdf5 with itself.
         RC_ASSERT(chunks.decode({0, 0, 0}, chunk));
+        Voxels shuffled(chunk.size());
+        Voxels plain = chunk;
+        if (chunks.decode_shuffled({0, 0, 0}, shuffled)) unshuffle(shuffled, plain, width_of(volume.type));
+        RC_ASSERT(bool(same_bytes(plain, chunk)));
       }
     }
     RC_ASSERT(bool(reads_as({path_}, expected)));

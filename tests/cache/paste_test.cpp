@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "cache/source/codecs.h"
 #include "tests/support/dense_volume.h"
 #include "tests/support/expectations.h"
 
@@ -27,8 +28,20 @@ TEST(Paste, TilesOfAnyShapeFillTheBlockAndGiveEachBrickItsRange) {
     const Grid<TileUnit> tiles{VoxelCoord::per_axis([&](int i) { return up_to(shape[i]); })};
     tiles.cells_touching(volume.box()).for_each([&](TileCoord at) {
       const VoxelBox tile = tiles.cell(at) & volume.box();
-      for (const PastedBrick& part : paste({volume.voxels(tile).data(), tile, width},
-                                           {block.data(), box, width}, volume.box(), format, volume.type)) {
+      const Voxels plain = volume.voxels(tile);
+      const VoxelView target{block.data(), box, width};
+      std::vector<PastedBrick> parts;
+      if (random() % 2 == 0) {
+        parts = paste({plain.data(), tile, width}, target, volume.box(), format, volume.type);
+      } else {
+        Voxels shuffled(plain.size());
+        Voxels kept(plain.size());
+        brickcache::shuffle(plain, shuffled, width);
+        parts = paste_shuffled({shuffled.data(), tile, width}, {&target, 1}, kept.data(), volume.box(),
+                               format, volume.type)[0];
+        EXPECT_TRUE(same_bytes(kept, plain));
+      }
+      for (const PastedBrick& part : parts) {
         found.at(part.index).nonzero |= part.nonzero;
         found.at(part.index).range.widen(part.range);
       }
