@@ -55,7 +55,8 @@ void populate(std::span<std::byte> memory) {
     space = round_down(space, kHugePageBytes);
     for (std::size_t at = 0; at < space; at += kHugePageBytes)
       ::madvise(static_cast<std::byte*>(first) + at, 1, MADV_POPULATE_WRITE);
-    ::madvise(first, space, MADV_COLLAPSE);
+    // It passes over the pages that a reader is faulting in just then.
+    for (int tries = 0; tries < 4 && ::madvise(first, space, MADV_COLLAPSE) != 0;) ++tries;
   }
   ::madvise(memory.data(), memory.size(), MADV_POPULATE_WRITE);
 }
