@@ -5,14 +5,23 @@ add_library(brickcache_policy STATIC
 target_link_libraries(brickcache_policy PUBLIC brickcache_proto Boost::headers tsl::robin_map)
 
 add_library(brickcache_source STATIC
-  source/axes.cpp source/block_codec.cpp source/brick_ranges.cpp source/codecs.cpp
-  source/derived_chunks.cpp source/downsample.cpp source/file_identity.cpp
-  source/hdf5_array.cpp source/hdf5_chunks.cpp source/hdf5_index.cpp source/hdf5_library.cpp
-  source/hdf5_source.cpp source/level_store.cpp source/paste.cpp source/preview.cpp source/reader.cpp
-  source/reader_protocol.cpp)
+  source/axes.cpp source/block_codec.cpp source/brick_ranges.cpp source/chunked.cpp source/codecs.cpp
+  source/compressors.cpp source/derived_chunks.cpp source/downsample.cpp source/files.cpp source/header_text.cpp
+  source/level_store.cpp source/paste.cpp source/placement.cpp source/preview.cpp source/reader.cpp
+  source/reader_protocol.cpp
+  source/bdv.cpp source/hdf5.cpp source/hdf5_array.cpp source/hdf5_axes.cpp source/hdf5_chunks.cpp source/hdf5_file.cpp
+  source/hdf5_filters.cpp source/hdf5_index.cpp source/hdf5_library.cpp source/hdf5_virtual.cpp source/hdf5_voxels.cpp
+  source/imaris.cpp
+  source/byte_streams.cpp source/formats.cpp source/mrc.cpp source/nifti.cpp source/nrrd.cpp source/raw_array.cpp
+  source/source.cpp
+  source/ome_tiff.cpp source/tiff.cpp source/tiff_file.cpp source/tiff_stack.cpp
+  source/http_fetcher.cpp source/zarr.cpp source/zarr_array.cpp source/zarr_folder.cpp source/zarr_format.cpp
+  source/zarr_http.cpp)
 add_schema(brickcache_source source/reader.fbs)
 target_link_libraries(brickcache_source
-  PUBLIC brickcache_policy PRIVATE PkgConfig::hdf5 PkgConfig::deflate PkgConfig::lz4 PkgConfig::xxhash)
+  PUBLIC brickcache_policy
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::deflate PkgConfig::formats PkgConfig::hdf5 PkgConfig::lz4
+          PkgConfig::xxhash)
 
 add_library(brickcache_backend STATIC backend/host_backend.cpp)
 target_link_libraries(brickcache_backend PUBLIC brickcache_policy)

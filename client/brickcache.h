@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -197,7 +198,8 @@ class Client {
   const DaemonInfo& daemon() const;
 
   /// A relative path starts from this process's working folder.
-  Volume open(VolumeSpec spec) const;
+  /// A gzip stream is unpacked at its first open; `progress` then hears how many of its bytes are left.
+  Volume open(VolumeSpec spec, const std::function<void(std::uint64_t)>& progress = {}) const;
 
   /// Says that this process is drawing, so that the daemon keeps off the GPU's compute engine.
   void set_interactive(bool interactive) const;

@@ -16,14 +16,23 @@ const DaemonInfo& Client::daemon() const {
   return link_->daemon();
 }
 
-Volume Client::open(VolumeSpec spec) const {
+Volume Client::open(VolumeSpec spec, const std::function<void(std::uint64_t)>& progress) const {
   std::error_code failure;
-  const std::string path = std::filesystem::absolute(spec.path, failure);
+  const std::string path =
+      is_url(spec.path) ? spec.path : std::filesystem::absolute(spec.path, failure).string();
   if (failure)
     throw Error(ErrorCode::bad_request,
                 fmt::format("'{}' is not a usable path: {}", spec.path, failure.message()));
   spec.path = path;
-  const auto opened = link_->ask<wire::OpenedT>(to_wire(spec));
+  DaemonLink::Inbox inbox(*link_);
+  link_->send(encode(inbox.id(), to_wire(spec)));
+  const auto next = [&] { return inbox.next(DaemonLink::Deadline::max()).value_or(Frame()); };
+  Frame reply = next();
+  for (; flatbuffers::GetRoot<wire::Message>(reply.data())->body_type() == wire::Body::Progress;
+       reply = next()) {
+    if (progress) progress(DaemonLink::reply_in<wire::ProgressT>(reply).bytes_to_read);
+  }
+  const auto opened = DaemonLink::reply_in<wire::OpenedT>(reply);
   const auto close = [link = link_.get()](std::uint64_t handle) {
     wire::CloseT message;
     message.volume = handle;

@@ -113,7 +113,7 @@ class ViewBrick {
   /// The level that samples come from: the wanted one, a coarser one, or `kPreview`.
   BRICKCACHE_INLINE int level() const { return level_; }
 
-  /// No sample lies outside it. Nor does any voxel of level 0 in this space.
+  /// No sample lies outside it. Nor does any voxel of level 0 in this space, if `ranges_cover_level_0`.
   BRICKCACHE_INLINE ValueRange range() const { return range_; }
 
   /// The t at which `origin + t * direction` leaves this space.
@@ -235,7 +235,7 @@ struct DeviceView {
       found.lattice_ = preview_lattice;
     }
     // A coarse range covers level 0 with its ghost layers, but not the wider ones of the levels between.
-    if (invisible && level == 0) {
+    if (invisible && level == 0 && (at == 0 || ranges_cover_level_0)) {
       found.level_ = 0;
       return found;
     }
@@ -258,6 +258,7 @@ struct DeviceView {
   Float3 spacing;  ///< World units in a voxel of level 0; 1 if the file does not say.
   float coarsening = 1;
   bool skipping = false;
+  bool ranges_cover_level_0 = true;  ///< Not in a pyramid that the file stores.
   ValueRange visible;
   int brick_size = 0;
   int ghost = 0;

@@ -44,7 +44,7 @@ PageTable::PageTable(const PoolView& pool, const VolumeInfo& volume, BrickFormat
     turn.pages = pool.allocate_staging(places_for(max_pages) * sizeof(Page));
     turn.record = pool.allocate_staging(record_bytes());
   }
-  const std::array spacing = volume.spacing.value_or(std::array{1.0, 1.0, 1.0});
+  const std::array spacing = volume.voxel_shape();
   std::ranges::transform(volume.levels, reinterpret_cast<DeviceView::Level*>(levels_.staging.get()),
                          [&](const LevelInfo& level) {
                            return DeviceView::Level{float3_of(level.scale), float3_of(level.offset),
@@ -54,6 +54,7 @@ PageTable::PageTable(const PoolView& pool, const VolumeInfo& volume, BrickFormat
   view_.level_count = static_cast<int>(volume.levels.size());
   view_.shape = float3_of(volume.levels[0].shape);
   view_.spacing = float3_of(spacing);
+  view_.ranges_cover_level_0 = volume.levels.size() == 1 || volume.levels[1].derived;
   view_.brick_size = brick.size;
   view_.ghost = brick.ghost;
   view_.pages = reinterpret_cast<const Page*>(pages_.get());

@@ -1,5 +1,6 @@
 add_library(brickcache_proto STATIC
-  byte_size.cpp descriptor.cpp error.cpp framing.cpp request.cpp sweep.cpp unix_socket.cpp voxel_copy.cpp wire.cpp)
+  byte_size.cpp descriptor.cpp error.cpp framing.cpp request.cpp sweep.cpp unix_socket.cpp volume.cpp
+  voxel_copy.cpp wire.cpp)
 add_schema(brickcache_proto wire.fbs)
 target_include_directories(brickcache_proto PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_features(brickcache_proto PUBLIC cxx_std_20)

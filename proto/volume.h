@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -53,15 +55,28 @@ constexpr std::size_t width_of(VoxelType type) {
 
 /// One 3D array of a file, at one time point and channel.
 struct VolumeSpec {
-  std::string path;
+  std::string path;     ///< Of a file or a folder, or the URL of a Zarr.
   std::string array{};  ///< May be empty if the file has one candidate.
   std::string axes{};   ///< A letter of "tczyx" for each stored axis. May be empty for a 3D array.
   std::uint64_t time = 0;
   std::uint64_t channel = 0;
   bool labels = false;  ///< Derived levels take the most frequent value, not the mean.
 
-  friend bool operator==(const VolumeSpec&, const VolumeSpec&) = default;
+  // For a file of bare voxels.
+  std::vector<std::uint64_t> shape{};     ///< Slowest axis first.
+  std::string dtype{};                    ///< As NumPy has it: "uint16", or ">u2" if big-endian.
+  std::optional<std::uint64_t> offset{};  ///< Without it, the voxels must be all of the file.
+
+  friend auto operator<=>(const VolumeSpec&, const VolumeSpec&) = default;
 };
+
+bool is_url(std::string_view path);
+
+/// Without the parts of a URL that may be credentials.
+std::string shown_path(const std::string& path);
+
+/// From a voxel's z, y, x and 1 to the z, y and x of its centre in the file's world.
+using Transform = std::array<std::array<double, kAxes + 1>, kAxes>;
 
 /// How much of the host pool the bricks that are being loaded from one level may hold.
 constexpr std::uint64_t level_share(std::uint64_t capacity) {
@@ -95,10 +110,26 @@ struct VolumeInfo {
   VoxelType type = VoxelType::uint8;
   std::uint64_t time_points = 1;
   std::uint64_t channels = 1;
-  std::optional<std::array<double, kAxes>> spacing;  ///< z, y, x. Absent if the file does not say.
+  std::optional<std::array<double, kAxes>>
+      spacing;  ///< z, y, x. Absent, or NaN along an axis, if the file does not say.
   std::string spacing_unit;
   std::string codec;              ///< Such as "shuffle+gzip", or "none".
   std::vector<LevelInfo> levels;  ///< Finest first.
+
+  std::string format;
+  std::vector<std::string> arrays;      ///< The file's candidates, where it had to be searched.
+  std::vector<std::string> axis_names;  ///< Of the stored axes, as the file has them.
+  std::optional<Transform> transform;
+  std::string world;  ///< "RAS" or "LPS" if its x, y and z point to those sides of a body. Otherwise empty.
+
+  /// Voxels are served as they are stored. What they stand for is `stored * value_scale + value_offset`.
+  double value_scale = 1;
+  double value_offset = 0;
+  double missing_value =
+      std::numeric_limits<double>::quiet_NaN();  ///< As it is stored. NaN if there is none.
+
+  /// The spacing, with the shortest known side for those that are not.
+  std::array<double, kAxes> voxel_shape() const;
 };
 
 /// A quick look at a whole volume, from a sparse sample of its chunks. It is provisional: the values are

@@ -1,6 +1,8 @@
 #include "proto/wire.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <tuple>
 
 namespace brickcache {
@@ -55,11 +57,17 @@ wire::OpenT to_wire(const VolumeSpec& spec) {
   open.time = spec.time;
   open.channel = spec.channel;
   open.labels = spec.labels;
+  open.shape = spec.shape;
+  open.dtype = spec.dtype;
+  if (spec.offset) open.offset = static_cast<std::int64_t>(std::min<std::uint64_t>(*spec.offset, INT64_MAX));
   return open;
 }
 
 VolumeSpec from_wire(const wire::OpenT& open) {
-  return {open.path, open.array, open.axes, open.time, open.channel, open.labels};
+  return {
+      open.path,  open.array,   open.axes,
+      open.time,  open.channel, open.labels,
+      open.shape, open.dtype,   open.offset < 0 ? std::nullopt : std::optional<std::uint64_t>(open.offset)};
 }
 
 wire::OpenedT to_wire(const VolumeInfo& info) {
@@ -71,6 +79,20 @@ wire::OpenedT to_wire(const VolumeInfo& info) {
   if (info.spacing) opened.spacing.assign(info.spacing->begin(), info.spacing->end());
   opened.spacing_unit = info.spacing_unit;
   opened.codec = info.codec;
+  opened.format = info.format;
+  opened.world = info.world;
+  // Within a message's limit, whatever the file has.
+  for (const std::string& name : info.arrays) {
+    if (opened.arrays.size() < 256) opened.arrays.push_back(name.substr(0, kMaxNameBytes));
+  }
+  opened.axis_names = info.axis_names;
+  if (const auto& transform = info.transform) {
+    for (const auto& row : *transform)
+      opened.transform.insert(opened.transform.end(), row.begin(), row.end());
+  }
+  opened.value_scale = info.value_scale;
+  opened.value_offset = info.value_offset;
+  if (!std::isnan(info.missing_value)) opened.missing_value = {info.missing_value};
   for (const LevelInfo& level : info.levels) {
     opened.levels.emplace_back(
         to_wire(level.shape), to_wire(level.chunk.value_or(VoxelCoord{})), level.chunk_bytes,
@@ -93,6 +115,15 @@ VolumeInfo from_wire(const wire::OpenedT& opened) {
   if (opened.spacing.size() == kAxes) std::ranges::copy(opened.spacing, info.spacing.emplace().begin());
   info.spacing_unit = opened.spacing_unit;
   info.codec = opened.codec;
+  info.format = opened.format;
+  info.world = opened.world;
+  info.arrays = opened.arrays;
+  info.axis_names = opened.axis_names;
+  if (opened.transform.size() * sizeof(double) == sizeof(Transform))
+    std::memcpy(info.transform.emplace().data(), opened.transform.data(), sizeof(Transform));
+  info.value_scale = opened.value_scale;
+  info.value_offset = opened.value_offset;
+  if (!opened.missing_value.empty()) info.missing_value = opened.missing_value[0];
   const auto numbers = [](const wire::Triple& triple) {
     return std::array{triple.z(), triple.y(), triple.x()};
   };

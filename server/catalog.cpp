@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
+#include <random>
 
 #include "cache/policy/deriver.h"
 #include "server/pyramid.h"
@@ -16,50 +17,85 @@ constexpr std::chrono::milliseconds kSurveyWait{200};
 constexpr std::size_t kMaxClosedVolumes = 4096;
 
 void check_names(const VolumeSpec& spec) {
-  for (const std::string* name : {&spec.path, &spec.array, &spec.axes}) {
+  for (const std::string* name : {&spec.path, &spec.array, &spec.axes, &spec.dtype}) {
     if (name->size() > kMaxNameBytes || name->find('\0') != std::string::npos) {
       throw Error(ErrorCode::bad_request, "a path or name has a NUL in it, or is longer than " +
                                               std::to_string(kMaxNameBytes) + " bytes");
     }
   }
-  if (!spec.path.starts_with('/'))
+  if (spec.shape.size() > 32) throw Error(ErrorCode::bad_request, "a shape has more than 32 axes");
+  if (!spec.path.starts_with('/') && !is_url(spec.path))
     throw Error(ErrorCode::bad_request, "the path '" + spec.path + "' is not absolute");
 }
 
 }  // namespace
 
 Catalog::Catalog(boost::asio::io_context& io, const MemoryPlan& plan, ReaderPool& readers,
-                 std::function<void()> surveyed)
-    : io_(io), plan_(plan), readers_(readers), surveyed_(std::move(surveyed)) {}
+                 std::uint64_t cache_bytes, Events events)
+    : io_(io), plan_(plan), readers_(readers), cache_bytes_(cache_bytes), events_(std::move(events)) {}
 
-void Catalog::open(const VolumeSpec& spec, Opened opened) {
+/// The same files may be reached by another path.
+Catalog::Key Catalog::key_of(const VolumeInfo& info, const ReaderOutcome& outcome) {
+  Key key{outcome.fingerprint, info.spec};
+  key.second.path.clear();
+  return key;
+}
+
+void Catalog::open(const VolumeSpec& spec, Opened opened, ReaderPool::Progress progress) {
   check_names(spec);
-  readers_.run({ReaderTask::Kind::open, {spec, {}}},
-               [this, path = spec.path, labels = spec.labels,
-                opened = std::move(opened)](const ReaderOutcome& outcome) {
-                 SharedEntry entry;
-                 SharedError error = outcome.result.error;
-                 try {
-                   if (outcome.info) entry = entry_for(*outcome.info, outcome, labels);
-                 } catch (const Error& refusal) {
-                   error = std::make_shared<Error>(refusal.code(), path + ": " + refusal.what());
-                 }
-                 opened(entry, error);
+  const auto enter = [this, path = shown_path(spec.path), labels = spec.labels,
+                      opened = std::move(opened)](const ReaderOutcome& outcome) {
+    SharedEntry entry;
+    SharedError error = outcome.result.error;
+    try {
+      if (outcome.info) entry = entry_for(*outcome.info, outcome, labels);
+    } catch (const Error& refusal) {
+      error = std::make_shared<Error>(refusal.code(), path + ": " + refusal.what());
+    }
+    opened(entry, error);
+  };
+  const auto described = [this, enter](const ReaderOutcome& outcome) {
+    const auto known =
+        outcome.info && outcome.lazy ? entries_.find(key_of(*outcome.info, outcome)) : entries_.end();
+    if (known == entries_.end()) return enter(outcome);
+    const auto lots = std::make_shared<std::vector<std::vector<UsedFile>>>(known->second->used->lots());
+    recheck(known->second, lots, [this, enter, outcome, entry = known->second](bool unchanged) {
+      if (!unchanged) std::erase_if(entries_, [&](const auto& item) { return item.second == entry; });
+      enter(outcome);
+    });
+  };
+  readers_.run({.kind = ReaderTask::Kind::open, .source = {spec, {}}, .limit_bytes = cache_bytes_}, described,
+               std::move(progress));
+}
+
+void Catalog::recheck(const SharedEntry& entry, std::shared_ptr<std::vector<std::vector<UsedFile>>> lots,
+                      std::function<void(bool)> done) {
+  if (!entry->used->can_be_checked() || lots->empty()) return done(entry->used->can_be_checked());
+  ReaderTask task = task_for(ReaderTask::Kind::recheck, *entry->stored[0]);
+  task.used = std::move(lots->back());
+  lots->pop_back();
+  readers_.run(task,
+               [this, entry, lots = std::move(lots), done = std::move(done)](const ReaderOutcome& outcome) {
+                 outcome.result.error ? done(false) : recheck(entry, lots, done);
                });
 }
 
 SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outcome, bool labels) {
-  const VolumeSpec& spec = info.spec;
-  const Key key{outcome.identity, spec.array, spec.axes, spec.time, spec.channel};
+  const Key key = key_of(info, outcome);
   const auto found = entries_.find(key);
   SharedEntry entry = found != entries_.end() ? found->second : nullptr;
   const auto next_id = [this] { return LevelId{next_level_++}; };
   if (!entry) {
-    const LevelLayout layout(plan_, info.levels[0], width_of(info.type));
-    entry = std::make_shared<CatalogEntry>(
-        CatalogEntry{info, std::make_shared<Level>(next_id(), layout, plan_.max_zero_nodes)});
-    entry->needs_survey = outcome.may_be_sparse;
-    entry->info.levels[0] = layout.describe(plan_, info.levels[0]);
+    entry = std::make_shared<CatalogEntry>(CatalogEntry{info});
+    for (LevelInfo& level : entry->info.levels) {
+      const LevelLayout layout(plan_, level, width_of(info.type));
+      entry->stored.push_back(std::make_shared<Level>(next_id(), layout, plan_.max_zero_nodes));
+      level = layout.describe(plan_, level);
+    }
+    entry->to_survey = outcome.sparse_levels;
+    // Nothing in the cache folder can be known to be of this state, since what was used is not kept there.
+    if (std::random_device random; outcome.lazy)
+      entry->epoch = std::uniform_int_distribution<std::uint64_t>(1)(random);
     add_derived_levels(entry->info, plan_);
     forget_oldest_closed();
     entries_.emplace(key, entry);
@@ -68,16 +104,23 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
     entry->pyramids[labels] = make_pyramid(entry->info, entry->stored, plan_, next_id);
   // The cache folder may have been emptied since the last open.
   Deriver::forget(entry->pyramids[labels].back());
-  // The same file may have been reached by another path, and the old one may be gone.
-  entry->info.spec = spec;
+  // The path by which it was reached before may be gone.
+  entry->info.spec = info.spec;
+  if (!info.arrays.empty()) entry->info.arrays = info.arrays;
+  entry->as_of_ns = std::max(entry->as_of_ns, outcome.as_of_ns);
   for (const auto& [of_labels, levels] : entry->pyramids) {
-    for (const SharedLevel& level : levels) {
-      LevelSource source{{spec, outcome.identity}, info.type};
-      source.ref.spec.labels = of_labels && level->derived;
-      level->source = std::make_shared<LevelSource>(std::move(source));
+    for (std::size_t i = 0; i < levels.size(); ++i) {
+      LevelSource source{{info.spec, outcome.fingerprint, entry->epoch},
+                         info.type,
+                         static_cast<std::uint16_t>(i),
+                         entry->as_of_ns,
+                         entry->used};
+      source.ref.spec.labels = of_labels && levels[i]->derived;
+      levels[i]->source = std::make_shared<LevelSource>(std::move(source));
     }
   }
   entry->last_opened = ++opens_;
+  events_.wrote(outcome.bytes, entry->stored[0]);
   return entry;
 }
 
@@ -89,12 +132,14 @@ void Catalog::forget_oldest_closed() {
 }
 
 void Catalog::survey_once(CatalogEntry& entry) {
-  if (!std::exchange(entry.needs_survey, false)) return;
-  const SharedLevel level = entry.stored;
+  for (const std::uint16_t index : std::exchange(entry.to_survey, {})) survey(entry.stored.at(index));
+}
+
+void Catalog::survey(const SharedLevel& level) {
   level->surveying = true;
   const auto stop_waiting = [this, level] {
     level->surveying = false;
-    surveyed_();
+    events_.surveyed();
   };
   const auto patience = std::make_shared<boost::asio::steady_timer>(io_, kSurveyWait);
   patience->async_wait([stop_waiting](boost::system::error_code cancelled) {

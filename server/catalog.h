@@ -6,17 +6,22 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <tuple>
+#include <utility>
 
 #include "server/reader_pool.h"
+#include "server/used_files.h"
 
 namespace brickcache {
 
 struct CatalogEntry {
   VolumeInfo info;
-  SharedLevel stored;
-  std::map<bool, std::vector<SharedLevel>> pyramids{};  ///< By `VolumeSpec::labels`. They share level 0.
-  bool needs_survey = false;
+  std::vector<SharedLevel> stored{};
+  std::map<bool, std::vector<SharedLevel>>
+      pyramids{};  ///< By `VolumeSpec::labels`. They share the stored levels.
+  std::vector<std::uint16_t> to_survey{};
+  std::uint64_t epoch = 0;
+  std::int64_t as_of_ns = 0;
+  std::shared_ptr<UsedFiles> used = std::make_shared<UsedFiles>();
   std::uint64_t last_opened = 0;
 };
 
@@ -26,12 +31,16 @@ class Catalog {
  public:
   using Opened = std::function<void(SharedEntry, SharedError)>;
 
-  /// `surveyed` is called whenever a level's `surveying` has been cleared.
-  Catalog(boost::asio::io_context& io, const MemoryPlan& plan, ReaderPool& readers,
-          std::function<void()> surveyed);
+  struct Events {
+    std::function<void()> surveyed;  ///< A level's `surveying` has been cleared.
+    std::function<void(std::uint64_t bytes, const SharedLevel& level)> wrote;  ///< To the cache folder.
+  };
 
-  /// Always looks at the file. Throws `bad_request` at once for a name that cannot be a file's.
-  void open(const VolumeSpec& spec, Opened opened);
+  Catalog(boost::asio::io_context& io, const MemoryPlan& plan, ReaderPool& readers, std::uint64_t cache_bytes,
+          Events events);
+
+  /// Always looks at the files. Throws `bad_request` at once for a name that cannot be a file's.
+  void open(const VolumeSpec& spec, Opened opened, ReaderPool::Progress progress);
 
   /// Before a volume's first bricks are read, learns which parts of it were never written. Requests wait
   /// for that only briefly.
@@ -40,15 +49,20 @@ class Catalog {
   std::size_t size() const { return entries_.size(); }
 
  private:
-  using Key = std::tuple<FileIdentity, std::string, std::string, std::uint64_t, std::uint64_t>;
+  using Key = std::pair<Fingerprint, VolumeSpec>;
 
+  static Key key_of(const VolumeInfo& info, const ReaderOutcome& outcome);
+  void recheck(const SharedEntry& entry, std::shared_ptr<std::vector<std::vector<UsedFile>>> lots,
+               std::function<void(bool unchanged)> done);
   SharedEntry entry_for(const VolumeInfo& info, const ReaderOutcome& outcome, bool labels);
+  void survey(const SharedLevel& level);
   void forget_oldest_closed();
 
   boost::asio::io_context& io_;
   const MemoryPlan& plan_;
   ReaderPool& readers_;
-  std::function<void()> surveyed_;
+  std::uint64_t cache_bytes_;
+  Events events_;
   std::map<Key, SharedEntry> entries_;
   std::uint64_t next_level_ = 1;
   std::uint64_t opens_ = 0;

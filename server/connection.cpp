@@ -96,7 +96,7 @@ void Connection::dispatch(const wire::Message& message) {
       engine_.advance();
       wire::ProgressT progress;
       progress.bytes_to_read = engine_.scheduler().bytes_to_read(
-          volume(body_of<wire::GetProgressT>(message).volume).entry->stored->id);
+          volume(body_of<wire::GetProgressT>(message).volume).entry->stored.back()->id);
       channel_->send(encode(message.id(), progress));
       break;
     }
@@ -140,12 +140,16 @@ void Connection::open(const wire::Message& message) {
     self->volumes_.emplace(opened.volume, OpenVolume{entry, labels});
     self->channel_->send(encode(id, opened));
   };
-  engine_.catalog().open(spec, reply);
+  engine_.catalog().open(spec, reply, [weak = weak_from_this(), id = message.id()](std::uint64_t bytes_left) {
+    wire::ProgressT progress;
+    progress.bytes_to_read = bytes_left;
+    if (const auto self = weak.lock()) self->channel_->send(encode(id, progress));
+  });
   ++opening_;
 }
 
 void Connection::preview(const wire::Message& message) {
-  const SharedLevel& stored = volume(body_of<wire::GetPreviewT>(message).volume).entry->stored;
+  const SharedLevel& stored = volume(body_of<wire::GetPreviewT>(message).volume).entry->stored[0];
   if (opening_ >= kMaxOpenVolumes) throw Error(ErrorCode::over_limit, "too many previews are on their way");
   ++opening_;
   engine_.preview(stored, [weak = weak_from_this(), id = message.id()](const ReaderOutcome& outcome) {

@@ -16,11 +16,12 @@ Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPl
       scheduler_(plan),
       readers_(io, arena_.file, plan.readers + kSpareReaders + plan.derivers(), reading.timeout,
                reading.cache_folder),
-      catalog_(io, plan_, readers_,
-               [this] {
-                 scheduler_.reconsider();
-                 advance();
-               }),
+      catalog_(io, plan_, readers_, reading.cache_bytes,
+               {[this] {
+                  scheduler_.reconsider();
+                  advance();
+                },
+                std::bind_front(&Engine::count_written, this)}),
       uploader_(io, *backend_, plan, arena_.mapping.bytes()),
       packer_(io, arena_.mapping.bytes(), plan.readers),
       deadline_(io),
@@ -61,7 +62,8 @@ void Engine::start_read(ReadJob job) {
   }
   ReaderTask task = task_for(ReaderTask::Kind::read, *job.level);
   task.steps = std::move(job.steps);
-  readers_.run(task, [this, id = job.id](ReaderOutcome outcome) {
+  readers_.run(task, [this, id = job.id, level = job.level](ReaderOutcome outcome) {
+    take_note(outcome, level);
     scheduler_.finish_read(id, std::move(outcome.result));
     advance();
   });
@@ -85,9 +87,14 @@ void Engine::start_derive(DeriveJob job) {
 void Engine::preview(const SharedLevel& stored, ReaderPool::Done done) {
   readers_.run(task_for(ReaderTask::Kind::preview, *stored),
                [this, stored, done = std::move(done)](ReaderOutcome outcome) {
-                 count_written(outcome.bytes, stored);
+                 take_note(outcome, stored);
                  done(std::move(outcome));
                });
+}
+
+void Engine::take_note(ReaderOutcome& outcome, const SharedLevel& level) {
+  if (!outcome.used.empty()) level->source->used->note(outcome, shown_path(level->source->ref.spec.path));
+  count_written(outcome.bytes, level);
 }
 
 void Engine::count_written(std::uint64_t bytes, const SharedLevel& level) {

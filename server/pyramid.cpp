@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "proto/sweep.h"
+#include "server/used_files.h"
 
 namespace brickcache {
 namespace {
@@ -22,9 +23,10 @@ LevelLayout derived_layout(const MemoryPlan& plan, const LevelInfo& level, std::
 
 void add_derived_levels(VolumeInfo& info, const MemoryPlan& plan) {
   const std::size_t width = width_of(info.type);
-  if (info.levels[0].host_capacity_bricks < kMinHostBricks && info.levels[0].block_edge_bricks == 1) return;
+  if (info.levels.back().host_capacity_bricks < kMinHostBricks && info.levels.back().block_edge_bricks == 1)
+    return;
   if (plan.slots.slot_bytes(width) > plan.tiles.segment_bytes) return;
-  const std::array spacing = info.spacing.value_or(std::array{1.0, 1.0, 1.0});
+  const std::array spacing = info.voxel_shape();
   for (LevelInfo level = info.levels.back(); plan.brick.covering(level.box()).count() > 1;) {
     double shortest = INFINITY;
     for (int i = 0; i < kAxes; ++i) {
@@ -44,16 +46,16 @@ void add_derived_levels(VolumeInfo& info, const MemoryPlan& plan) {
   }
 }
 
-std::vector<SharedLevel> make_pyramid(const VolumeInfo& info, const SharedLevel& stored,
+std::vector<SharedLevel> make_pyramid(const VolumeInfo& info, const std::vector<SharedLevel>& stored,
                                       const MemoryPlan& plan, const std::function<LevelId()>& next_id) {
   // Deriving leaves a quarter of the level's share of the blocks to its clients.
-  LevelInfo reading = info.levels[0];
+  LevelInfo reading = info.levels[stored.size() - 1];
   reading.host_capacity_bricks = reading.host_capacity_bricks / 4 * 3;
   reading.sweep_column = LevelInfo().sweep_column;  // It goes layer by layer.
-  const Sweep sweep = Sweep::for_reading(reading, plan.brick, stored->cores());
+  const Sweep sweep = Sweep::for_reading(reading, plan.brick, stored.back()->cores());
 
-  std::vector<SharedLevel> levels{stored};
-  for (std::size_t i = 1; i < info.levels.size(); ++i) {
+  std::vector<SharedLevel> levels = stored;
+  for (std::size_t i = stored.size(); i < info.levels.size(); ++i) {
     const auto factor = VoxelCoord::per_axis(
         [&](int axis) { return std::llround(info.levels[i].scale[axis] / info.levels[i - 1].scale[axis]); });
     levels.push_back(derive_level(next_id(), levels.back(), factor,
@@ -69,6 +71,8 @@ std::vector<SharedLevel> make_pyramid(const VolumeInfo& info, const SharedLevel&
 
 ReaderTask task_for(ReaderTask::Kind kind, const Level& level) {
   ReaderTask task{kind, level.source->ref, level.layout.brick()};
+  task.level = level.source->stored_index;
+  task.as_of_ns = level.source->as_of_ns;
   if (const auto& derived = level.derived) {
     task.derived = {derived->height, level.source->type, level.layout.box().hi,
                     derived->finer->layout.box().hi, derived->factor};

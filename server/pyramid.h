@@ -14,7 +14,7 @@ namespace brickcache {
 void add_derived_levels(VolumeInfo& info, const MemoryPlan& plan);
 
 /// All levels of such an `info`, for one method of deriving.
-std::vector<SharedLevel> make_pyramid(const VolumeInfo& info, const SharedLevel& stored,
+std::vector<SharedLevel> make_pyramid(const VolumeInfo& info, const std::vector<SharedLevel>& stored,
                                       const MemoryPlan& plan, const std::function<LevelId()>& next_id);
 
 /// A task about this level, with nothing to do yet.

@@ -77,8 +77,9 @@ ReaderPool::~ReaderPool() {
   for (const auto& [pid, process] : readers_) TEMP_FAILURE_RETRY(::waitpid(pid, nullptr, 0));
 }
 
-void ReaderPool::run(const ReaderTask& task, Done done) {
-  queue_.push_back({encode_task(task), task.source.spec.path, task.steps.size(), task.kind, std::move(done)});
+void ReaderPool::run(const ReaderTask& task, Done done, Progress progress) {
+  queue_.push_back({encode_task(task), shown_path(task.source.spec.path), task.steps.size(), task.kind,
+                    std::move(done), std::move(progress)});
   assign_tasks();
 }
 
@@ -139,6 +140,11 @@ pid_t ReaderPool::spawn() {
 void ReaderPool::on_outcome(pid_t pid, Payload payload) {
   Process& process = readers_.at(pid);
   ReaderOutcome outcome = decode_outcome(payload);
+  if (const auto& task = process.task; task && outcome.unfinished) {
+    kill_after(pid, task_timeout_);
+    if (task->progress) task->progress(outcome.bytes);
+    return;
+  }
   if (!process.task || (!outcome.result.error &&
                         (outcome.result.steps.size() != process.task->steps ||
                          outcome.info.has_value() != (process.task->kind == ReaderTask::Kind::open)))) {

@@ -23,6 +23,8 @@ class ReaderPool {
   /// Errors in the outcome name the file.
   using Done = std::function<void(ReaderOutcome)>;
 
+  using Progress = std::function<void(std::uint64_t bytes_left)>;
+
   /// Tasks other than reading and deriving get a few readers beyond `max_reads`, and never take those.
   ReaderPool(boost::asio::io_context& io, const Descriptor& arena, std::size_t max_reads,
              std::chrono::seconds task_timeout, std::string cache_folder);
@@ -30,7 +32,8 @@ class ReaderPool {
   ReaderPool& operator=(const ReaderPool&) = delete;
   ~ReaderPool();
 
-  void run(const ReaderTask& task, Done done);
+  /// `progress` hears how much is left of a stream that the task unpacks.
+  void run(const ReaderTask& task, Done done, Progress progress = {});
 
   std::size_t processes() const { return readers_.size(); }
   std::uint64_t lost() const { return lost_; }
@@ -42,6 +45,7 @@ class ReaderPool {
     std::size_t steps = 0;
     ReaderTask::Kind kind{};
     Done done;
+    Progress progress;
   };
 
   struct Process {

@@ -36,6 +36,14 @@ add_tests(render_tests
   tools/render_command_test.cpp)
 target_link_libraries(render_tests PRIVATE brickcache_drawing)
 
+# Each format is tested against the files that its own Python library writes.
+foreach(format changes hdf5 pictures raw remote tiff zarr)
+  add_test(NAME Formats.${format} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/formats
+    COMMAND ${PROJECT_BINARY_DIR}/venv/bin/python3 -B -m pytest -q -rs -p no:cacheprovider test_${format}.py)
+  set_tests_properties(Formats.${format} PROPERTIES
+    TIMEOUT 300 ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endforeach()
+
 if(WITH_CUDA)
   add_tests(gpu_tests client/gpu_test.cu)
   foreach(source ../examples/project_volume.cu ../examples/sum_bricks.cu client/checking_client.cu)

@@ -1,6 +1,6 @@
 add_library(brickcache_tools STATIC
   child_process.cpp deriving.cpp generate.cpp info.cpp interrupt.cpp npy_file.cpp output_file.cpp preload.cpp
-  private_daemon.cpp progress.cpp read.cpp region.cpp stats.cpp synthetic.cpp)
+  private_daemon.cpp progress.cpp read.cpp region.cpp selection.cpp stats.cpp synthetic.cpp)
 target_link_libraries(brickcache_tools
   PUBLIC brickcache_client nlohmann_json::nlohmann_json PRIVATE Boost::headers PkgConfig::hdf5 PkgConfig::deflate PkgConfig::lz4)
 

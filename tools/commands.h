@@ -20,10 +20,13 @@ struct VolumeCall {
   std::uint16_t level = 0;
 };
 
+/// With a progress bar, if the file has to be unpacked.
+Volume open_with_progress(const Client& client, const VolumeSpec& spec);
+
 struct OpenLevel {
   explicit OpenLevel(const VolumeCall& call)
       : client(call.socket),
-        volume(client.open(call.spec)),
+        volume(open_with_progress(client, call.spec)),
         index(call.level),
         bricks(volume.bricks(index)) {}
 
@@ -73,9 +76,11 @@ struct RenderCall {
 void run_info(const VolumeCall& call, bool json);
 void run_read(const VolumeCall& call, const Region& region, const std::string& output);
 void run_brick(const VolumeCall& call, BrickCoord at, const std::string& output);
-void run_preload(const VolumeCall& call, const Region& region, Target target);
+/// `volumes_so_far` counts this one, and those of its size that the same command loaded before.
+void run_preload(const VolumeCall& call, const Region& region, Target target, std::size_t volumes_so_far);
 void run_derive(const VolumeCall& call);
-void run_render(const VolumeCall& volume, const RenderCall& call);
+/// A picture for each time point, of its channels blended.
+void run_render(const std::vector<std::vector<VolumeCall>>& times, const RenderCall& call);
 void run_stats(const std::string& socket, bool json, bool watch);
 void run_generate(VoxelCoord shape, const std::string& output);
 void run_bench(BenchCall call);

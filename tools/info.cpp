@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "tools/commands.h"
@@ -26,13 +27,21 @@ void print_json(const OpenLevel& level) {
                       {"derived", each.derived},
                       {"bricks", json_of(level.brick().covering(each.box()).hi)}});
   }
-  const Json json{{"path", info.spec.path},
+  const Json json{{"path", shown_path(info.spec.path)},
+                  {"format", info.format},
                   {"array", info.spec.array},
+                  {"arrays", info.arrays},
                   {"axes", info.spec.axes},
+                  {"axis_names", info.axis_names},
                   {"shape", json_of(level.info().shape)},
                   {"dtype", traits_of(info.type).name},
                   {"spacing", info.spacing ? Json(*info.spacing) : Json()},
                   {"spacing_unit", info.spacing ? Json(info.spacing_unit) : Json()},
+                  {"transform", info.transform ? Json(*info.transform) : Json()},
+                  {"world", info.world.empty() ? Json() : Json(info.world)},
+                  {"value_scale", info.value_scale},
+                  {"value_offset", info.value_offset},
+                  {"missing_value", info.missing_value},
                   {"time_points", info.time_points},
                   {"channels", info.channels},
                   {"codec", info.codec},
@@ -47,8 +56,10 @@ void print_text(const OpenLevel& level) {
   const auto row = [](const std::string& name, const std::string& value) {
     fmt::print("{:<9}{}\n", name, terminal_text(value));
   };
-  row("file", info.spec.path);
-  row("array", fmt::format("{} (axes {})", info.spec.array, info.spec.axes));
+  row("file", fmt::format("{} ({})", shown_path(info.spec.path), info.format));
+  if (!info.spec.array.empty()) row("array", info.spec.array);
+  if (info.arrays.size() > 1) row("arrays", fmt::format("{}", fmt::join(info.arrays, ", ")));
+  row("axes", fmt::format("{}, read as {}", fmt::join(info.axis_names, ", "), info.spec.axes));
   row("shape",
       fmt::format("{} (z, y, x), {}", shape_text(level.info().shape),
                   size_text(static_cast<std::uint64_t>(level.info().shape.product()) * level.width())));
@@ -57,8 +68,21 @@ void print_text(const OpenLevel& level) {
     row("time", fmt::format("{} (the file has 0 to {})", info.spec.time, info.time_points - 1));
   if (info.channels > 1)
     row("channel", fmt::format("{} (the file has 0 to {})", info.spec.channel, info.channels - 1));
-  row("spacing", info.spacing ? fmt::format("{:g} {}", fmt::join(*info.spacing, " x "), info.spacing_unit)
+  row("spacing", info.spacing ? fmt::format("{:g}{}{}", fmt::join(*info.spacing, " x "),
+                                            info.spacing_unit.empty() ? "" : " ", info.spacing_unit)
                               : "not given");
+  if (const auto& transform = info.transform) {
+    for (std::size_t i = 0; i < kAxes; ++i) {
+      const auto [z, y, x, one] = (*transform)[i];
+      row(i == 0   ? "world"
+          : i == 1 ? info.world
+                   : "",
+          fmt::format("{} = {:g} z {:+g} y {:+g} x {:+g}", "ZYX"[i], z + 0.0, y + 0.0, x + 0.0, one + 0.0));
+    }
+  }
+  if (info.value_scale != 1 || info.value_offset != 0)
+    row("values", fmt::format("stored * {:g} {:+g}", info.value_scale, info.value_offset));
+  if (!std::isnan(info.missing_value)) row("missing", fmt::format("{:g}, as stored", info.missing_value));
   row("codec", info.codec);
   for (std::size_t i = 0; i < info.levels.size(); ++i) {
     const LevelInfo& each = info.levels[i];

@@ -5,6 +5,7 @@
 #include "proto/command_line.h"
 #include "tools/commands.h"
 #include "tools/render/look_options.h"
+#include "tools/selection.h"
 #include "tools/terminal_text.h"
 
 namespace brickcache {
@@ -30,11 +31,8 @@ class CommandLine {
     add_triple(brick, "--at", at_, "Which brick, counted in bricks")->required();
     add_output(brick, "OUT.npy");
 
-    CLI::App& preload =
-        add_volume_command("preload", "Load a volume into the cache, where it stays evictable", [this] {
-          derive_ ? run_derive(volume_)
-                  : run_preload(volume_, region_, tier_ == "gpu" ? Target::gpu : Target::host);
-        });
+    CLI::App& preload = add_volume_command(
+        "preload", "Load a volume into the cache, where it stays evictable", [this] { preload_all(); }, true);
     add_region(preload);
     preload.add_option("--to", tier_, "How far to take it (default: gpu)")
         ->check(CLI::IsMember({"gpu", "host"}));
@@ -76,17 +74,37 @@ class CommandLine {
   }
 
   CLI::App& add_volume_command(const std::string& name, const std::string& help,
-                               const std::function<void()>& action) {
+                               const std::function<void()>& action, bool takes_ranges = false) {
     CLI::App& command = add_command(name, help, action);
-    command.add_option("path", volume_.spec.path, "An HDF5 file")->required();
+    command.add_option("path", volume_.spec.path, "A file, a folder of slices, or a Zarr's folder or URL")
+        ->required();
     command.add_option("--array", volume_.spec.array, "Which array, if the file has several")
         ->type_name("NAME");
     command
         .add_option("--axes", volume_.spec.axes,
                     "The stored axes, slowest first, if there are more than three")
         ->type_name("tczyx");
-    add_index(command, "--time", volume_.spec.time, "Which time point (default: 0)");
-    add_index(command, "--channel", volume_.spec.channel, "Which channel (default: 0)");
+    if (takes_ranges) {
+      command.add_option("--time", selection_.times, "Which time points, as 3, 0:4, 0,2 or all (default: 0)")
+          ->type_name("RANGE");
+      command.add_option("--channel", selection_.channels, "Which channels, likewise (default: 0)")
+          ->type_name("RANGE");
+    } else {
+      add_index(command, "--time", volume_.spec.time, "Which time point (default: 0)");
+      add_index(command, "--channel", volume_.spec.channel, "Which channel (default: 0)");
+    }
+    add_parsed(command, "--shape", "Z,Y,X", "For bare voxels: the stored shape, slowest axis first",
+               [this](const std::string& text) {
+                 for (const std::string_view length : split_at(text, ','))
+                   volume_.spec.shape.push_back(parse_count(length));
+               });
+    command
+        .add_option("--dtype", volume_.spec.dtype,
+                    "For bare voxels: uint16, float32 and so on, or '>u2' if big-endian")
+        ->type_name("TYPE");
+    add_parsed(command, "--offset", "BYTES",
+               "For bare voxels: where they start, if they are not all of the file",
+               [this](const std::string& text) { volume_.spec.offset = parse_count(text); });
     add_index(command, "--level", volume_.level, "Which resolution (default: 0, the finest)");
     command.add_flag("--labels", volume_.spec.labels,
                      "The voxels are labels: coarser levels take the most frequent, not the mean");
@@ -94,13 +112,29 @@ class CommandLine {
     return command;
   }
 
+  void preload_all() const {
+    const auto times = selection_.calls(volume_);
+    std::size_t volumes = 0;
+    for (const auto& channels : times) {
+      for (const VolumeCall& call : channels) {
+        if (times.size() * channels.size() > 1)
+          fmt::print("Time point {}, channel {}:\n", call.spec.time, call.spec.channel);
+        derive_ ? run_derive(call)
+                : run_preload(call, region_, tier_ == "gpu" ? Target::gpu : Target::host, ++volumes);
+      }
+    }
+  }
+
   void add_render() {
-    CLI::App& render = add_volume_command("render", "Draw a volume to a PNG file", [this] {
-      render_.output = output_;
-      render_.json = json_;
-      if (app_.get_subcommand("render")->count("--level") > 0) render_.look.level = volume_.level;
-      run_render(volume_, render_);
-    });
+    CLI::App& render = add_volume_command(
+        "render", "Draw a volume to a PNG file",
+        [this] {
+          render_.output = output_;
+          render_.json = json_;
+          if (app_.get_subcommand("render")->count("--level") > 0) render_.look.level = volume_.level;
+          run_render(selection_.calls(volume_), render_);
+        },
+        true);
     render.get_option("--level")->description(
         "Draw this resolution throughout (default: by each pixel's footprint)");
     add_output(render, "OUT.png");
@@ -170,6 +204,7 @@ class CommandLine {
   CLI::App app_{"Reads, preloads and watches volumes through the brickcached daemon.", "brickcache"};
   std::function<void()> chosen_;
   VolumeCall volume_;
+  Selection selection_;
   Region region_;
   BrickCoord at_;
   VoxelCoord shape_ = VoxelCoord::all(640);

@@ -46,7 +46,7 @@ void run_derive(const VolumeCall& call) {
   fmt::print("All {} levels are ready, after {:.2f} s.\n", level.volume.info().levels.size(), seconds);
 }
 
-void run_preload(const VolumeCall& call, const Region& region, Target target) {
+void run_preload(const VolumeCall& call, const Region& region, Target target, std::size_t volumes_so_far) {
   const OpenLevel level(call);
   const LevelInfo& info = level.info();
   const BrickBox bricks = level.brick().covering(region.within(info.shape));
@@ -64,6 +64,8 @@ void run_preload(const VolumeCall& call, const Region& region, Target target) {
         to_gpu ? "" : " or compress", to_gpu ? "--gpu-memory" : "--host-memory");
   }
 
+  if (total * volumes_so_far > capacity && total * (volumes_so_far - 1) <= capacity && volumes_so_far > 1)
+    fmt::print(stderr, "From here on these volumes exceed {}, so the first may not stay.\n", tier);
   catch_interrupts();
   const Sweep sweep = Sweep::for_reading(info, level.brick(), bricks);
   const std::size_t in_flight = sweep.stages_in_flight(info);

@@ -12,17 +12,17 @@ namespace {
 
 constexpr std::string_view kSpatial = "zyx";
 
-std::string infer_names(const StoredIndex& shape) {
+std::string infer_names(const StoredIndex& shape, std::string names) {
   if (shape.size() < 2) {
     throw Error(ErrorCode::unsupported,
                 fmt::format("the array has {} axes; a volume needs 2 or more", shape.size()));
   }
-  std::string names(shape.size(), '?');
-  std::size_t left = shape.size();
+  if (std::ranges::count(names, '?') < 2) names.assign(shape.size(), '?');
+  auto left = static_cast<std::size_t>(std::ranges::count(names, '?'));
   // A last axis of length 1 is a channel far more often than x, so it goes first.
   for (std::size_t n = 0; n < shape.size() && left > kAxes; ++n) {
     const std::size_t i = (n + shape.size() - 1) % shape.size();
-    if (shape[i] != 1) continue;
+    if (shape[i] != 1 || names[i] != '?') continue;
     names[i] = '-';
     --left;
   }
@@ -66,9 +66,9 @@ std::string stored_shape_text(const StoredIndex& shape) {
   return shape.empty() ? "a scalar" : fmt::format("{}", fmt::join(shape, " x "));
 }
 
-Axes::Axes(const StoredIndex& shape, const VolumeSpec& spec)
+Axes::Axes(const StoredIndex& shape, const VolumeSpec& spec, const std::string& declared)
     : shape_(shape),
-      names_(spec.axes.empty() ? infer_names(shape) : checked_names(shape, spec.axes)),
+      names_(spec.axes.empty() ? infer_names(shape, declared) : checked_names(shape, spec.axes)),
       origin_(shape.size(), 0) {
   const auto choose = [&](char name, const char* what, std::uint64_t index) {
     if (index >= length_of(name)) {

@@ -15,9 +15,9 @@ using StoredIndex = std::vector<std::uint64_t>;
 
 class Axes {
  public:
-  /// Follows `spec.axes`. Without it, an array has three axes longer than 1 at most, and they are z, y and
-  /// x. Throws `ambiguous` or `bad_request`.
-  Axes(const StoredIndex& shape, const VolumeSpec& spec);
+  /// Follows `spec.axes`. Without it, the axes that the file has not `declared` to be 't' or 'c' are z, y and
+  /// x, and three at most may be longer than 1. Throws `ambiguous` or `bad_request`.
+  Axes(const StoredIndex& shape, const VolumeSpec& spec, const std::string& declared = "");
 
   /// A letter for each stored axis; '-' for an unnamed one of length 1.
   const std::string& names() const { return names_; }

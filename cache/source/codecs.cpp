@@ -20,19 +20,6 @@ namespace {
   throw Error(ErrorCode::unreadable, how);
 }
 
-ConstBytes take(ConstBytes& in, std::size_t bytes) {
-  if (in.size() < bytes) damaged("its LZ4 stream ends early");
-  const ConstBytes taken = in.first(bytes);
-  in = in.subspan(bytes);
-  return taken;
-}
-
-std::uint64_t take_big_endian(ConstBytes& in, std::size_t bytes) {
-  std::uint64_t value = 0;
-  for (const std::byte byte : take(in, bytes)) value = value << 8 | std::to_integer<std::uint64_t>(byte);
-  return value;
-}
-
 /// With a constant width the compiler turns this into vector interleaves.
 template <class Width>
 BRICKCACHE_VECTORISED void interleave(const std::byte* __restrict in, std::byte* __restrict out,
@@ -70,6 +57,20 @@ void reverse_each(Bytes voxels) {
 
 }  // namespace
 
+ConstBytes take_bytes(ConstBytes& in, std::size_t bytes) {
+  if (in.size() < bytes) damaged("its stream ends early");
+  const ConstBytes taken = in.first(bytes);
+  in = in.subspan(bytes);
+  return taken;
+}
+
+std::uint64_t take_big_endian(ConstBytes& in, std::size_t bytes) {
+  std::uint64_t value = 0;
+  for (const std::byte byte : take_bytes(in, bytes))
+    value = value << 8 | std::to_integer<std::uint64_t>(byte);
+  return value;
+}
+
 std::size_t inflate_zlib(ConstBytes in, Bytes out) {
   const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> decompressor(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
@@ -82,10 +83,6 @@ std::size_t inflate_zlib(ConstBytes in, Bytes out) {
   return decoded_bytes;
 }
 
-std::uint64_t hdf5_lz4_decoded_bytes(ConstBytes in) {
-  return take_big_endian(in, 8);
-}
-
 std::size_t decode_hdf5_lz4(ConstBytes in, Bytes out) {
   const std::uint64_t decoded_bytes = take_big_endian(in, 8);
   const std::uint64_t block_bytes = take_big_endian(in, 4);
@@ -95,7 +92,7 @@ std::size_t decode_hdf5_lz4(ConstBytes in, Bytes out) {
   }
   for (out = out.first(decoded_bytes); !out.empty();) {
     const Bytes block = out.first(std::min<std::size_t>(block_bytes, out.size()));
-    const ConstBytes stored = take(in, take_big_endian(in, 4));
+    const ConstBytes stored = take_bytes(in, take_big_endian(in, 4));
     if (stored.size() == block.size()) {
       std::ranges::copy(stored, block.begin());
     } else if (stored.size() > LZ4_MAX_INPUT_SIZE ||

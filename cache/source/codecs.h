@@ -11,12 +11,15 @@ namespace brickcache {
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
 
+/// These advance `in`.
+ConstBytes take_bytes(ConstBytes& in, std::size_t bytes);
+std::uint64_t take_big_endian(ConstBytes& in, std::size_t bytes);
+
 std::size_t inflate_zlib(ConstBytes in, Bytes out);
 
 /// HDF5's filter 32004: the decoded size (8 bytes) and the block size (4), then each block after its own
 /// stored size (4), all big-endian. A block that did not shrink is stored as it is.
 std::size_t decode_hdf5_lz4(ConstBytes in, Bytes out);
-std::uint64_t hdf5_lz4_decoded_bytes(ConstBytes in);
 
 /// Undoes the byte shuffle, which stores all first bytes of the elements, then all second bytes.
 void unshuffle(ConstBytes in, Bytes out, std::size_t element_bytes);

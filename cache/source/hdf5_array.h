@@ -1,28 +1,31 @@
-// Opens an HDF5 file, chooses the array in it, and learns its voxel type.
+// A dataset of an HDF5 file, and its voxel type.
 #pragma once
 
 #include <string>
 
-#include "cache/source/hdf5_library.h"
+#include "cache/source/hdf5_file.h"
+#include "cache/source/source.h"
 
 namespace brickcache {
 
 struct Hdf5Array {
-  /// Without a name, takes the file's one candidate: an array of numbers with three axes or more.
-  Hdf5Array(const std::string& path, const std::string& wanted_name);
+  Hdf5Array(const Hdf5File& owner, const std::string& wanted_name);
 
-  Hdf5Id file;
   Hdf5Id dataset;
+  Hdf5Id file;      ///< The one that the dataset is in, which a link may have led to.
   Hdf5Id creation;  ///< The dataset's creation properties.
   std::string name;
   StoredIndex shape;
   H5D_layout_t layout = H5D_CONTIGUOUS;
 
   VoxelType type = VoxelType::uint8;
-  Hdf5Id stored_type;
-  hid_t memory_type = H5I_INVALID_HID;
+  StoredType stored;  ///< What its bits are served as. A layout may know better than the dataset does.
+  Hdf5Id file_type;
+  Hdf5Id memory_type;
   bool plain_bits = false;  ///< Stored as in memory, except perhaps for the byte order.
   bool big_endian = false;
 };
+
+std::unique_ptr<Array> open_hdf5_voxels(Hdf5Array array, const Axes& axes, Files& files);
 
 }  // namespace brickcache

@@ -30,10 +30,6 @@ class Buffer {
   std::size_t size_ = 0;
 };
 
-bool is_compressor(H5Z_filter_t id) {
-  return id == H5Z_FILTER_DEFLATE || id == kLz4Filter;
-}
-
 }  // namespace
 
 Hdf5Chunks::Hdf5Chunks(const Hdf5Array& array) : array_(array), bytes_(width_of(array.type)) {
@@ -57,14 +53,15 @@ Hdf5Chunks::Hdf5Chunks(const Hdf5Array& array) : array_(array), bytes_(width_of(
     filter.id = H5Pget_filter2(creation, static_cast<unsigned>(i), nullptr, &parameters,
                                filter.parameters.data(), name.size() - 1, name.data(), nullptr);
     hdf5_check(filter.id, "read the array's filters");
-    filter.name = filter.id == H5Z_FILTER_DEFLATE ? "gzip" : filter.id == kLz4Filter ? "lz4" : name.data();
+    filter.built_in = find_filter(filter.id);
+    filter.name = filter.built_in != nullptr ? filter.built_in->name : name.data();
   }
 }
 
 std::string Hdf5Chunks::codec() const {
   std::string text;
   for (const Filter& filter : filters_) {
-    const bool named = filter.id < H5Z_FILTER_RESERVED || filter.id == kLz4Filter;
+    const bool named = filter.id < H5Z_FILTER_RESERVED || filter.built_in != nullptr;
     text += (text.empty() ? "" : "+") + (named ? filter.name : fmt::format("filter {}", filter.id));
   }
   return text.empty() ? "none" : text;
@@ -115,8 +112,8 @@ bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out, bool leave_shuffle
 
   const std::size_t width = width_of(array_.type);
   if (!array_.plain_bits) {
-    hdf5_check(H5Tconvert(array_.stored_type.get(), array_.memory_type, bytes_ / width, out.data(), nullptr,
-                          H5P_DEFAULT),
+    hdf5_check(H5Tconvert(array_.file_type.get(), array_.memory_type.get(), bytes_ / width, out.data(),
+                          nullptr, H5P_DEFAULT),
                "convert its voxels");
   } else if (array_.big_endian) {
     swap_byte_order(out, width);
@@ -144,16 +141,16 @@ bool Hdf5Chunks::unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) c
       if (checksum != fletcher32(data)) return false;
       continue;
     }
-    if (!is_compressor(filter.id) && filter.id != H5Z_FILTER_SHUFFLE) {
+    if (filter.built_in == nullptr && filter.id != H5Z_FILTER_SHUFFLE) {
       if (applied.empty()) check_packed_length(filter, data);
       return false;
     }
     // Filters further in may have made the chunk a little longer.
-    const std::size_t room = is_compressor(filter.id) ? bytes_ + bytes_ / 8 + kKiB : data.size();
+    const std::size_t room = filter.built_in != nullptr ? bytes_ + bytes_ / 8 + kKiB : data.size();
     Buffer next(applied.empty() ? 0 : room);
     Bytes target = applied.empty() ? out : next.bytes();
-    if (filter.id == H5Z_FILTER_DEFLATE) target = target.first(inflate_zlib(data, target));
-    if (filter.id == kLz4Filter) target = target.first(decode_hdf5_lz4(data, target));
+    if (filter.built_in != nullptr)
+      target = target.first(filter.built_in->decode(data, target, filter.parameters));
     if (filter.id == H5Z_FILTER_SHUFFLE) unshuffle(data, target, filter.parameters[0]);
     data = target;
     current = std::move(next);
@@ -170,10 +167,11 @@ void Hdf5Chunks::check_packed_length(const Filter& packer, ConstBytes packed) co
   const std::uint64_t voxels = bytes_ / width_of(array_.type);
   const auto bytes_for = [&](std::uint64_t bits) { return (voxels * bits + 7) / 8; };
   std::uint64_t needed = 0;
-  if (packer.id == H5Z_FILTER_NBIT) needed = bytes_for(H5Tget_precision(array_.stored_type.get()));
+  if (packer.id == H5Z_FILTER_NBIT) needed = bytes_for(H5Tget_precision(array_.file_type.get()));
   if (packer.id == H5Z_FILTER_SCALEOFFSET) {
     // Its header starts with the bits for each voxel. Told to keep all bits, it writes no header.
-    const auto [scale_type, kept_bits] = packer.parameters;
+    const unsigned scale_type = packer.parameters[0];
+    const unsigned kept_bits = packer.parameters[1];
     std::uint32_t bits = 0;
     std::memcpy(&bits, packed.data(), std::min(sizeof bits, packed.size()));
     const bool untouched = scale_type != H5Z_SO_FLOAT_DSCALE && bytes_for(kept_bits) == bytes_;

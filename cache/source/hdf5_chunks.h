@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cache/source/codecs.h"
+#include "cache/source/hdf5_filters.h"
 #include "cache/source/hdf5_index.h"
 
 namespace brickcache {
@@ -38,7 +38,8 @@ class Hdf5Chunks {
   struct Filter {
     H5Z_filter_t id = 0;
     std::string name;
-    std::array<unsigned, 2> parameters{};
+    std::array<unsigned, 5> parameters{};
+    const BuiltInFilter* built_in = nullptr;
   };
 
   bool decode(const StoredIndex& origin, Bytes out, bool leave_shuffled);

@@ -3,46 +3,29 @@
 #include <fmt/format.h>
 
 #include <cstdlib>
-#include <memory>
+#include <filesystem>
 
-#include "cache/source/codecs.h"
+#include "cache/source/hdf5_filters.h"
 #include "proto/error.h"
 
 namespace brickcache {
-namespace {
-
-/// For pipelines that libhdf5 runs, such as scale-offset followed by LZ4.
-std::size_t lz4_filter(unsigned flags, std::size_t /*count*/, const unsigned* /*parameters*/,
-                       std::size_t stored_bytes, std::size_t* buffer_bytes, void** buffer) {
-  if ((flags & H5Z_FLAG_REVERSE) == 0) return 0;
-  try {
-    const ConstBytes in(static_cast<const std::byte*>(*buffer), stored_bytes);
-    const std::uint64_t bytes = hdf5_lz4_decoded_bytes(in);
-    // LZ4 shrinks nothing more than 255 times.
-    if (bytes == 0 || bytes / 256 > stored_bytes)
-      throw Error(ErrorCode::unreadable, "its LZ4 header is damaged");
-    std::unique_ptr<void, decltype(&H5free_memory)> out(H5allocate_memory(bytes, false), H5free_memory);
-    if (!out) return 0;
-    decode_hdf5_lz4(in, {static_cast<std::byte*>(out.get()), bytes});
-    H5free_memory(std::exchange(*buffer, out.release()));
-    *buffer_bytes = bytes;
-    return bytes;
-  } catch (const Error& error) {
-    H5Epush2(H5E_DEFAULT, __FILE__, "lz4_filter", __LINE__, H5E_ERR_CLS, H5E_PLINE, H5E_CANTFILTER, "%s",
-             error.what());
-    return 0;
-  }
-}
-
-}  // namespace
 
 void start_hdf5() {
   // A lock would shut out the file's writer. This variable overrides every other way to say so.
   ::setenv("HDF5_USE_FILE_LOCKING", "FALSE", 1);
+  // These would lead links to other files than the ones that are watched.
+  ::unsetenv("HDF5_EXT_PREFIX");
+  ::unsetenv("HDF5_VDS_PREFIX");
   hdf5_check(H5open(), "start libhdf5");
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-  const H5Z_class2_t lz4{H5Z_CLASS_T_VERS, kLz4Filter, 0, 1, "lz4", nullptr, nullptr, lz4_filter};
-  hdf5_check(H5Zregister(&lz4), "register the LZ4 filter");
+  register_filters();
+}
+
+std::string hdf5_linked_path(const std::string& parent, const std::string& name) {
+  const std::filesystem::path target(name);
+  std::error_code absent;
+  if (target.is_absolute() && std::filesystem::exists(target, absent)) return name;
+  return std::filesystem::path(parent).parent_path() / (target.is_absolute() ? target.filename() : target);
 }
 
 std::string hdf5_cause() {

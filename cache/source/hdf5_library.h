@@ -11,12 +11,13 @@
 
 namespace brickcache {
 
-inline constexpr H5Z_filter_t kLz4Filter = 32004;
-
 using Hdf5Id = Handle<hid_t>;
 
 /// Turns file locking and error printing off, and registers the built-in filters.
 void start_hdf5();
+
+/// Where libhdf5 looks first for a file that `parent` names. One that was moved with it is found beside it.
+std::string hdf5_linked_path(const std::string& parent, const std::string& name);
 
 /// The innermost entry of the error stack, which is the one that names the cause.
 std::string hdf5_cause();

@@ -50,10 +50,11 @@ std::vector<Stored> entries_of(const fs::path& folder) {
 LevelStore::LevelStore(const fs::path& cache_folder, const SourceRef& source, BrickFormat brick)
     : max_entry_bytes_(2 * sizeof(double) * std::max<std::uint64_t>(brick.voxels(), kMiB)),
       root_(cache_folder / kFormatFolder) {
-  const auto& [spec, id] = source;
-  const std::string text = fmt::format("{} {} {} {} {} {} {} {} {} {} {} {}", id.device, id.inode,
-                                       id.size_bytes, id.modified_ns, id.changed_ns, spec.axes, spec.time,
-                                       spec.channel, spec.labels, brick.size, brick.ghost, spec.array);
+  const auto& [spec, files, epoch] = source;
+  const std::string text =
+      fmt::format("{} {} {} {} {} {} {} {} {} {} {:?} {} {}", files.high, files.low, epoch, spec.axes,
+                  spec.time, spec.channel, spec.labels, brick.size, brick.ghost, fmt::join(spec.shape, ","),
+                  spec.dtype, spec.offset.value_or(0), spec.array);
   const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
   key_ = fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
   folder_ = root_ / key_;
@@ -142,6 +143,11 @@ std::uint64_t LevelStore::save(const std::string& name, ConstBytes voxels, std::
     throw_errno(failure, cause == ENOENT ? ErrorCode::not_found : ErrorCode::system);
   }
   return round_up(file.size(), kDiskBlockBytes);
+}
+
+void LevelStore::erase() const {
+  std::error_code gone;
+  if (is_private()) fs::remove_all(folder_, gone);
 }
 
 std::uint64_t LevelStore::trim(std::uint64_t limit_bytes) const {

@@ -29,6 +29,8 @@ class LevelStore {
   /// Returns the bytes that it took on the disk.
   std::uint64_t save(const std::string& name, ConstBytes voxels, std::size_t width, ValueRange range) const;
 
+  void erase() const;
+
   /// Deletes until the cache folder is well within `limit_bytes` and within half of the disk's room: other
   /// volumes first, by last use, then this one's finest chunks. Returns how much may now be written.
   std::uint64_t trim(std::uint64_t limit_bytes) const;

@@ -39,8 +39,11 @@ VoxelCoord preview_shape(VoxelCoord volume) {
 }
 
 Preview sample_preview(Source& source) {
-  const VolumeInfo& info = source.info();
-  const LevelInfo& level = info.levels[0];
+  const VolumeInfo& info = source.info;
+  // The coarsest stored level that has a voxel for each cell.
+  std::size_t index = source.levels.size() - 1;
+  while (preview_shape(info.levels[index].shape) != preview_shape(info.levels[0].shape)) --index;
+  const LevelInfo& level = info.levels[index];
   const std::size_t width = width_of(info.type);
   // An unchunked array is sampled row by row.
   const Grid<VoxelUnit> chunks{level.chunk.value_or(VoxelCoord{1, 1, std::min(level.shape.x, kLongestRow)})};
@@ -67,7 +70,7 @@ Preview sample_preview(Source& source) {
     const VoxelBox box = chunks.cell({z.first, y.first, x.first}) & level.box();
     voxels.resize(static_cast<std::size_t>(box.count()) * width);
     const VoxelView tile{voxels.data(), box, width};
-    const bool damaged = !source.read(tile).empty();
+    const bool damaged = !source.levels[index]->read(tile).empty();
     for (const auto& [cell_z, voxel_z] : z.second) {
       for (const auto& [cell_y, voxel_y] : y.second) {
         for (const auto& [cell_x, voxel_x] : x.second) {
@@ -75,7 +78,9 @@ Preview sample_preview(Source& source) {
           preview.values[cells.index_of({cell_z, cell_y, cell_x})] =
               with_voxel_type(info.type, [&](auto voxel) {
                 std::memcpy(&voxel, bytes, sizeof voxel);
-                return damaged ? NAN : static_cast<float>(voxel);
+                return damaged || static_cast<double>(voxel) == info.missing_value
+                           ? NAN
+                           : static_cast<float>(voxel);
               });
         }
       }
@@ -83,6 +88,10 @@ Preview sample_preview(Source& source) {
   };
   for (const auto& z : along_z) {
     for (const auto& y : along_y) {
+      std::vector<VoxelBox> row;
+      row.reserve(along_x.size());
+      for (const auto& x : along_x) row.push_back(chunks.cell({z.first, y.first, x.first}) & level.box());
+      if (row.size() * read_bytes <= 8 * kMiB) source.levels[index]->prepare(row);
       for (const auto& x : along_x) read_chunk(z, y, x);
     }
   }

@@ -22,12 +22,6 @@ constexpr std::size_t kMaxOpenSources = 4;
 constexpr std::size_t kMaxOwnTileBytes = kMiB;
 constexpr std::size_t kMaxWrittenNodes = 1 << 16;
 
-void require_unchanged(const SourceRef& ref) {
-  if (!has_identity(ref.spec.path, ref.identity)) {
-    throw Error(ErrorCode::changed, "the file changed after it was opened: open it again");
-  }
-}
-
 /// The lowest layer of the octree that covers the written voxels in few enough nodes.
 std::vector<NodeId> nodes_over(const std::vector<VoxelBox>& written, BrickFormat brick) {
   std::unordered_set<std::uint64_t> nodes;
@@ -53,7 +47,10 @@ std::vector<NodeId> nodes_over(const std::vector<VoxelBox>& written, BrickFormat
 ReaderOutcome Reader::run(const ReaderTask& task) {
   ReaderOutcome failed;
   try {
-    return carry_out(task);
+    scratch_.limit_bytes = task.kind == ReaderTask::Kind::open ? task.limit_bytes : UINT64_MAX;
+    ReaderOutcome outcome = carry_out(task);
+    outcome.bytes += std::exchange(scratch_.written_bytes, 0);
+    return outcome;
   } catch (const Error& error) {
     failed.result.error = std::make_shared<Error>(error);
   } catch (const std::bad_alloc&) {
@@ -64,7 +61,8 @@ ReaderOutcome Reader::run(const ReaderTask& task) {
 
 ReaderOutcome Reader::carry_out(const ReaderTask& task) {
   using enum ReaderTask::Kind;
-  if (task.kind == open) return describe(task.source.spec);
+  if (task.kind == open) return describe(task);
+  if (task.kind == recheck) return this->recheck(task);
   if (task.kind == survey) return this->survey(task);
   if (task.kind == preview) return this->preview(task);
   if (task.kind == trim) {
@@ -76,62 +74,98 @@ ReaderOutcome Reader::carry_out(const ReaderTask& task) {
   return task.kind == read ? read_derived(task, *task.derived) : this->derive(task, *task.derived);
 }
 
-Reader::OpenSource& Reader::open(VolumeSpec spec, const FileIdentity& identity) {
+Reader::OpenSource& Reader::open(const VolumeSpec& spec) {
   // libhdf5 shares one file's metadata among all its ids, so a stale id would leak into the new one.
-  std::erase_if(sources_,
-                [](const OpenSource& old) { return !has_identity(old.ref.spec.path, old.ref.identity); });
+  sources_.remove_if([](const OpenSource& old) { return !old.files.all_unchanged(); });
   if (sources_.size() == kMaxOpenSources) sources_.pop_back();
-  const SourceRef ref{std::move(spec), identity};
-  std::unique_ptr<Source> source;
+  std::list<OpenSource> opening(1);
+  OpenSource& fresh = opening.front();
   try {
-    source = open_hdf5(ref.spec);
+    fresh.source = open_source({spec, fresh.files, scratch_});
   } catch (const Error&) {
-    require_unchanged(ref);
+    fresh.files.require_unchanged();
     throw;
   }
-  require_unchanged(ref);
-  return sources_.emplace_front(OpenSource{{source->info().spec, identity}, std::move(source)});
+  fresh.files.require_unchanged();
+  fresh.ref = {fresh.source.info.spec, fresh.files.fingerprint()};
+  sources_.splice(sources_.begin(), opening);
+  return fresh;
 }
 
-Source& Reader::find(const SourceRef& ref) {
-  require_unchanged(ref);
-  const auto found = std::ranges::find(sources_, ref, &OpenSource::ref);
-  if (found == sources_.end()) return *open(ref.spec, ref.identity).source;
-  sources_.splice(sources_.begin(), sources_, found);
-  return *found->source;
+Reader::OpenSource& Reader::find(const ReaderTask& task) {
+  if (const auto found = std::ranges::find(sources_, task.source, &OpenSource::ref);
+      found != sources_.end()) {
+    sources_.splice(sources_.begin(), sources_, found);
+  } else {
+    try {
+      open(task.source.spec).ref.epoch = task.source.epoch;
+    } catch (const Error& error) {
+      // It opened before. Only a server, or the system, can fail without a change.
+      if (is_url(task.source.spec.path) || error.code() == ErrorCode::system || scratch_.written_bytes > 0)
+        throw;
+      throw Error(ErrorCode::changed,
+                  std::string("it changed after it was opened, and now: ") + error.what());
+    }
+    if (sources_.front().ref.fingerprint != task.source.fingerprint) throw_changed();
+  }
+  OpenSource& open = sources_.front();
+  open.files.as_of_ns = task.as_of_ns;
+  open.files.take_used();
+  open.files.require_unchanged();
+  return open;
 }
 
-ReaderOutcome Reader::describe(const VolumeSpec& spec) {
-  ReaderOutcome outcome;
-  outcome.identity = identify(spec.path);
-  VolumeSpec resolved = spec;
+ReaderOutcome Reader::describe(const ReaderTask& task) {
+  VolumeSpec spec = task.source.spec;
   std::error_code lost;
-  resolved.path = std::filesystem::canonical(spec.path, lost);
-  const Source& source = *open(resolved, outcome.identity).source;
-  // Only voxels in one run can be mapped as an array.
-  if (!source.info().levels[0].chunk) expose_mapped_writes(resolved.path);
-  outcome.info = source.info();
-  outcome.may_be_sparse = source.may_be_sparse();
+  if (const std::string resolved = is_url(spec.path) ? "" : std::filesystem::canonical(spec.path, lost);
+      !resolved.empty())
+    spec.path = resolved;
+  spec.labels = false;
+  const OpenSource& fresh = open(spec);
+  ReaderOutcome outcome;
+  outcome.info = fresh.source.info;
+  outcome.fingerprint = fresh.ref.fingerprint;
+  outcome.lazy = fresh.files.lazy();
+  outcome.as_of_ns = fresh.files.as_of_ns;
+  for (std::size_t level = 0; level < fresh.source.levels.size(); ++level) {
+    if (fresh.source.levels[level]->may_be_sparse())
+      outcome.sparse_levels.push_back(static_cast<std::uint16_t>(level));
+  }
   return outcome;
+}
+
+ReaderOutcome Reader::recheck(const ReaderTask& task) {
+  if (!find(task).files.are_as_they_were(task.used)) throw_changed();
+  return {};
 }
 
 ReaderOutcome Reader::survey(const ReaderTask& task) {
   ReaderOutcome outcome;
-  if (const auto written = find(task.source).written()) outcome.written = nodes_over(*written, task.brick);
-  require_unchanged(task.source);
+  OpenSource& open = find(task);
+  if (const auto written = open.source.levels.at(task.level)->written())
+    outcome.written = nodes_over(*written, task.brick);
+  open.files.require_unchanged();
   return outcome;
 }
 
 ReaderOutcome Reader::read(const ReaderTask& task) {
-  Source& source = find(task.source);
+  OpenSource& open = find(task);
+  std::vector<VoxelBox> tiles;
+  for (const TileStep& step : task.steps) {
+    if (step.decode) tiles.push_back(step.box);
+  }
+  open.source.levels.at(task.level)->prepare(tiles);
   ReaderOutcome outcome;
-  for (const TileStep& step : task.steps) outcome.result.steps.push_back(read_step(task, source, step));
+  for (const TileStep& step : task.steps) outcome.result.steps.push_back(read_step(task, open, step));
+  outcome.used = open.files.take_used();
   return outcome;
 }
 
-StepResult Reader::read_step(const ReaderTask& task, Source& source, const TileStep& step) {
-  const VoxelType type = source.info().type;
-  const VoxelBox volume = source.info().levels[0].box();
+StepResult Reader::read_step(const ReaderTask& task, OpenSource& open, const TileStep& step) {
+  Array& source = *open.source.levels[task.level];
+  const VoxelType type = source.stored.type;
+  const VoxelBox volume = source.level.box();
   std::byte* const in_arena = &arena_[step.offset];
   VoxelView tile{in_arena, step.box, width_of(type)};
   const bool own = step.decode && tile.bytes() <= kMaxOwnTileBytes;
@@ -143,7 +177,7 @@ StepResult Reader::read_step(const ReaderTask& task, Source& source, const TileS
   const bool shuffled = own && source.read_shuffled(tile);
   if (step.decode && !shuffled) result.damage = source.read(tile);
   // Before the paste: nothing from a changed file may reach a block.
-  if (step.decode) require_unchanged(task.source);
+  if (step.decode) open.files.require_unchanged();
 
   std::vector<VoxelView> blocks;
   blocks.reserve(step.blocks.size());
@@ -196,15 +230,16 @@ ReaderOutcome Reader::derive(const ReaderTask& task, const DerivedLevel& level) 
 
 ReaderOutcome Reader::preview(const ReaderTask& task) {
   constexpr const char* kName = "preview";
-  Source& source = find(task.source);
+  OpenSource& open = find(task);
   const LevelStore store = store_of(task);
   ReaderOutcome outcome;
   Preview& preview = outcome.preview;
-  preview.shape = preview_shape(source.info().levels[0].shape);
+  preview.shape = preview_shape(open.source.info.levels[0].shape);
   preview.values.resize(static_cast<std::size_t>(preview.shape.product()));
   if (store.load(kName, std::as_writable_bytes(std::span(preview.values)), sizeof(float))) return outcome;
-  preview = sample_preview(source);
-  require_unchanged(task.source);
+  preview = sample_preview(open.source);
+  open.files.require_unchanged();
+  outcome.used = open.files.take_used();
   try {
     outcome.bytes = store.save(kName, std::as_bytes(std::span(preview.values)), sizeof(float), {});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): keeping it only saves the next caller some time.
@@ -223,7 +258,12 @@ int reader_main(const std::string& cache_folder) {
   ::mallopt(M_TRIM_THRESHOLD, 4 * kMiB);
   const Descriptor socket(kReaderSocket);
   const Mapping arena(Descriptor(kReaderArena), Mapping::Access::write);
-  Reader reader(arena.bytes(), cache_folder);
+  Reader reader(arena.bytes(), {.cache_folder = cache_folder, .progress = [&](std::uint64_t bytes_left) {
+                                  ReaderOutcome sign_of_life;
+                                  sign_of_life.unfinished = true;
+                                  sign_of_life.bytes = bytes_left;
+                                  send_all(socket.get(), encode_outcome(sign_of_life));
+                                }});
   FrameReader frames;
   Descriptor none;
   for (;;) {

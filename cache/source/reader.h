@@ -12,32 +12,36 @@ namespace brickcache {
 
 class Reader {
  public:
-  Reader(std::span<std::byte> arena, std::string cache_folder)
-      : arena_(arena), cache_folder_(std::move(cache_folder)) {}
+  Reader(std::span<std::byte> arena, Scratch scratch) : arena_(arena), scratch_(std::move(scratch)) {}
 
   /// Reports a failure in the outcome instead of throwing.
   ReaderOutcome run(const ReaderTask& task);
 
  private:
+  /// It stays where it is, since the source points to its files.
   struct OpenSource {
     SourceRef ref;
-    std::unique_ptr<Source> source;
+    Files files;
+    Source source;
   };
 
-  OpenSource& open(VolumeSpec spec, const FileIdentity& identity);
-  Source& find(const SourceRef& ref);
-  ReaderOutcome describe(const VolumeSpec& spec);
+  OpenSource& open(const VolumeSpec& spec);
+  OpenSource& find(const ReaderTask& task);
+  ReaderOutcome describe(const ReaderTask& task);
+  ReaderOutcome recheck(const ReaderTask& task);
   ReaderOutcome survey(const ReaderTask& task);
   ReaderOutcome preview(const ReaderTask& task);
   ReaderOutcome read(const ReaderTask& task);
-  StepResult read_step(const ReaderTask& task, Source& source, const TileStep& step);
+  StepResult read_step(const ReaderTask& task, OpenSource& open, const TileStep& step);
   ReaderOutcome read_derived(const ReaderTask& task, const DerivedLevel& level);
   ReaderOutcome derive(const ReaderTask& task, const DerivedLevel& level);
   ReaderOutcome carry_out(const ReaderTask& task);
-  LevelStore store_of(const ReaderTask& task) const { return {cache_folder_, task.source, task.brick}; }
+  LevelStore store_of(const ReaderTask& task) const {
+    return {scratch_.cache_folder, task.source, task.brick};
+  }
 
   std::span<std::byte> arena_;
-  std::string cache_folder_;
+  Scratch scratch_;
   std::vector<std::byte> own_tile_;  // Used over and over, it stays in the core's cache.
   std::list<OpenSource> sources_;    // Most recently used first.
 };

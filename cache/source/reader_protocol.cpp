@@ -1,5 +1,7 @@
 #include "cache/source/reader_protocol.h"
 
+#include <algorithm>
+
 #include "proto/wire.h"
 #include "reader_generated.h"
 
@@ -19,13 +21,21 @@ VoxelBox from_wire(const reading::Box& box) {
   return {brickcache::from_wire(box.lo()), brickcache::from_wire(box.hi())};
 }
 
-reading::Identity to_wire(const FileIdentity& id) {
-  return {id.device, id.inode, id.size_bytes, id.modified_ns, id.changed_ns};
+using WireUsed = std::vector<std::unique_ptr<reading::UsedT>>;
+
+WireUsed to_wire(const std::vector<UsedFile>& used) {
+  WireUsed files(used.size());
+  std::ranges::transform(used, files.begin(), [](const UsedFile& file) {
+    return boxed(reading::UsedT{{}, file.name, file.stamp});
+  });
+  return files;
 }
 
-FileIdentity from_wire(const std::unique_ptr<reading::Identity>& id) {
-  if (!id) return {};
-  return {id->device(), id->inode(), id->size_bytes(), id->modified_ns(), id->changed_ns()};
+std::vector<UsedFile> from_wire(const WireUsed& files) {
+  std::vector<UsedFile> used(files.size());
+  std::ranges::transform(files, used.begin(),
+                         [](const auto& file) { return UsedFile{file->name, file->stamp}; });
+  return used;
 }
 
 template <class Native>
@@ -60,7 +70,10 @@ Frame encode_task(const ReaderTask& task) {
   }
   out.limit_bytes = task.limit_bytes;
   out.spec = boxed(to_wire(task.source.spec));
-  out.identity = boxed(to_wire(task.source.identity));
+  out.state = boxed(reading::State(task.source.fingerprint.high, task.source.fingerprint.low,
+                                   task.source.epoch, task.as_of_ns));
+  out.level = task.level;
+  out.used = to_wire(task.used);
   out.brick = task.brick.size;
   out.ghost = task.brick.ghost;
   for (const TileStep& step : task.steps) {
@@ -77,7 +90,7 @@ Frame encode_task(const ReaderTask& task) {
 ReaderTask decode_task(Payload payload) {
   const auto in = unpack<reading::TaskT>(payload);
   ReaderTask task{static_cast<ReaderTask::Kind>(in.kind),
-                  {from_wire(*in.spec), from_wire(in.identity)},
+                  {from_wire(*in.spec), {in.state->high(), in.state->low()}, in.state->epoch()},
                   {in.brick, in.ghost}};
   if (const auto& level = in.derived) {
     task.derived = {level->index(), static_cast<VoxelType>(level->type()), from_wire(level->shape()),
@@ -91,6 +104,9 @@ ReaderTask decode_task(Payload payload) {
                            from_wire(input.range())});
   }
   task.limit_bytes = in.limit_bytes;
+  task.level = in.level;
+  task.as_of_ns = in.state->as_of_ns();
+  task.used = from_wire(in.used);
   for (const auto& packed : in.steps) {
     TileStep& step = task.steps.emplace_back(
         TileStep{from_wire(*packed->box), packed->offset, packed->decode, {}, packed->keep});
@@ -104,8 +120,11 @@ Frame encode_outcome(const ReaderOutcome& outcome) {
   reading::OutcomeT out;
   if (outcome.result.error) out.failure = boxed(to_wire(*outcome.result.error));
   if (outcome.info) out.info = boxed(to_wire(*outcome.info));
-  out.identity = boxed(to_wire(outcome.identity));
-  out.may_be_sparse = outcome.may_be_sparse;
+  out.state = boxed(reading::State(outcome.fingerprint.high, outcome.fingerprint.low, 0, outcome.as_of_ns));
+  out.lazy = outcome.lazy;
+  out.sparse_levels = outcome.sparse_levels;
+  out.used = to_wire(outcome.used);
+  out.unfinished = outcome.unfinished;
   out.preview = boxed(to_wire(outcome.preview));
   out.stored = outcome.stored;
   out.bytes = outcome.bytes;
@@ -133,8 +152,12 @@ ReaderOutcome decode_outcome(Payload payload) {
   ReaderOutcome outcome;
   if (in.failure) outcome.result.error = std::make_shared<Error>(from_wire(*in.failure));
   if (in.info) outcome.info = from_wire(*in.info);
-  outcome.identity = from_wire(in.identity);
-  outcome.may_be_sparse = in.may_be_sparse;
+  outcome.fingerprint = {in.state->high(), in.state->low()};
+  outcome.as_of_ns = in.state->as_of_ns();
+  outcome.lazy = in.lazy;
+  outcome.sparse_levels = in.sparse_levels;
+  outcome.used = from_wire(in.used);
+  outcome.unfinished = in.unfinished;
   outcome.preview = from_wire(*in.preview);
   outcome.stored = in.stored;
   outcome.bytes = in.bytes;

@@ -27,6 +27,7 @@ struct DerivedLevel {
 struct ReaderTask {
   enum class Kind : std::uint8_t {
     open,     ///< Describe the volume as its file is now.
+    recheck,  ///< Fail with `changed` unless the `used` files are as they were.
     survey,   ///< List the octree nodes that have written voxels.
     preview,  ///< Sample the volume.
     trim,     ///< Bring the cache folder within `limit_bytes`.
@@ -35,21 +36,30 @@ struct ReaderTask {
   };
 
   Kind kind = Kind::open;
-  SourceRef source;  ///< Without an identity in an `open`.
+  SourceRef source;  ///< Only the spec in an `open`.
   BrickFormat brick{};
   std::optional<DerivedLevel> derived{};
   std::vector<TileStep> steps{};
   BrickCoord chunk{};
   std::vector<DeriveInput> inputs{};
-  std::uint64_t limit_bytes = 0;
+  std::uint64_t limit_bytes = 0;  ///< Of the cache folder.
+  std::uint16_t level = 0;        ///< Among the stored ones.
+  std::int64_t as_of_ns = 0;      ///< See `Files::go_lazy`.
+  std::vector<UsedFile> used{};
 };
 
 struct ReaderOutcome {
   ReadResult result;  ///< Its error stands for a task of any kind.
 
   std::optional<VolumeInfo> info;
-  FileIdentity identity;
-  bool may_be_sparse = false;
+  Fingerprint fingerprint;
+  bool lazy = false;
+  std::int64_t as_of_ns = 0;
+  std::vector<std::uint16_t> sparse_levels;
+  std::vector<UsedFile> used;
+
+  /// The task goes on, with `bytes` of a gzip stream left to unpack.
+  bool unfinished = false;
 
   std::optional<std::vector<NodeId>> written;
   Preview preview;

@@ -1,39 +1,52 @@
-// One volume of one file, as a reader process sees it.
+// One volume of one file, as a reader process sees it. Errors from here do not name the file that the user
+// named: the daemon puts that in front.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "cache/policy/work.h"
-#include "cache/source/file_identity.h"
+#include "cache/source/files.h"
 #include "proto/volume.h"
 #include "proto/voxel_copy.h"
 
 namespace brickcache {
 
-/// Names a volume and the state of its file.
+/// Names a volume and the state of its files.
 struct SourceRef {
   VolumeSpec spec;
-  FileIdentity identity;
+  Fingerprint fingerprint;
+  std::uint64_t epoch = 0;  ///< Tells states apart where the fingerprint cannot: see `Files::go_lazy`.
 
   friend bool operator==(const SourceRef&, const SourceRef&) = default;
 };
 
-struct LevelSource {
-  SourceRef ref;
-  VoxelType type;
+/// How a file stores a voxel.
+struct StoredType {
+  VoxelType type = VoxelType::uint8;
+  bool big_endian = false;
+  bool half = false;  ///< The bits of a float16, with `type` uint16. It is served as float32.
+
+  std::size_t width() const { return width_of(type); }
+  friend bool operator==(const StoredType&, const StoredType&) = default;
 };
 
-/// Errors from a source do not name its file: the daemon puts that in front.
-class Source {
- public:
-  Source() = default;
-  Source(const Source&) = delete;
-  Source& operator=(const Source&) = delete;
-  virtual ~Source() = default;
+/// `kind` is NumPy's letter. Throws `unsupported`, naming the type.
+StoredType stored_type(char kind, std::size_t width, bool big_endian);
 
-  virtual const VolumeInfo& info() const = 0;
+/// From a name such as "uint16", which is little-endian, or from NumPy's ">u2". Throws `unsupported`.
+StoredType stored_type(std::string_view name);
+
+/// The voxels of one stored level.
+class Array {
+ public:
+  Array() = default;
+  Array(const Array&) = delete;
+  Array& operator=(const Array&) = delete;
+  virtual ~Array() = default;
 
   /// Fills the tile, which is made of whole chunks, in native byte order. Returns what it could not read.
   virtual std::vector<Damage> read(const VoxelView& tile) = 0;
@@ -42,13 +55,44 @@ class Source {
   /// anything is amiss: `read` then tells.
   virtual bool read_shuffled(const VoxelView& /*tile*/) { return false; }
 
-  /// True if unwritten parts read as zero, and the file is small enough to have many of them.
-  virtual bool may_be_sparse() const = 0;
+  /// These tiles are about to be read.
+  virtual void prepare(std::span<const VoxelBox> /*tiles*/) {}
+
+  /// True if unwritten parts read as zero, and there may be many of them.
+  virtual bool may_be_sparse() const { return false; }
 
   /// The parts that were ever written, if the file can tell for certain and they are not too many.
-  virtual std::optional<std::vector<VoxelBox>> written() = 0;
+  virtual std::optional<std::vector<VoxelBox>> written() { return std::nullopt; }
+
+  StoredType stored;
+  LevelInfo level;
+  std::string codec = "none";
 };
 
-std::unique_ptr<Source> open_hdf5(const VolumeSpec& spec);
+struct Source {
+  /// Finest first, after setting the array's `level.scale` and `level.offset`.
+  void add_level(std::unique_ptr<Array> array);
+
+  VolumeInfo info;
+  std::vector<std::unique_ptr<Array>> levels;
+};
+
+/// Where a gzip stream may be unpacked to.
+struct Scratch {
+  std::string cache_folder;
+  std::uint64_t limit_bytes = UINT64_MAX;
+  std::uint64_t written_bytes = 0;
+  std::function<void(std::uint64_t bytes_left)> progress = [](std::uint64_t) {};
+};
+
+/// What a format is opened with. The files and the scratch outlive the source.
+struct Opening {
+  const VolumeSpec& spec;
+  Files& files;
+  Scratch& scratch;
+};
+
+/// Finds the format, by content where it has a signature.
+Source open_source(const Opening& opening);
 
 }  // namespace brickcache

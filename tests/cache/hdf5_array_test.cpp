@@ -18,9 +18,9 @@ TEST_F(Hdf5Arrays, TheOneCandidateNeedsNoName) {
     checked(H5Lcreate_hard(file.get(), "scan/données", file.get(), "shortcut", H5P_DEFAULT, H5P_DEFAULT));
     checked(H5Lcreate_soft("/nowhere", file.get(), "dangling", H5P_DEFAULT, H5P_DEFAULT));
   }
-  EXPECT_EQ(open_hdf5({path_})->info().spec.array, "scan/données");
-  EXPECT_EQ(open_hdf5({path_, "/scan//données"})->info().spec.array, "scan/données");
-  EXPECT_EQ(open_hdf5({path_, "thumbnail"})->info().levels[0].shape, (VoxelCoord{1, 5, 6}));
+  EXPECT_EQ(open_test_source({path_})->info().spec.array, "scan/données");
+  EXPECT_EQ(open_test_source({path_, "/scan//données"})->info().spec.array, "scan/données");
+  EXPECT_EQ(open_test_source({path_, "thumbnail"})->info().levels[0].shape, (VoxelCoord{1, 5, 6}));
   EXPECT_TRUE(refuses({path_, "z"}, ErrorCode::unsupported, {"1 axes"}));
   EXPECT_TRUE(refuses({path_, "scan"}, ErrorCode::not_found, {"scan/données"}));
 }
@@ -63,15 +63,15 @@ TEST_F(Hdf5Arrays, ATimePointAndChannelAreCutFromAnyAxisOrderAndChunking) {
 
 TEST_F(Hdf5Arrays, AxesAreAskedForOnlyWhenTheyCannotBeKnown) {
   TestArray(create_file(path_).get(), {1, 4, 5, 6, 1}, {});
-  const VolumeSpec resolved = open_hdf5({path_})->info().spec;
-  EXPECT_EQ(open_hdf5(resolved)->info().levels[0].shape, (VoxelCoord{4, 5, 6}));
+  const VolumeSpec resolved = open_test_source({path_})->info().spec;
+  EXPECT_EQ(open_test_source(resolved)->info().levels[0].shape, (VoxelCoord{4, 5, 6}));
 
   TestArray(create_file(path_).get(), {1, 5, 6, 1}, {});
-  EXPECT_EQ(open_hdf5({path_})->info().levels[0].shape, (VoxelCoord{1, 5, 6}));
+  EXPECT_EQ(open_test_source({path_})->info().levels[0].shape, (VoxelCoord{1, 5, 6}));
 
   TestArray(create_file(path_).get(), {3, 4, 5, 6}, {});
   EXPECT_TRUE(refuses({path_}, ErrorCode::ambiguous, {"--axes", "3 x 4 x 5 x 6"}));
-  EXPECT_EQ(open_hdf5({path_, "", "TZYX"})->info().time_points, 3U);
+  EXPECT_EQ(open_test_source({path_, "", "TZYX"})->info().time_points, 3U);
   for (const char* axes : {"zyx", "tzyq", "zzyx", "txyz", "-zyx"}) {
     EXPECT_TRUE(refuses({path_, "", axes}, ErrorCode::bad_request, {axes}));
   }
@@ -90,10 +90,10 @@ TEST_F(Hdf5Arrays, BooleansAreServedAsTheirIntegers) {
 
 TEST_F(Hdf5Arrays, TheSpacingIsReadWhereTheFileGivesIt) {
   TestArray(create_file(path_).get(), {4, 5, 6}, {}).set_spacing({2, 0.5, 0.25});
-  EXPECT_EQ(open_hdf5({path_})->info().spacing, (std::array{2.0, 0.5, 0.25}));
+  EXPECT_EQ(open_test_source({path_})->info().spacing, (std::array{2.0, 0.5, 0.25}));
 }
 
-TEST_F(Hdf5Arrays, VoxelsInOtherFilesAreRefusedRatherThanReadAsFill) {
+TEST_F(Hdf5Arrays, VoxelsInOtherFilesAreNeverTakenForFill) {
   const std::string other = folder_ / "other.h5";
   TestVolume{{4, 5, 6}}.write(other);
   {
@@ -109,14 +109,17 @@ TEST_F(Hdf5Arrays, VoxelsInOtherFilesAreRefusedRatherThanReadAsFill) {
         {.configure = [](hid_t creation) { H5Pset_external(creation, "gone.raw", 0, 240); }, .name = "raw"});
     checked(H5Lcreate_external(other.c_str(), "volume", file.get(), "linked", H5P_DEFAULT, H5P_DEFAULT));
   }
-  EXPECT_TRUE(refuses({path_, "virtual"}, ErrorCode::unsupported, {"virtual"}));
+  EXPECT_TRUE(
+      is_error(read_all({path_, "virtual"}).damage.at(0).error.get(), ErrorCode::unreadable, {"gone.h5"}));
   EXPECT_TRUE(refuses({path_, "raw"}, ErrorCode::unsupported, {"external raw"}));
-  EXPECT_TRUE(refuses({path_, "linked"}, ErrorCode::unsupported, {"other.h5"}));
+  EXPECT_TRUE(reads_as({path_, "linked"}, TestVolume{{4, 5, 6}}.voxels({{}, {4, 5, 6}})));
+  std::remove(other.c_str());
+  EXPECT_TRUE(refuses({path_, "linked"}, ErrorCode::not_found, {"other.h5"}));
 }
 
 TEST_F(Hdf5Arrays, WhatIsNoVolumeIsRefusedByName) {
   std::ofstream(path_) << "plain text";
-  EXPECT_TRUE(refuses({path_}, ErrorCode::unsupported, {"not an HDF5 file"}));
+  EXPECT_TRUE(refuses({path_}, ErrorCode::unsupported, {"not HDF5", "--shape"}));
   create_file(path_);
   EXPECT_TRUE(refuses({path_}, ErrorCode::not_found, {"no 3D array"}));
   TestArray(create_file(path_).get(), {4, 0, 6}, {});

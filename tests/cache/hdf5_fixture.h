@@ -8,6 +8,26 @@
 
 namespace brickcache::test {
 
+/// Level 0 of a source, with all that it needs to stay open.
+class TestSource {
+ public:
+  explicit TestSource(const VolumeSpec& spec) : source_(open_source({spec, files_, scratch_})) {}
+
+  const VolumeInfo& info() const { return source_.info; }
+  std::vector<Damage> read(const VoxelView& tile) { return source_.levels[0]->read(tile); }
+  bool may_be_sparse() const { return source_.levels[0]->may_be_sparse(); }
+  std::optional<std::vector<VoxelBox>> written() { return source_.levels[0]->written(); }
+
+ private:
+  Files files_;
+  Scratch scratch_;
+  Source source_;
+};
+
+inline std::unique_ptr<TestSource> open_test_source(const VolumeSpec& spec) {
+  return std::make_unique<TestSource>(spec);
+}
+
 class Hdf5Test : public testing::Test {
  protected:
   struct Read {
@@ -16,7 +36,7 @@ class Hdf5Test : public testing::Test {
   };
 
   /// Into a buffer that holds a last tenant's voxels.
-  static Read read(Source& source, const VoxelBox& box) {
+  static Read read(TestSource& source, const VoxelBox& box) {
     const std::size_t width = width_of(source.info().type);
     Voxels voxels(static_cast<std::size_t>(box.count()) * width, std::byte{0xdd});
     auto damage = source.read({voxels.data(), box, width});
@@ -24,7 +44,7 @@ class Hdf5Test : public testing::Test {
   }
 
   static Read read_all(const VolumeSpec& spec) {
-    const auto source = open_hdf5(spec);
+    const auto source = open_test_source(spec);
     return read(*source, source->info().levels[0].box());
   }
 
@@ -35,7 +55,7 @@ class Hdf5Test : public testing::Test {
   }
 
   static testing::AssertionResult refuses(const VolumeSpec& spec, ErrorCode code, Words words) {
-    return fails_with([&] { open_hdf5(spec); }, code, words);
+    return fails_with([&] { open_test_source(spec); }, code, words);
   }
 
   TemporaryFolder folder_;

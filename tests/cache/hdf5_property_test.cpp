@@ -61,7 +61,8 @@ TEST_F(Hdf5Property, TheFastDecodersReadWhatLibhdf5Reads) {
 
     Voxels expected(volume.voxels(volume.box()).size());
     {
-      const Hdf5Array array(path_, "");
+      Files files;
+      const Hdf5Array array(Hdf5File(path_, files), "volume");
       checked(H5Dread(array.dataset.get(), native_type(volume.type), H5S_ALL, H5S_ALL, H5P_DEFAULT,
                       expected.data()));
       if (chunked) {

@@ -110,7 +110,7 @@ TEST_F(Hdf5Storage, Lz4AlsoWorksInsideLibhdf5sPipeline) {
     array.write_chunk(kFirstChunk.lo, lz4_chunk(kTwoChunks.voxels(kFirstChunk), 4096));
     array.write_chunk(kSecondChunk.lo, Voxels(40, std::byte{0xff}));
   }
-  const auto source = open_hdf5({path_});
+  const auto source = open_test_source({path_});
   EXPECT_TRUE(same_bytes(read(*source, kFirstChunk).voxels, kTwoChunks.voxels(kFirstChunk)));
   EXPECT_TRUE(is_error(read(*source, kSecondChunk).damage.at(0).error.get(), ErrorCode::unreadable, {"LZ4"}));
 }
@@ -160,7 +160,7 @@ TEST_F(Hdf5Storage, ADamagedIndexIsNotAnUnwrittenChunk) {
   two_chunks(path_, add_gzip).write_box(kTwoChunks, kFirstChunk);
   patch_file(path_, "TREE\x01", "XXXX");
   EXPECT_EQ(read_all({path_}).damage.size(), 2U);
-  EXPECT_FALSE(open_hdf5({path_})->written());
+  EXPECT_FALSE(open_test_source({path_})->written());
 }
 
 TEST_F(Hdf5Storage, ADamagedKeyInTheIndexDoesNotHideAChunk) {
@@ -170,7 +170,7 @@ TEST_F(Hdf5Storage, ADamagedKeyInTheIndexDoesNotHideAChunk) {
     two_chunks(path_, add_gzip).write_box(kTwoChunks, kTwoChunks.box());
     const std::string zeros(16, '\0');
     patch_file(path_, zeros + '\x10' + zeros.substr(1), zeros + std::string(damaged));
-    const auto source = open_hdf5({path_});
+    const auto source = open_test_source({path_});
     EXPECT_TRUE(
         is_error(read(*source, kSecondChunk).damage.at(0).error.get(), ErrorCode::unreadable, {"index"}));
   }
@@ -217,7 +217,7 @@ TEST_F(Hdf5Storage, UnwrittenChunksHoldTheFillValue) {
     checked(H5Pset_fill_value(creation, H5T_NATIVE_UINT16, &fill));
   });
   EXPECT_TRUE(reads_as({path_}, Voxels(16384, std::byte{7})));
-  EXPECT_FALSE(open_hdf5({path_})->may_be_sparse());
+  EXPECT_FALSE(open_test_source({path_})->may_be_sparse());
 }
 
 TEST_F(Hdf5Storage, AFillOfMinusZeroIsNotZero) {
@@ -225,7 +225,7 @@ TEST_F(Hdf5Storage, AFillOfMinusZeroIsNotZero) {
   TestArray(create_file(path_).get(), {64, 64, 64}, {H5T_NATIVE_FLOAT, {8, 8, 8}, [&](hid_t creation) {
                                                        H5Pset_fill_value(creation, H5T_NATIVE_FLOAT, &fill);
                                                      }});
-  EXPECT_FALSE(open_hdf5({path_})->may_be_sparse());
+  EXPECT_FALSE(open_test_source({path_})->may_be_sparse());
 }
 
 TEST_F(Hdf5Storage, AFileThatNeverFillsDoesNotShowTheLastTenant) {
@@ -249,7 +249,7 @@ TEST_F(Hdf5Storage, TheWrittenChunksAreListedFromEveryKindOfIndex) {
                             {.chunk = {8, 8, 8}, .max_shape = max_shape});
       for (const VoxelBox& box : written) array.write_box(volume, box);
     }
-    const auto source = open_hdf5({path_});
+    const auto source = open_test_source({path_});
     EXPECT_TRUE(source->may_be_sparse());
     // libhdf5 1.10 misprints an index whose one unlimited axis is not the first. No list is right too.
     const bool may_decline = !max_shape.empty() && max_shape[0] != any;

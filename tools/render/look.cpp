@@ -26,13 +26,33 @@ constexpr float kDepthAtFullOpacity = 200;
 
 /// Clear at the backdrop, and from deep blue through amber to white above the threshold.
 std::vector<TransferPoint> default_transfer(ValueRange window, const Contrast& contrast) {
-  const float from = std::clamp((contrast.backdrop + contrast.threshold) / 2, window.lo,
-                                std::lerp(window.lo, window.hi, 0.9F));
-  const auto at = [&](float share) { return std::lerp(from, window.hi, share); };
-  return {{at(0), {0.1F, 0.25F, 0.55F}, 0},
-          {at(0.2F), {0.2F, 0.55F, 0.75F}, 0.03F},
-          {at(0.45F), {0.95F, 0.6F, 0.25F}, 0.3F},
-          {at(1), {1, 0.97F, 0.85F}, 1}};
+  const auto [near, far] =
+      contrast.bright_backdrop ? std::pair(window.hi, window.lo) : std::pair(window.lo, window.hi);
+  const float from = std::lerp(
+      near, far, clamped(((contrast.backdrop + contrast.threshold) / 2 - near) / (far - near), 0, 0.9F));
+  const auto at = [&, end = far](float share) { return std::lerp(from, end, share); };
+  std::vector<TransferPoint> points{{at(0), {0.1F, 0.25F, 0.55F}, 0},
+                                    {at(0.2F), {0.2F, 0.55F, 0.75F}, 0.03F},
+                                    {at(0.45F), {0.95F, 0.6F, 0.25F}, 0.3F},
+                                    {at(1), {1, 0.97F, 0.85F}, 1}};
+  if (contrast.bright_backdrop) std::ranges::reverse(points);
+  return points;
+}
+
+/// True if the volume's edges are bright nearly all along, as in an inverted picture or one by transmitted
+/// light.
+bool has_bright_edges(const Preview& preview, float threshold) {
+  const VoxelBox cells{{}, preview.shape};
+  int edge = 0;
+  int bright = 0;
+  cells.for_each([&](VoxelCoord at) {
+    const auto outermost =
+        VoxelCoord::per_axis([&](int i) { return at[i] == 0 || at[i] == cells.hi[i] - 1 ? 1 : 0; });
+    if (outermost.z + outermost.y + outermost.x < 2) return;
+    ++edge;
+    bright += preview.values[cells.index_of(at)] > threshold ? 1 : 0;
+  });
+  return 10 * bright > 9 * edge;
 }
 
 /// Labels have no order, so neighbouring ones get colours far apart, and 0 is clear.
@@ -88,6 +108,32 @@ void split(const std::vector<float>& sorted, Contrast& contrast) {
     best = below * above * gap * gap;
     contrast.backdrop = static_cast<float>(dark / below);
     contrast.threshold = static_cast<float>(dark / below + gap / 2);
+  }
+}
+
+Float3 cross(Float3 a, Float3 b) {
+  return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
+}
+
+/// The camera is aimed as if the stored axes were square and right-handed. This turns, slants and mirrors its
+/// vectors, so that the picture is of the volume as the file places it. A body is seen upright and from the
+/// front; anything else, and a slice, keeps its stored x to the right and y down.
+void apply_transform(Scene& scene, const Transform& transform, std::string_view world) {
+  const auto unit = [&](std::size_t column) {
+    const double length = std::hypot(transform[0][column], transform[1][column], transform[2][column]);
+    const auto part = [&](std::size_t row) { return static_cast<float>(transform[row][column] / length); };
+    return Float3{part(2), part(1), part(0)};
+  };
+  const Float3 x = unit(2);
+  const Float3 y = unit(1);
+  const Float3 z = unit(0);
+  const Float3 right = world.empty() ? x : Float3{world == "RAS" ? -1.0F : 1.0F, 0, 0};
+  const Float3 down =
+      world.empty() ? (y - x * dot(x, y)) * (1 / std::sqrt(1 - dot(x, y) * dot(x, y))) : Float3{0, 0, -1};
+  for (Float3* each : {&scene.forward, &scene.right, &scene.down}) {
+    const Float3 in_world = right * each->x + down * each->y + cross(right, down) * each->z;
+    *each = Float3{dot(in_world, cross(y, z)), dot(in_world, cross(z, x)), dot(in_world, cross(x, y))} *
+            (1 / dot(x, cross(y, z)));
   }
 }
 
@@ -158,6 +204,9 @@ std::optional<Contrast> contrast_of(const Preview& preview) {
     window.hi = far_above[(values.end() - far_above) * 9 / 10];
   Contrast contrast = contrast_of(window);
   split(values, contrast);
+  contrast.bright_backdrop = has_bright_edges(preview, contrast.threshold);
+  // The threshold lies midway between the two means.
+  if (contrast.bright_backdrop) contrast.backdrop = 2 * contrast.threshold - contrast.backdrop;
   return contrast;
 }
 
@@ -183,7 +232,7 @@ void aim(Scene& scene, float azimuth, float elevation, float field_of_view) {
 
 Scene make_scene(const Look& look, const Contrast& contrast, const VolumeInfo& volume,
                  const VoxelBox& subject, float orbit) {
-  const auto [dz, dy, dx] = volume.spacing.value_or(std::array{1.0, 1.0, 1.0});
+  const auto [dz, dy, dx] = volume.voxel_shape();
   const Float3 spacing{static_cast<float>(dx), static_cast<float>(dy), static_cast<float>(dz)};
   const auto in_world = [&](VoxelCoord at) {
     return Float3{static_cast<float>(at.x), static_cast<float>(at.y), static_cast<float>(at.z)} * spacing;
@@ -201,6 +250,7 @@ Scene make_scene(const Look& look, const Contrast& contrast, const VolumeInfo& v
   scene.height = look.height;
   aim(scene, look.azimuth.value_or(slice ? 0 : 35) + orbit, look.elevation.value_or(slice ? 0 : 25),
       kFieldOfView);
+  if (volume.transform) apply_transform(scene, *volume.transform, slice ? "" : volume.world);
   Float3 target = look.centre ? in_world(*look.centre) + spacing * 0.5F : in_world(subject.lo) + size * 0.5F;
   float distance = diagonal / 2 / std::sin(kFieldOfView * kRadians / 2);
   if (slice && !look.azimuth && !look.elevation) {
@@ -220,6 +270,7 @@ Scene make_scene(const Look& look, const Contrast& contrast, const VolumeInfo& v
   scene.label_colours =
       labels && look.transfer.empty() && !look.window && (slice || mode == RenderMode::composite);
   if (scene.label_colours) window = {0, 1};
+  scene.missing = static_cast<float>(volume.missing_value);
   scene.fixed_level = look.level.value_or(-1);
   scene.mode = mode;
   // A subject of few voxels is magnified, and so would be the steps across its faces.
@@ -244,6 +295,25 @@ Scene make_scene(const Look& look, const Contrast& contrast, const VolumeInfo& v
   }
   if (mode == RenderMode::composite) scene.clear_below = values_that_show(scene).lo;
   return scene;
+}
+
+Look in_stored_values(Look look, const VolumeInfo& volume) {
+  const auto convert = [&](float& value) {
+    value = static_cast<float>((value - volume.value_offset) / volume.value_scale);
+  };
+  if (volume.value_scale < 0) return look;
+  if (look.window) {
+    convert(look.window->lo);
+    convert(look.window->hi);
+  }
+  if (look.iso) convert(*look.iso);
+  for (TransferPoint& point : look.transfer) convert(point.value);
+  return look;
+}
+
+float shown_value(float stored, const VolumeInfo& volume) {
+  return volume.value_scale < 0 ? stored
+                                : static_cast<float>(stored * volume.value_scale + volume.value_offset);
 }
 
 std::optional<ValueRange> visible_in(const Scene& scene) {

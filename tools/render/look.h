@@ -24,7 +24,8 @@ std::vector<TransferPoint> parse_transfer(std::string_view text);
 struct Contrast {
   ValueRange window;
   float threshold = 0;  ///< Between its dark and its bright voxels.
-  float backdrop = 0;   ///< The mean of the dark ones.
+  float backdrop = 0;   ///< The mean of those that surround the subject.
+  bool bright_backdrop = false;
 };
 
 /// Nothing if the sampled values are all the same.
@@ -49,6 +50,10 @@ struct Look {
   bool skipping = true;
   bool lit = true;
 };
+
+/// Users speak in the values that the voxels stand for, unless those fall as the stored ones rise.
+Look in_stored_values(Look look, const VolumeInfo& volume);
+float shown_value(float stored, const VolumeInfo& volume);
 
 /// The camera frames `subject`, turned by `orbit` more degrees.
 Scene make_scene(const Look& look, const Contrast& contrast, const VolumeInfo& volume,

@@ -78,6 +78,11 @@ class Ray {
         return label > 0 ? static_cast<float>(label % (kMaterials - 1) + (kMaterials - 1)) : 0;
       }
     }
+    // Interpolation would smear a marker into its neighbours.
+    if (brick.range().lo <= scene_.missing && scene_.missing <= brick.range().hi) {
+      const float value = brick.nearest(position);
+      return value == scene_.missing ? NAN : value;
+    }
     return scene_.nearest ? brick.nearest(position) : brick.trilinear(position);
   }
 

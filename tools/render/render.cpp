@@ -11,6 +11,7 @@
 #include "tools/commands.h"
 #include "tools/deriving.h"
 #include "tools/interrupt.h"
+#include "tools/render/blending.h"
 #include "tools/render/framing.h"
 #include "tools/render/png_file.h"
 #include "tools/stopwatch.h"
@@ -21,6 +22,7 @@ namespace {
 
 constexpr double kPreviewAfterSeconds = 1;
 constexpr double kCrowdedSeconds = 30;
+constexpr std::size_t kMaxPictures = 720;  // Each is an open file until all are done.
 constexpr std::uint32_t kBlack = 0xff000000;
 
 /// "out.png" with "-007" becomes "out-007.png".
@@ -38,25 +40,27 @@ bool is_blank(const Pixels& pixels) {
 
 class Renderer {
  public:
-  Renderer(const OpenLevel& open, const RenderCall& call, const Stopwatch& clock)
-      : open_(open),
-        call_(call),
-        clock_(clock),
-        canvas_(make_canvas(open.client.daemon().device)),
-        view_(open.volume) {}
+  Renderer(const DeviceInfo& device, const RenderCall& call, const Stopwatch& clock)
+      : call_(call), clock_(clock), canvas_(make_canvas(device)) {}
 
   /// Draws until a frame is complete.
-  Pixels picture(const Scene& scene) {
-    view_.set_visible(visible_in(scene));
+  Pixels picture(const Volume& volume, const Scene& scene) {
+    if (!last_view_ || volume.info().spec != info_.spec) {
+      last_view_.reset();
+      last_view_ = std::make_unique<View>(volume);
+      info_ = volume.info();
+    }
+    View& view = *last_view_;
+    view.set_visible(visible_in(scene));
     scene_ = scene;
     const Stopwatch begun;
-    DerivingProgress progress(open_.volume);
+    DerivingProgress progress(volume);
     for (;;) {
       throw_if_interrupted();
       const Stopwatch frame;
-      const SampleCounts samples = canvas_->draw(view_, open_.volume.info().type, scene);
+      const SampleCounts samples = canvas_->draw(view, volume.info().type, scene);
       const double seconds = frame.seconds();
-      const ViewStatus status = view_.status();
+      const ViewStatus status = view.status();
       // Other clients may be about to finish.
       const bool crowded =
           status.error && status.error->code() == ErrorCode::no_room && begun.seconds() < kCrowdedSeconds;
@@ -77,7 +81,7 @@ class Renderer {
         show_preview(scene);
       // Where frames are slow, fewer of them leave more of the machine to the readers.
       for (const Stopwatch waiting;
-           !view_.wait_for_bricks(kInterruptLatency) && waiting.seconds() < 3 * seconds;) {
+           !view.wait_for_bricks(kInterruptLatency) && waiting.seconds() < 3 * seconds;) {
         throw_if_interrupted();
         progress.update();
       }
@@ -89,7 +93,8 @@ class Renderer {
     const double median = 1000 * quantile(frame_seconds_, 0.5);
     const double slowest = 1000 * quantile(frame_seconds_, 1);
     const double first = first_picture_seconds_.value_or(0);
-    const std::array window{scene_.window_lo, scene_.window_lo + 1 / scene_.window_scale};
+    const std::array window{shown_value(scene_.window_lo, info_),
+                            shown_value(scene_.window_lo + 1 / scene_.window_scale, info_)};
     if (call_.json) {
       const nlohmann::ordered_json json{{"pictures", frame_seconds_.size()},
                                         {"seconds_to_first_picture", first},
@@ -98,7 +103,7 @@ class Renderer {
                                         {"samples_per_second", static_cast<double>(samples_) / total},
                                         {"coarsening", coarsening_},
                                         {"window", window},
-                                        {"iso", scene_.iso}};
+                                        {"iso", shown_value(scene_.iso, info_)}};
       fmt::print("{}\n", json.dump());
       return;
     }
@@ -108,7 +113,7 @@ class Renderer {
         terminal_text(written), first, complete_picture_seconds_, median,
         frame_seconds_.size() > 1 ? fmt::format(" (median), {:.1f} ms at most", slowest) : "");
     if (scene_.mode == RenderMode::isosurface) {
-      fmt::print("It was drawn with --iso {:g}.\n", scene_.iso);
+      fmt::print("It was drawn with --iso {:g}.\n", shown_value(scene_.iso, info_));
     } else if (!scene_.label_colours) {
       fmt::print("It was drawn with --window={:g}.\n", fmt::join(window, ":"));
     }
@@ -141,11 +146,11 @@ class Renderer {
                terminal_text(path));
   }
 
-  const OpenLevel& open_;
   const RenderCall& call_;
   const Stopwatch& clock_;
   std::unique_ptr<Canvas> canvas_;
-  View view_;
+  std::unique_ptr<View> last_view_;
+  VolumeInfo info_;
   Handle<const void*> preview_;  // Removes the provisional file.
   double next_preview_seconds_ = kPreviewAfterSeconds;
   std::optional<double> first_picture_seconds_;
@@ -159,9 +164,13 @@ class Renderer {
 
 }  // namespace
 
-void run_render(const VolumeCall& volume, const RenderCall& call) {
+void run_render(const std::vector<std::vector<VolumeCall>>& times, const RenderCall& call) {
   const Stopwatch clock;
-  const OpenLevel open(volume);
+  if (times.size() > 1 && call.orbit > 0)
+    throw Error(ErrorCode::bad_request, "--orbit is for one time point");
+  if (times.size() > kMaxPictures)
+    throw Error(ErrorCode::over_limit, fmt::format("one command draws {} pictures at most", kMaxPictures));
+  const OpenLevel open(times[0][0]);
   const VolumeInfo& info = open.volume.info();
   if (call.look.centre && !info.levels[0].box().contains(*call.look.centre)) {
     throw Error(ErrorCode::bad_request,
@@ -175,22 +184,40 @@ void run_render(const VolumeCall& volume, const RenderCall& call) {
   }
   // All are begun now, so that a wrong path fails at once, and none appears unless all do.
   const auto name_of = [&](int i) {
-    return call.orbit > 0 ? with_suffix(call.output, fmt::format("-{:03}", i)) : call.output;
+    return call.orbit > 0 || times.size() > 1 ? with_suffix(call.output, fmt::format("-{:03}", i))
+                                              : call.output;
   };
-  const int pictures = std::max(call.orbit, 1);
+  const int pictures = std::max(call.orbit, static_cast<int>(times.size()));
   std::list<OutputFile> files;
   for (int i = 0; i < pictures; ++i) {
     open.refuse_to_replace_source(name_of(i));
     files.emplace_back(name_of(i), 0);
   }
 
-  const Framing framing = choose_framing(open);
-  Renderer renderer(open, call, clock);
-  int drawn = 0;
+  // The first time point sets each channel's contrast for all, so that a change shows as one.
+  const std::size_t channels = times[0].size();
+  std::vector<Framing> framings{choose_framing(open)};
+  framings.reserve(channels);
+  for (std::size_t i = 1; i < channels; ++i) framings.push_back(choose_framing(OpenLevel(times[0][i])));
+  const VoxelBox subject = channels * times.size() == 1 ? framings[0].subject : info.levels[0].box();
+  Renderer renderer(open.client.daemon().device, call, clock);
+  std::size_t drawn = 0;
   for (OutputFile& file : files) {
-    const float orbit = 360 * static_cast<float>(drawn++) / static_cast<float>(pictures);
-    const Scene scene = make_scene(call.look, framing.contrast, info, framing.subject, orbit);
-    write_png(file, renderer.picture(scene), scene.width, scene.height);
+    const float orbit = call.orbit > 0 ? 360 * static_cast<float>(drawn) / static_cast<float>(pictures) : 0;
+    const std::vector<VolumeCall>& calls = times[drawn++ % times.size()];
+    Pixels pixels;
+    for (std::size_t i = 0; i < channels; ++i) {
+      const Volume volume = channels * times.size() == 1 ? open.volume : open.client.open(calls[i].spec);
+      Scene scene = make_scene(in_stored_values(call.look, volume.info()), framings[i].contrast,
+                               volume.info(), subject, orbit);
+      if (channels == 1) {
+        pixels = renderer.picture(volume, scene);
+      } else {
+        draw_in_white(scene);
+        blend_channel(pixels, renderer.picture(volume, scene), i);
+      }
+    }
+    write_png(file, pixels, call.look.width, call.look.height);
   }
   for (OutputFile& file : files) file.commit();
   renderer.report(pictures > 1 ? name_of(0) + " to " + name_of(pictures - 1) : name_of(0));

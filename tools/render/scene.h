@@ -43,6 +43,7 @@ struct Scene {
   float window_lo = 0;
   float window_scale = 1;         ///< One over the window's width.
   float clear_below = -INFINITY;  ///< No material absorbs below this value. NaN is clear too.
+  float missing = NAN;            ///< A marker that is drawn as NaN is.
   float iso = 0;
   Float3 background;
 

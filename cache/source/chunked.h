@@ -1,0 +1,32 @@
+// What the chunked formats have in common.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "cache/policy/work.h"
+#include "cache/source/axes.h"
+#include "proto/voxel_copy.h"
+
+namespace brickcache {
+
+/// The bytes from one element to the next along each axis of a dense array, slowest first.
+StoredIndex strides_of(const StoredIndex& shape, std::size_t width);
+
+/// The bytes in such an array. Throws `unreadable` if an axis is empty, or they cannot be counted.
+std::uint64_t bytes_in(const StoredIndex& shape, std::size_t width);
+
+/// Copies `region` of the tile from memory that has its first voxel at `first`, and the others `strides`
+/// apart.
+void gather_voxels(const std::byte* first, VoxelCoord strides, const VoxelView& tile, const VoxelBox& region);
+
+/// Copies a decoded chunk's part of the tile. The chunk may hold other time points and channels, even between
+/// neighbouring voxels.
+void copy_from_chunk(const std::byte* decoded, const StoredIndex& chunk_shape, const StoredIndex& strides,
+                     const Axes& axes, const VoxelBox& chunk, const VoxelView& tile);
+
+/// Calls `read(chunk)` for each chunk of the tile. One that throws is damage, and the others are still read.
+std::vector<Damage> read_chunks(VoxelCoord chunk_shape, const VoxelBox& tile,
+                                const std::function<void(const VoxelBox&)>& read);
+
+}  // namespace brickcache

@@ -1,0 +1,97 @@
+// The files that a volume is made of, and their state, so that nothing stale or mixed is served.
+//
+// Every reader that opens a volume notes the same files, and so must come to the same fingerprint. After each
+// read it checks the headers, and the parts that the read touched.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+namespace brickcache {
+
+struct Fingerprint {
+  std::uint64_t high = 0;
+  std::uint64_t low = 0;
+
+  friend auto operator<=>(const Fingerprint&, const Fingerprint&) = default;
+};
+
+/// A hash of one file's state: its inode, size and times, or a server's validator.
+using Stamp = std::uint64_t;
+inline constexpr Stamp kNoStamp = 0;  ///< Nothing tells this state from the next.
+inline constexpr Stamp kAbsent = 1;
+
+Stamp stamp_of_text(std::string_view text);
+Stamp stamp_of_file(const std::string& path);
+
+struct UsedFile {
+  std::string name;
+  Stamp stamp = kNoStamp;
+};
+
+class Files {
+ public:
+  using Restamp = std::function<std::vector<Stamp>(const std::vector<std::string>& names)>;
+
+  /// A regular, readable file that is checked after every read. Throws, with the cause, for anything else.
+  ///
+  /// Timestamps move in ticks, and a second write within one tick would leave no trace. So for a file that
+  /// was written just now, this and `add_part` wait until the tick is over.
+  void add_header(const std::string& path);
+
+  /// A file that is checked when it is touched. It may be absent, as is any that was not added.
+  void add_part(const std::string& path);
+  void add_text(std::string_view text);
+
+  /// For a volume of too many files to look at, or of URLs. Parts are then not added. One that is touched
+  /// must be no newer than `as_of`, and is reported to the daemon, which has it stamped again at the next
+  /// open.
+  void go_lazy(std::int64_t now_ns, Restamp restamp);
+  bool lazy() const { return bool(restamp_); }
+  void touch_lazily(UsedFile file, std::int64_t changed_ns);
+  std::vector<UsedFile> take_used() { return std::exchange(used_, {}); }
+  bool are_as_they_were(const std::vector<UsedFile>& used) const;
+
+  /// Call it for each part that a read uses.
+  void touch(const std::string& path);
+
+  /// Throws `changed` unless the headers, and the parts touched since the last call, are as they were.
+  void require_unchanged();
+  bool all_unchanged() const;
+
+  Fingerprint fingerprint() const { return fingerprint_; }
+  std::size_t count() const { return stamps_.size(); }
+
+  std::int64_t as_of_ns = 0;
+
+ private:
+  bool is_unchanged(const std::string& path) const;
+
+  std::unordered_map<std::string, Stamp> stamps_;
+  std::vector<std::string> headers_;
+  std::vector<std::string> touched_;
+  std::vector<UsedFile> used_;
+  bool too_new_ = false;
+  Restamp restamp_;
+  Fingerprint fingerprint_;
+};
+
+[[noreturn]] void throw_changed();
+
+/// This machine's time, once any later write is sure to be stamped with a later one.
+std::int64_t settled_time_ns();
+
+/// When the file changed or, if it is absent, the nearest folder that is not.
+std::int64_t changed_time_ns(std::string path);
+
+/// A write through a shared mapping moves the file's times only if the page was clean. This starts the
+/// write-back of the dirty ones, so that the next such write shows.
+void expose_mapped_writes(const std::string& path);
+
+}  // namespace brickcache

@@ -1,0 +1,107 @@
+// Chooses the layout of an HDF5 file or, if it has none that is known, the array.
+#include <fmt/format.h>
+
+#include "cache/source/formats.h"
+#include "cache/source/hdf5_layouts.h"
+
+namespace brickcache {
+namespace {
+
+bool is_candidate(const Hdf5File::Dataset& dataset) {
+  return (dataset.numbers && dataset.shape.size() >= kAxes) || !dataset.lost.empty();
+}
+
+/// The candidates or, if there are none, the rest.
+std::string listing_of(std::vector<Hdf5File::Dataset> datasets) {
+  constexpr std::size_t kMaxListed = 20;
+  if (std::ranges::any_of(datasets, is_candidate)) std::erase_if(datasets, std::not_fn(is_candidate));
+  std::string text = datasets.empty() ? "" : ". It holds:";
+  for (const auto& each : std::span(datasets).first(std::min(datasets.size(), kMaxListed))) {
+    text += fmt::format("\n  {}  ({})", each.name.substr(0, 400),
+                        !each.lost.empty()
+                            ? each.lost
+                            : stored_shape_text(each.shape) + (each.numbers ? "" : ", not plain numbers"));
+  }
+  if (datasets.size() > kMaxListed) text += fmt::format("\n  and {} more", datasets.size() - kMaxListed);
+  return text;
+}
+
+std::vector<std::string> candidates_of(const std::vector<Hdf5File::Dataset>& datasets) {
+  std::vector<std::string> names;
+  for (const auto& dataset : datasets) {
+    if (is_candidate(dataset)) names.push_back(dataset.name);
+  }
+  return names;
+}
+
+std::string default_array(const Hdf5File& file, std::vector<std::string>& candidates) {
+  const std::vector<Hdf5File::Dataset> datasets = file.datasets();
+  candidates = candidates_of(datasets);
+  if (candidates.size() == 1) return candidates[0];
+  if (std::string signal = nexus_signal(file, candidates); !signal.empty()) return signal;
+  if (candidates.empty())
+    throw Error(ErrorCode::not_found,
+                "it has no 3D array of numbers (a 2D array needs --array)" + listing_of(datasets));
+  throw Error(ErrorCode::ambiguous, fmt::format("it has {} candidate arrays, so choose one with --array{}",
+                                                candidates.size(), listing_of(datasets)));
+}
+
+Hdf5Array named_array(const Hdf5File& file, const std::string& name) {
+  try {
+    return {file, name};
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_found) throw;
+    throw Error(error.code(), error.what() + listing_of(file.datasets()));
+  }
+}
+
+}  // namespace
+
+Source open_hdf5(const Opening& opening) {
+  VolumeSpec spec = opening.spec;
+  const Hdf5File file(spec.path, opening.files);
+  if (spec.array.empty()) {
+    if (auto source = open_imaris(opening, file)) return std::move(*source);
+    if (auto source = open_bdv(opening, file)) return std::move(*source);
+  }
+  Source source;
+  // Only the array's own files are part of the volume, and not those that the search passes through.
+  Files searched;
+  Hdf5Array array =
+      named_array(file, spec.array.empty() ? default_array(Hdf5File(spec.path, searched), source.info.arrays)
+                                           : spec.array);
+  spec.array = array.name;
+  std::vector<AxisMeaning> meanings = hdf5_axes(file, array);
+  const Axes axes(array.shape, spec, declared_axes(meanings));
+  // As Fiji's HDF5 plugin writes it.
+  const std::vector<double> micrometers = hdf5_numbers(array.dataset.get(), "element_size_um");
+  for (std::size_t i = 0; i < meanings.size() && micrometers.size() == kAxes; ++i) {
+    const std::size_t place = std::string_view("zyx").find(axes.names()[i]);
+    if (place != std::string_view::npos)
+      meanings[i] = {meanings[i].name, micrometers[place], 0, "micrometer"};
+  }
+  describe_axes(source.info, spec, axes, meanings);
+  source.info.format = H5Aexists(file.id(), "_NCProperties") > 0 ? "NetCDF-4" : "HDF5";
+  const auto number = [&](const char* name, double otherwise) {
+    const std::vector<double> numbers = hdf5_numbers(array.dataset.get(), name);
+    return numbers.empty() ? otherwise : numbers[0];
+  };
+  set_value_scaling(source.info, number("scale_factor", 1), number("add_offset", 0));
+  source.info.missing_value = number("_FillValue", number("missing_value", NAN));
+  // NetCDF's way to keep unsigned numbers in a signed type.
+  if (hdf5_text(array.dataset.get(), "_Unsigned") == "true" && traits_of(array.type).kind == 'i') {
+    array.stored = stored_type('u', width_of(array.type), false);
+    if (source.info.missing_value < 0)
+      source.info.missing_value += std::ldexp(1, 8 * static_cast<int>(width_of(array.type)));
+  }
+  source.add_level(open_hdf5_voxels(std::move(array), axes, opening.files));
+  return source;
+}
+
+Axes separate_volumes(const VolumeSpec& spec, std::uint64_t time_points, std::uint64_t channels) {
+  if (!spec.axes.empty() && spec.axes != "tczyx")
+    throw Error(ErrorCode::bad_request, "the file says which axis is which: leave out --axes");
+  return {{time_points, channels, 2, 2, 2}, spec, "tc???"};
+}
+
+}  // namespace brickcache

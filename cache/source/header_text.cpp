@@ -1,0 +1,118 @@
+#include "cache/source/header_text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <boost/algorithm/string/case_conv.hpp>
+#include <charconv>
+#include <filesystem>
+
+#include "proto/error.h"
+
+namespace brickcache {
+namespace {
+
+struct Unit {
+  std::string_view name;
+  double meters;
+  std::string_view spellings;
+};
+
+constexpr std::array<Unit, 8> kUnits{
+    {{"angstrom", 1e-10, "\u00c5 \u212b"},
+     {"nanometer", 1e-9, "nm nanometre"},
+     {"micrometer", 1e-6, "um \u00b5m \u03bcm \xb5m \\u00b5m micron micrometre"},
+     {"millimeter", 1e-3, "mm millimetre"},
+     {"centimeter", 1e-2, "cm centimetre"},
+     {"inch", 0.0254, "in inches"},
+     {"meter", 1, "m metre"},
+     {"kilometer", 1e3, "km kilometre"}}};
+
+const Unit* find_unit(std::string_view spelling) {
+  const std::string text = lower_case(trimmed(spelling));
+  for (const Unit& unit : kUnits) {
+    for (const std::string& word : words_of(fmt::format("{} {}", unit.name, unit.spellings))) {
+      if (text == word || (word.size() > 4 && text == word + "s")) return &unit;
+    }
+  }
+  return nullptr;
+}
+
+template <class Number>
+Number parse_whole(std::string_view text, std::string_view what, const char* kind) {
+  text = trimmed(text);
+  const std::string_view digits = text.substr(text.starts_with('+') ? 1 : 0);
+  Number value{};
+  const auto [end, failure] = std::from_chars(digits.begin(), digits.end(), value);
+  if (failure != std::errc() || end != digits.end())
+    throw Error(ErrorCode::unreadable,
+                fmt::format("its {} is '{}', which is not {}", what, text.substr(0, 80), kind));
+  return value;
+}
+
+}  // namespace
+
+std::string lower_case(std::string_view text) {
+  return boost::algorithm::to_lower_copy(std::string(text), std::locale::classic());
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpace(" \t\r\n\0", 5);
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::string_view without_bom(std::string_view text) {
+  return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+}
+
+std::vector<std::string> words_of(std::string_view text, std::string_view separators) {
+  std::vector<std::string> words;
+  for (std::size_t end = 0, start = 0;
+       (start = text.find_first_not_of(separators, end)) != std::string_view::npos;) {
+    end = text.find_first_of(separators, start);
+    words.emplace_back(text.substr(start, end - start));
+  }
+  return words;
+}
+
+double number_in(std::string_view text, std::string_view what) {
+  return parse_whole<double>(text, what, "a number");
+}
+
+std::int64_t integer_in(std::string_view text, std::string_view what) {
+  return parse_whole<std::int64_t>(text, what, "a whole number");
+}
+
+std::uint64_t size_in(std::string_view text, std::string_view what) {
+  const std::int64_t size = integer_in(text, what);
+  if (size < 1)
+    throw Error(ErrorCode::unreadable, fmt::format("its {} is {}, which is not a size", what, size));
+  return static_cast<std::uint64_t>(size);
+}
+
+std::vector<double> numbers_in(std::string_view text, std::string_view what) {
+  std::vector<double> numbers;
+  for (const std::string& word : words_of(text))
+    numbers.push_back(number_in(word, what));  // NOLINT(performance-inefficient-vector-operation)
+  return numbers;
+}
+
+std::string unit_name(std::string_view unit) {
+  const Unit* known = find_unit(unit);
+  return std::string(known != nullptr ? known->name : trimmed(unit).substr(0, 80));
+}
+
+double unit_length(std::string_view unit) {
+  const Unit* known = find_unit(unit);
+  return known != nullptr ? known->meters : 0;
+}
+
+std::string beside(const std::string& header, std::string name) {
+  // As Windows writes a relative path.
+  std::ranges::replace(name, '\\', '/');
+  return std::filesystem::path(header).parent_path() / name;
+}
+
+}  // namespace brickcache

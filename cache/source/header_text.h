@@ -1,0 +1,33 @@
+// The words and numbers of text headers.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace brickcache {
+
+std::string lower_case(std::string_view text);
+std::string_view trimmed(std::string_view text);
+std::string_view without_bom(std::string_view text);
+
+/// Split at any of `separators`, with no empty parts.
+std::vector<std::string> words_of(std::string_view text, std::string_view separators = " \t\r\n");
+
+/// These throw `unreadable`, naming `what`. A size is a whole number from 1 up.
+double number_in(std::string_view text, std::string_view what);
+std::int64_t integer_in(std::string_view text, std::string_view what);
+std::uint64_t size_in(std::string_view text, std::string_view what);
+std::vector<double> numbers_in(std::string_view text, std::string_view what);
+
+/// "micrometer" for um, µm, micron and so on. A unit that it does not know stays as it is.
+std::string unit_name(std::string_view unit);
+
+/// In meters, or 0 if the unit is not one of length.
+double unit_length(std::string_view unit);
+
+/// A file that a header names, from the header's own folder.
+std::string beside(const std::string& header, std::string name);
+
+}  // namespace brickcache

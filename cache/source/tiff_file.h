@@ -1,0 +1,69 @@
+// One TIFF file, through libtiff.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cache/source/source.h"
+#include "proto/handle.h"
+
+struct tiff;
+
+namespace brickcache {
+
+/// What pages must have in common to make a volume.
+struct PageFormat {
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+  std::uint16_t samples = 1;
+  StoredType stored;  ///< In native byte order, as libtiff gives it.
+
+  friend bool operator==(const PageFormat&, const PageFormat&) = default;
+};
+
+std::string to_string(const PageFormat& format);
+
+class TiffFile {
+ public:
+  /// At its first page.
+  explicit TiffFile(const std::string& path);
+
+  const std::string& path() const { return path_; }
+
+  /// Without thumbnails, unless they are asked for. It walks the file the first time.
+  const std::vector<std::uint64_t>& pages(bool with_thumbnails = false);
+
+  /// To the page at this offset or, if `level` is not 0, to one of its smaller copies.
+  void go_to(std::uint64_t page, std::size_t level = 0);
+
+  // Of the present page.
+  PageFormat format() const;
+  std::string description() const;
+  std::string codec() const;
+  std::size_t smaller_copies() const;
+
+  /// The height and width of a strip or a tile.
+  VoxelCoord piece_shape() const;
+
+  /// The size of a pixel along y and x; NaN if it is not given.
+  std::array<double, 2> pixel_size() const;
+  std::string pixel_unit() const;
+
+  /// Where the voxels start, and their byte order, if they are not compressed.
+  std::optional<std::uint64_t> raw_offset() const;
+  bool big_endian() const;
+
+  /// One sample of each pixel of `region`, which is one plane of the tile.
+  void read(std::uint16_t sample, const VoxelBox& region, const VoxelView& tile);
+
+ private:
+  [[noreturn]] void fail(const std::string& action) const;
+
+  std::string path_;
+  Handle<tiff*> tiff_;
+  std::vector<std::uint64_t> pages_;
+  std::vector<std::uint64_t> full_pages_;
+  std::vector<std::byte> piece_;
+};
+
+}  // namespace brickcache

@@ -1,0 +1,142 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "cache/source/byte_streams.h"
+#include "cache/source/zarr_store.h"
+#include "proto/byte_size.h"
+
+namespace brickcache {
+namespace {
+
+// Each open looks at every file, up to this many.
+constexpr std::size_t kMaxWatchedFiles = 20'000;
+
+class FolderStore final : public ZarrStore {
+ public:
+  FolderStore(const std::string& folder, Files& files) : root_(folder + "/"), files_(files) {}
+
+  std::vector<Object> fetch(const std::vector<ObjectRequest>& requests) override {
+    std::vector<Object> objects(requests.size());
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+      try {
+        objects[i] = read(requests[i]);
+      } catch (const Error& error) {
+        // A link that leads nowhere is a lost file, not an unwritten one.
+        std::error_code absent;
+        if (error.code() != ErrorCode::not_found ||
+            std::filesystem::is_symlink(root_ + requests[i].key, absent))
+          objects[i].error = std::make_shared<Error>(ErrorCode::unreadable, error.what());
+      }
+    }
+    return objects;
+  }
+
+  bool remote() const override { return false; }
+
+  std::optional<std::string> read_text(const std::string& key) override {
+    if (stamp_of_file(root_ + key) == kAbsent) return std::nullopt;
+    files_.add_header(root_ + key);
+    std::string text = read_head(root_ + key, kMaxZarrMetadataBytes);
+    if (text.size() == kMaxZarrMetadataBytes)
+      throw Error(ErrorCode::over_limit,
+                  fmt::format("its {} is longer than {}", key, size_text(text.size())));
+    return text;
+  }
+
+  std::optional<std::vector<std::string>> watch(const std::vector<std::string>& prefixes) override {
+    namespace fs = std::filesystem;
+    std::vector<std::string> keys;
+    std::size_t entries = 0;
+    std::error_code failure;
+    for (const std::string& prefix : prefixes) {
+      for (fs::recursive_directory_iterator
+               entry(root_ + prefix, fs::directory_options::follow_directory_symlink, failure),
+           end;
+           entry != end && ++entries <= kMaxWatchedFiles; entry.increment(failure)) {
+        std::error_code dangling;
+        if (!entry->is_directory(dangling) && !entry->path().filename().string().starts_with('.'))
+          keys.push_back(entry->path().string().substr(root_.size()));
+      }
+      if (failure || entries > kMaxWatchedFiles) {
+        files_.go_lazy(settled_time_ns(), [root = root_](const std::vector<std::string>& names) {
+          std::vector<Stamp> stamps(names.size());
+          std::ranges::transform(names, stamps.begin(),
+                                 [&](const std::string& key) { return stamp_of_file(root + key); });
+          return stamps;
+        });
+        return std::nullopt;
+      }
+    }
+    std::ranges::sort(keys);
+    for (const std::string& key : keys) {
+      files_.add_text(key);
+      files_.add_part(root_ + key);
+    }
+    return keys;
+  }
+
+  void use(const std::string& key, const Object& object) override {
+    if (files_.lazy()) {
+      files_.touch_lazily({key, object.stamp}, changed_time_ns(root_ + key));
+    } else {
+      files_.touch(root_ + key);
+    }
+  }
+
+  std::vector<std::string> nodes() override {
+    std::vector<std::string> found;
+    add_nodes("", found);
+    std::ranges::sort(found);
+    return found;
+  }
+
+ private:
+  Object read(const ObjectRequest& request) const {
+    const std::string path = root_ + request.key;
+    Object object{{}, stamp_of_file(path)};
+    const auto file = open_bytes(path);
+    const bool whole = request.part == ObjectRequest::Part::whole;
+    if (whole ? file->size() > request.bytes
+              : file->size() < request.bytes || file->size() - request.bytes < request.offset)
+      throw Error(ErrorCode::unreadable,
+                  fmt::format("it has {} bytes, which is too {}", file->size(), whole ? "many" : "few"));
+    object.bytes.resize(whole ? file->size() : request.bytes);
+    file->read(request.part == ObjectRequest::Part::tail ? file->size() - request.bytes : request.offset,
+               object.bytes);
+    if (object.stamp == kAbsent) object.stamp = kNoStamp;
+    return object;
+  }
+
+  void add_nodes(const std::string& prefix, std::vector<std::string>& found) const {
+    std::error_code unlisted;
+    if (std::ranges::count(prefix, '/') > 8) return;
+    for (std::filesystem::directory_iterator entry(root_ + prefix, unlisted), end;
+         entry != end && found.size() < 1000; entry.increment(unlisted)) {
+      const auto text = [&](const char* name) {
+        const std::string path = entry->path() / name;
+        return stamp_of_file(path) == kAbsent ? "" : read_head(path, kMaxZarrMetadataBytes);
+      };
+      const std::string name = prefix + entry->path().filename().string();
+      const std::string metadata = text("zarr.json") + text(".zarray") + text(".zgroup") + text(".zattrs");
+      if (metadata.find("\"multiscales\"") != std::string::npos ||
+          metadata.find("\"fill_value\"") != std::string::npos) {
+        found.push_back(name);
+      } else if (!metadata.empty()) {
+        add_nodes(name + "/", found);
+      }
+    }
+  }
+
+  std::string root_;
+  Files& files_;
+};
+
+}  // namespace
+
+std::shared_ptr<ZarrStore> open_folder_store(const std::string& folder, Files& files) {
+  return std::make_shared<FolderStore>(folder, files);
+}
+
+}  // namespace brickcache

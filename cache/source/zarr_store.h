@@ -1,0 +1,65 @@
+// Where a Zarr's objects are: in a folder, or behind HTTP(S) or S3.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cache/source/source.h"
+
+namespace brickcache {
+
+struct ObjectRequest {
+  enum class Part : std::uint8_t { whole, range, tail };
+
+  std::string key;
+  std::uint64_t bytes = 0;  ///< Exactly so many; or, of a whole object, at most.
+  Part part = Part::whole;
+  std::uint64_t offset = 0;
+};
+
+struct Object {
+  std::vector<std::byte> bytes;
+  Stamp stamp = kAbsent;  ///< Absent only if the store says that there is no such object.
+  std::int64_t changed_ns = 0;
+  SharedError error{};
+
+  /// Throws its error.
+  bool found() const {
+    if (error) throw Error(*error);
+    return stamp != kAbsent;
+  }
+};
+
+class ZarrStore {
+ public:
+  ZarrStore() = default;
+  ZarrStore(const ZarrStore&) = delete;
+  ZarrStore& operator=(const ZarrStore&) = delete;
+  virtual ~ZarrStore() = default;
+
+  virtual std::vector<Object> fetch(const std::vector<ObjectRequest>& requests) = 0;
+
+  /// True if it pays to ask for many objects at once.
+  virtual bool remote() const = 0;
+
+  /// Metadata, which is noted in the volume's files. Nothing if it is absent.
+  virtual std::optional<std::string> read_text(const std::string& key) = 0;
+
+  /// Notes the chunks under these prefixes in the volume's files, or has it go lazy. Returns their keys, if
+  /// it listed them.
+  virtual std::optional<std::vector<std::string>> watch(const std::vector<std::string>& prefixes) = 0;
+
+  /// Call it for each object whose bytes, or absence, a read uses.
+  virtual void use(const std::string& key, const Object& object) = 0;
+
+  /// The arrays and multiscale images below the root, as far as they can be listed.
+  virtual std::vector<std::string> nodes() = 0;
+};
+
+inline constexpr std::uint64_t kMaxZarrMetadataBytes = 16 << 20;
+
+std::shared_ptr<ZarrStore> open_folder_store(const std::string& folder, Files& files);
+std::shared_ptr<ZarrStore> open_http_store(const std::string& url, Files& files);
+
+}  // namespace brickcache

@@ -1,0 +1,102 @@
+"""A real daemon and the real command, from the PATH. $BRICKCACHE_TEST_DEVICE chooses the back end."""
+
+import contextlib
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import pytest
+
+
+def noise(shape, dtype="u2", seed=0):
+    """Never zero, and different from voxel to voxel."""
+    return np.random.default_rng(seed).integers(1, 120, shape).astype(dtype)
+
+
+class Cache:
+    def __init__(self, folder, process):
+        self.folder, self.process = folder, process
+
+    def run(self, *words):
+        command = ["brickcache", *map(str, words), "--socket", str(self.folder / "socket")]
+        return subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=100, check=False
+        )
+
+    def output(self, *words):
+        done = self.run(*words)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def read(self, *words):
+        self.output("read", *words, "-o", self.folder / "out.npy")
+        return np.load(self.folder / "out.npy")
+
+    def check(self, expected, *words):
+        got = self.read(*words)
+        expected = np.asarray(expected)
+        assert (got.shape, got.dtype.name) == (expected.shape, expected.dtype.name)
+        assert got.tobytes() == expected.astype(got.dtype).tobytes()
+
+    def info(self, *words):
+        return json.loads(self.output("info", "--json", *words))
+
+    def stats(self):
+        return json.loads(self.output("stats", "--json"))
+
+    def refusal(self, *words):
+        done = self.run("read", *words, "-o", self.folder / "refused.npy")
+        assert done.returncode in (1, 2) and not (self.folder / "refused.npy").exists()
+        assert "crashed" not in done.stderr and "exited" not in done.stderr
+        return done.stderr
+
+    def picture(self, *words):
+        self.output("render", *words, "--size", "96x96", "-o", self.folder / "out.png")
+        return imagecodecs.imread(self.folder / "out.png")[..., :3].astype(int)
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def bytes_read(self):
+        """By all readers, since they started."""
+        readers = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text().split()
+        return sum(int(Path(f"/proc/{pid}/io").read_text().split()[1]) for pid in readers)
+
+
+@contextlib.contextmanager
+def daemon(folder, *options, **variables):
+    device = os.environ.get("BRICKCACHE_TEST_DEVICE", "host")
+    command = [
+        "brickcached",
+        "--device",
+        device,
+        "--gpu-memory",
+        "64M",
+        "--host-memory",
+        "256M",
+        "--brick",
+        "32",
+    ]
+    command += ["--socket", folder / "socket", "--cache-dir", folder / "cache", *options]
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    environment = {**inherited, "HDF5_PLUGIN_PATH": str(folder), "no_proxy": "*", **variables}
+    with open(folder / "log", "w") as log, subprocess.Popen(command, stderr=log, env=environment) as process:
+        cache = Cache(folder, process)
+        try:
+            while "ready at" not in cache.log():
+                assert process.poll() is None, cache.log()
+                time.sleep(0.01)
+            yield cache
+            assert process.poll() is None, cache.log()
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    with daemon(tmp_path_factory.mktemp("daemon")) as running:
+        yield running

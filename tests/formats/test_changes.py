@@ -1,0 +1,79 @@
+"""Whichever file of a volume changes, the next open shows it. Handles from before are in files_test.cpp."""
+
+import h5py
+import pytest
+import tifffile
+import zarr
+from conftest import noise
+
+OLD, NEW = noise((4, 20, 30)), noise((4, 20, 30), seed=1)
+
+
+def write_part(folder, data):
+    with h5py.File(folder / "part.h5", "a") as file:
+        file.require_dataset("v", data.shape, data.dtype)[:] = data
+
+
+def linked(folder, data):
+    write_part(folder, data)
+    if data is OLD:
+        with h5py.File(folder / "v.h5", "w") as file:
+            file["v"] = h5py.ExternalLink("part.h5", "v")
+    return folder / "v.h5"
+
+
+def virtual(folder, data):
+    write_part(folder, data)
+    if data is OLD:
+        layout = h5py.VirtualLayout(data.shape, data.dtype)
+        layout[:] = h5py.VirtualSource("part.h5", "v", data.shape)
+        with h5py.File(folder / "v.h5", "w") as file:
+            file.create_virtual_dataset("v", layout)
+    return folder / "v.h5"
+
+
+def slices(folder, data):
+    for z, plane in enumerate(data):
+        tifffile.imwrite(folder / f"{z}.tif", plane)
+    return folder
+
+
+def detached(folder, data):
+    data.tofile(folder / "v.raw")
+    if data is OLD:
+        fields = "type: uint16\ndimension: 3\nsizes: 30 20 4\nendian: little\nencoding: raw\ndata file: v.raw"
+        (folder / "v.nhdr").write_text("NRRD0004\n" + fields)
+    return folder / "v.nhdr"
+
+
+def chunks(folder, data):
+    if data is OLD:
+        zarr.create_array(folder / "v", data=data, chunks=data.shape, compressors=None)
+    data.tofile(folder / "v/c/0/0/0")
+    return folder / "v"
+
+
+def very_many_chunks(folder, data):
+    path = chunks(folder, data)
+    for i in range(20_001 if data is OLD else 0):
+        (path / f"c/stray{i}").hardlink_to(path / "zarr.json")
+    return path
+
+
+@pytest.mark.parametrize("write", [linked, virtual, slices, detached, chunks, very_many_chunks])
+def test_a_part_that_is_rewritten_in_place_shows_at_the_next_open(cache, tmp_path, write):
+    path = write(tmp_path, OLD)
+    cache.check(OLD, path)
+    misses = cache.stats()["gpu"]["misses"]
+    cache.check(OLD, path)
+    assert cache.stats()["gpu"]["misses"] == misses, "unchanged, it is still cached"
+    cache.check(NEW, write(tmp_path, NEW))
+
+
+@pytest.mark.parametrize("write", [chunks, very_many_chunks])
+def test_a_chunk_that_goes_or_comes_shows_too(cache, tmp_path, write):
+    path = write(tmp_path, OLD)
+    cache.check(OLD, path)
+    (path / "c/0/0/0").unlink()
+    cache.check(0 * OLD, path)
+    cache.check(NEW, write(tmp_path, NEW))

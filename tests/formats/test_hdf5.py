@@ -1,0 +1,186 @@
+import json
+import shutil
+
+import h5py
+import hdf5plugin
+import netCDF4
+import numpy as np
+import pytest
+from conftest import daemon, noise
+
+FILTERS = {
+    "lzf": {"compression": "lzf", "shuffle": True},
+    "zstd": hdf5plugin.Zstd(),
+    "lz4": hdf5plugin.LZ4(),
+    "blosc": hdf5plugin.Blosc("zstd", shuffle=hdf5plugin.Blosc.BITSHUFFLE),
+    "blosclz": hdf5plugin.Blosc("blosclz"),
+    "bitshuffle": hdf5plugin.Bitshuffle(cname="none"),
+    "bitshuffle_lz4": hdf5plugin.Bitshuffle(nelems=64),
+    "bitshuffle_zstd": hdf5plugin.Bitshuffle(cname="zstd"),
+    "packed_zstd": {"scaleoffset": 0, **hdf5plugin.Zstd()},
+}
+
+
+def write(path, data, name="v", **options):
+    with h5py.File(path, "a") as file:
+        file.create_dataset(name, data=data, **options)
+    return path
+
+
+@pytest.mark.parametrize("name", FILTERS)
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "u8"])
+def test_built_in_filters_need_no_plugin(cache, tmp_path, name, dtype):
+    data = noise((21, 35, 43), dtype)
+    cache.check(data, write(tmp_path / "v.h5", data, chunks=(9, 33, 31), **FILTERS[name]))
+
+
+@pytest.mark.parametrize("name", ["lzf", "zstd", "blosc", "bitshuffle_lz4"])
+def test_a_chunk_that_is_cut_short_is_an_error(cache, tmp_path, name):
+    path = write(tmp_path / "v.h5", noise((8, 8, 8), "u4"), chunks=(8, 8, 8), **FILTERS[name])
+    with h5py.File(path, "a") as file:
+        file["v"].id.write_direct_chunk((0, 0, 0), file["v"].id.read_direct_chunk((0, 0, 0))[1][:-9])
+    assert "chunk" in cache.refusal(path)
+
+
+def test_an_installed_plugin_is_used_and_a_missing_one_is_named(cache, tmp_path):
+    data = noise((9, 10, 11))
+    path = write(tmp_path / "v.h5", data, **hdf5plugin.BZip2())
+    assert "307" in cache.refusal(path)
+    with daemon(tmp_path, HDF5_PLUGIN_PATH=hdf5plugin.PLUGIN_PATH) as with_plugins:
+        with_plugins.check(data, path)
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "gzip", "shuffle": True}])
+@pytest.mark.parametrize("dtype", ["<f2", ">f2"])
+def test_every_float16_is_served_as_its_float32(cache, tmp_path, dtype, options):
+    data = np.arange(65536, dtype="u2").view("f2").reshape(16, 64, 64)
+    got = cache.read(write(tmp_path / "v.h5", data.astype(dtype), **options))
+    assert got.dtype == np.float32
+    np.testing.assert_array_equal(got, data.astype("f4"))
+
+
+def letters(text):
+    return np.frombuffer(str(text).encode(), "S1")
+
+
+def test_imaris_is_cropped_and_has_its_levels_times_and_channels(cache, tmp_path):
+    data = noise((2, 3, 21, 50, 70))
+    with h5py.File(tmp_path / "v.ims", "w") as file:
+        for level, time, channel in np.ndindex(2, 2, 3):
+            voxels = data[time, channel, : 21 - level : level + 1, :: level + 1, :: level + 1]
+            group = file.create_group(f"DataSet/ResolutionLevel {level}/TimePoint {time}/Channel {channel}")
+            padded = np.pad(voxels, [(0, -n % 16) for n in voxels.shape], constant_values=999)
+            group.create_dataset("Data", data=padded, chunks=(16, 16, 16), compression="gzip")
+            group.attrs.update(
+                {f"ImageSize{a}": letters(n) for a, n in zip("ZYX", voxels.shape, strict=True)}
+            )
+        image = file.create_group("DataSetInfo/Image")
+        image.attrs["Unit"] = letters("um")
+        for axis, (lo, hi) in enumerate([(10, 45), (0, 25), (-21, 21)]):
+            image.attrs.update({f"ExtMin{axis}": letters(lo), f"ExtMax{axis}": letters(hi)})
+    path = tmp_path / "v.ims"
+    cache.check(data[1, 2], path, "--time", 1, "--channel", 2)
+    cache.check(data[0, 1, :20:2, ::2, ::2], path, "--channel", 1, "--level", 1)
+    info = cache.info(path)
+    assert (info["spacing"], info["spacing_unit"]) == ([2, 0.5, 0.5], "micrometer")
+    assert [level["derived"] for level in info["levels"]] == [False, False, True]
+    assert info["levels"][1]["scale"] == [2.1, 2, 2]
+    # The next level comes from the last stored one.
+    coarse = data[0, 0, :20:2, ::2, ::2][:, :24, :34].reshape(10, 12, 2, 17, 2).mean((2, 4))
+    np.testing.assert_array_equal(cache.read(path, "--level", 2)[:, :12, :17], np.floor(coarse + 0.5))
+    output = cache.output("preload", path, "--time", "all", "--channel", "1:")
+    assert output.count("Loaded") == 4 and "Time point 1, channel 2" in output
+    assert "no channel 3" in cache.run("preload", path, "--channel", "0:4").stderr
+
+
+BDV_XML = """<?xml version="1.0"?><SpimData><BasePath type="relative">.</BasePath><SequenceDescription>
+<ImageLoader format="bdv.hdf5"><hdf5 type="relative">v.h5</hdf5></ImageLoader><ViewSetups><ViewSetup><id>4</id>
+<voxelSize><unit>µm</unit><size>0.5 0.5 3</size></voxelSize></ViewSetup></ViewSetups></SequenceDescription>
+<ViewRegistrations><ViewRegistration timepoint="7" setup="4">
+<ViewTransform><affine>-1 0 0 5 0 1 0 0 0 0 1 0</affine></ViewTransform>
+<ViewTransform><affine>1 0 0 1 0 1 0 0 0 0 6 0</affine></ViewTransform></ViewRegistration></ViewRegistrations></SpimData>"""
+
+
+@pytest.mark.parametrize("declared", [None, "int16"])
+def test_bigdataviewer_opens_by_either_file(cache, tmp_path, declared):
+    cells = -noise((8, 12, 16), "i2")
+    with h5py.File(tmp_path / "v.h5", "w") as file:
+        file["s04/resolutions"] = [[1.0, 1, 1], [2, 2, 1]]
+        file["t00007/s04/0/cells"], file["t00007/s04/1/cells"] = cells, cells[:, ::2, ::2]
+        if declared:
+            file["s04"].attrs["dataType"] = declared
+    (tmp_path / "v.xml").write_text(BDV_XML, encoding="utf-8", newline="\r\n")
+    for name in ("v.h5", "v.xml"):
+        cache.check(cells if declared else cells.view("u2"), tmp_path / name)
+        info = cache.info(tmp_path / name)
+        assert (info["spacing"], info["spacing_unit"]) == ([3, 0.5, 0.5], "micrometer")
+        assert info["levels"][1]["scale"] == [1, 2, 2]
+        assert info["transform"] == [[6, 0, 0, 0], [0, 1, 0, 0], [0, 0, -1, 4]]
+
+
+def test_ilastik_tags_say_which_axis_is_which(cache, tmp_path):
+    data = noise((2, 5, 6, 7, 3))
+    path = write(tmp_path / "v.h5", data)
+    assert "--axes" in cache.refusal(path)
+    with h5py.File(path, "a") as file:
+        file["v"].attrs["axistags"] = json.dumps({"axes": [{"key": key, "resolution": 0} for key in "txyzc"]})
+    cache.check(data[1, ..., 2], path, "--time", 1, "--channel", 2)
+    assert cache.info(path)["transform"] == [[0, 0, 1, 0], [0, 1, 0, 0], [1, 0, 0, 0]]
+
+
+def test_netcdf_gives_axes_spacing_scaling_and_the_missing_value(cache, tmp_path):
+    data = noise((2, 4, 5, 6), "i2")
+    with netCDF4.Dataset(tmp_path / "v.nc", "w") as file:
+        for name, count, step in zip(
+            ("time", "height", "north", "east"), data.shape, (1, 100, -2, 3), strict=True
+        ):
+            file.createDimension(name, count)
+            coordinate = file.createVariable(name, "f8", (name,))
+            coordinate[:], coordinate.units = step * np.arange(count), "m" if name == "height" else "km"
+        variable = file.createVariable("t2", "i2", tuple(file.dimensions), zlib=True, fill_value=-999)
+        variable[:] = data
+        variable.scale_factor, variable.add_offset = 0.5, 270.0
+    cache.check(data[1], tmp_path / "v.nc", "--time", 1)
+    info = cache.info(tmp_path / "v.nc")
+    assert info["axis_names"] == ["time", "height", "north", "east"]
+    assert (info["spacing"], info["spacing_unit"]) == (pytest.approx([0.1, 2, 3]), "kilometer")
+    assert (info["value_scale"], info["value_offset"], info["missing_value"]) == (0.5, 270, -999)
+    assert info["transform"][1][1] == -2
+
+
+def test_nexus_names_the_array_to_show(cache, tmp_path):
+    data = noise((4, 5, 6))
+    path = write(write(tmp_path / "v.nxs", data, "entry/plot/counts"), data + 1, "entry/dark")
+    assert "--array" in cache.refusal(path)
+    with h5py.File(path, "a") as file:
+        file["entry/plot"].attrs.update(signal="counts", axes=["angle", ".", "x"])
+        file["entry/plot/x"] = np.arange(6) / 4
+    cache.check(data, path)
+    assert cache.info(path)["spacing"] == [None, None, 0.25]
+
+
+def test_links_are_followed_from_the_files_own_folder(cache, tmp_path):
+    data = noise((4, 5, 6))
+    (tmp_path / "a/data").mkdir(parents=True)
+    write(tmp_path / "a/data/é.h5", data, "group/v")
+    with h5py.File(tmp_path / "a/v.h5", "w") as file:
+        file["linked"] = h5py.ExternalLink("data/é.h5", "group")
+    moved = shutil.move(tmp_path / "a", tmp_path / "b") / "v.h5"
+    cache.check(data, moved)
+    (tmp_path / "b/data/é.h5").unlink()
+    assert "é.h5" in cache.refusal(moved)
+
+
+def test_a_lost_source_of_a_virtual_dataset_costs_only_its_bricks(cache, tmp_path):
+    data = noise((120, 20, 30))
+    layout = h5py.VirtualLayout(data.shape, data.dtype)
+    for i in range(3):
+        part = data[40 * i : 40 * i + 40]
+        write(tmp_path / f"{i}.h5", part, chunks=(5, 20, 30), **hdf5plugin.Bitshuffle())
+        layout[40 * i : 40 * i + 40] = h5py.VirtualSource(f"{i}.h5", "v", part.shape)
+    with h5py.File(tmp_path / "v.h5", "w") as file:
+        file.create_virtual_dataset("v", layout)
+    cache.check(data, tmp_path / "v.h5")
+    (tmp_path / "2.h5").unlink()
+    assert "2.h5" in cache.refusal(tmp_path / "v.h5")
+    cache.check(data[:64], tmp_path / "v.h5", "--region", "0:64,:,:")

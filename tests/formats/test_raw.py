@@ -1,0 +1,174 @@
+import gzip
+import shutil
+
+import mrcfile
+import nibabel
+import nrrd
+import numpy as np
+import pytest
+from conftest import daemon, noise
+
+AFFINE = np.array([[0, -1.5, 0, 10], [2, 0, 0, 20], [0, 0, -3, 30], [0, 0, 0, 1]])
+
+
+def zyx(affine):
+    return pytest.approx(affine[2::-1][:, [2, 1, 0, 3]], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["v.nrrd", "v.nhdr"])
+@pytest.mark.parametrize("encoding", ["raw", "gzip"])
+@pytest.mark.parametrize("dtype", ["i1", ">u2", "f8"])
+def test_nrrd(cache, tmp_path, name, encoding, dtype):
+    data = noise((9, 40, 70), dtype)
+    header = {
+        "encoding": encoding,
+        "space": "LPS",
+        "space directions": AFFINE[:3, :3].T,
+        "space origin": AFFINE[:3, 3],
+    }
+    nrrd.write(str(tmp_path / name), data, header, index_order="C")
+    cache.check(data, tmp_path / name)
+    info = cache.info(tmp_path / name)
+    assert (info["spacing"], np.array(info["transform"]), info["world"]) == ([3, 1.5, 2], zyx(AFFINE), "LPS")
+
+
+def test_an_nrrd_axis_that_is_not_of_space_is_the_channels(cache, tmp_path):
+    data = noise((5, 6, 7, 3))
+    nrrd.write(
+        str(tmp_path / "v.nrrd"), data, {"kinds": ["vector", "domain", "domain", "domain"]}, index_order="C"
+    )
+    cache.check(data[..., 1], tmp_path / "v.nrrd", "--channel", 1)
+
+
+HEADER = "NRRD0004\ntype: unsigned short\ndimension: 3\nsizes: 7 6 4\nspacings: 1 2 3\nendian: little\nencoding: raw\n"
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        HEADER + "data file: données/all.raw\nline skip: 1\nbyte skip: 2\n",
+        (HEADER + "# Grüße\nnote:=a: b\ndata file: données\\all.raw\nbyte skip: -1").replace("\n", "\r\n"),
+        "\ufeff" + HEADER.upper().replace(": ", ":\t ") + "DataFile: ./données/s%02d.raw 0 3 1  \n\n",
+        HEADER + "data file: LIST\n" + "".join(f"données/s{z:02}.raw\n" for z in range(4)),
+    ],
+)
+def test_nrrd_headers_as_people_save_them(cache, tmp_path, header):
+    data = noise((4, 6, 7))
+    (tmp_path / "données").mkdir()
+    (tmp_path / "données/all.raw").write_bytes(b"a line\n.." + data.tobytes())
+    for z, plane in enumerate(data):
+        plane.tofile(tmp_path / f"données/s{z:02}.raw")
+    (tmp_path / "v.nhdr").write_bytes(header.encode())
+    cache.check(data, tmp_path / "v.nhdr")
+    assert cache.info(tmp_path / "v.nhdr")["spacing"] == [3, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "word"),
+    [
+        ("raw", "bzip2", "bzip2"),
+        ("7 6 4", "7 6", "sizes"),
+        ("7 6 4", "7 6 5", "truncated"),
+        ("1 2 3", "1,5 2 3", "1,5"),
+        ("endian: little\n", "", "endian"),
+    ],
+)
+def test_a_bad_nrrd_header_is_refused_with_the_cause(cache, tmp_path, old, new, word):
+    (tmp_path / "v.nrrd").write_bytes(HEADER.replace(old, new).encode() + b"\n" + noise((4, 6, 7)).tobytes())
+    assert word in cache.refusal(tmp_path / "v.nrrd")
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+@pytest.mark.parametrize("name", ["v.nii", "v.nii.gz", "v.hdr", "v.img.gz"])
+@pytest.mark.parametrize(("order", "form"), [("<", "sform"), (">", "qform")])
+def test_nifti(cache, tmp_path, kind, name, order, form):
+    data = noise((2, 9, 20, 30), "i2")
+    image = kind(data.T, None, kind.header_class(endianness=order), dtype="i2")
+    getattr(image, f"set_{form}")(AFFINE, 1)
+    image.header.set_slope_inter(2, -1000)
+    image.header.set_xyzt_units("mm")
+    nibabel.save(image, tmp_path / name)
+    saved = nibabel.load(tmp_path / name).dataobj
+    cache.check(saved.get_unscaled().T[1], tmp_path / name, "--time", 1)
+    info = cache.info(tmp_path / name)
+    assert np.array(info["transform"]) == zyx(AFFINE)
+    assert (info["value_scale"], info["value_offset"], info["spacing_unit"]) == (
+        saved.slope,
+        saved.inter,
+        "millimeter",
+    )
+
+
+@pytest.mark.parametrize("dtype", ["i1", ">i2", "u2", "f4", "f2"])
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_mrc(cache, tmp_path, dtype, compression):
+    data = noise((9, 20, 30), dtype)
+    with mrcfile.new(tmp_path / "v", data, compression=compression) as file:
+        file.set_extended_header(np.ones(50, "u1"))
+        file.voxel_size = (1, 2, 3)
+    cache.check(data.astype("f4" if dtype == "f2" else dtype), tmp_path / "v")
+    assert cache.info(tmp_path / "v")["spacing"] == [3, 2, 1]
+
+
+def test_an_mrc_map_is_placed_by_its_axis_order(cache, tmp_path):
+    with mrcfile.new(tmp_path / "v.map", noise((8, 8, 8), "f4")) as file:
+        file.voxel_size = (1, 2, 3)
+        file.header.mapc, file.header.mapr, file.header.maps = 3, 1, 2
+    assert cache.info(tmp_path / "v.map")["transform"] == [[0, 0, 3, 0], [2, 0, 0, 0], [0, 1, 0, 0]]
+
+
+def test_bare_voxels_need_a_shape_that_fits(cache, tmp_path):
+    data = noise((9, 20, 30), ">u2")
+    path = tmp_path / "v.raw"
+    data.tofile(path)
+    assert "--shape" in cache.refusal(path)
+    cache.check(data, path, "--shape", "9,20,30", "--dtype", ">u2")
+    cache.check(data.view("u1"), path, "--shape", "9,20,60", "--dtype", "uint8")
+    assert "--offset" in cache.refusal(path, "--shape", "8,20,30", "--dtype", "uint16")
+    cache.check(data[1:], path, "--shape", "8,20,30", "--dtype", ">u2", "--offset", 1200)
+    assert "10800 bytes" in cache.refusal(path, "--shape", "10,20,30", "--dtype", "uint16")
+
+
+def test_one_brick_of_a_sparse_100_gib_reads_only_its_rows(tmp_path):
+    volume = np.memmap(tmp_path / "v.raw", "u2", "w+", shape=(3200, 4096, 4096))
+    volume[3008:3040, 64:96, 64:96] = data = noise((32, 32, 32))
+    volume.flush()
+    with daemon(tmp_path) as cache:
+        cache.check(
+            data,
+            tmp_path / "v.raw",
+            "--shape",
+            "3200,4096,4096",
+            "--dtype",
+            "u2",
+            "--region",
+            "3008:3040,64:96,64:96",
+        )
+        assert data.nbytes < cache.bytes_read() < 2**20
+
+
+def test_a_gzip_stream_is_unpacked_once_and_again_if_that_is_lost(tmp_path):
+    data = noise((150, 256, 256))
+    path = tmp_path / "data/v.nii.gz"
+    path.parent.mkdir()
+    nibabel.save(nibabel.Nifti1Image(data.T, np.eye(4)), path)
+    with daemon(tmp_path) as cache:
+        cache.check(data, path)
+    with daemon(tmp_path) as cache:
+        cache.info(path)
+        assert cache.bytes_read() < path.stat().st_size / 10
+        for piece in list((tmp_path / "cache").rglob("piece-*"))[::2]:
+            piece.unlink()
+        cache.check(data, path)
+    shutil.rmtree(tmp_path / "cache")
+    with daemon(tmp_path, "--cache-size", "2M") as cache:
+        assert "--cache-size" in cache.refusal(path)
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("spoil", [lambda data: data[:-3000], lambda data: data[:-8] + bytes(4) + data[-4:]])
+def test_a_damaged_gzip_stream_gives_no_voxels(cache, tmp_path, spoil):
+    image = nibabel.Nifti1Image(noise((64, 64, 64)), np.eye(4))
+    (tmp_path / "v.nii.gz").write_bytes(spoil(gzip.compress(image.to_bytes())))
+    for _ in range(2):
+        assert "gzip" in cache.refusal(tmp_path / "v.nii.gz", "--region", "0:1,:,:")

@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+import tifffile
+from conftest import noise
+
+LAYOUTS = [
+    {},
+    {"byteorder": ">", "rowsperstrip": 7},
+    {"bigtiff": True, "compression": "zlib", "predictor": True},
+    {"compression": "lzw", "tile": (16, 32)},
+    {"compression": "zstd", "rowsperstrip": 3},
+    {"compression": "packbits"},
+]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f2"])
+def test_stacks(cache, tmp_path, layout, dtype):
+    data = noise((9, 37, 45), dtype)
+    tifffile.imwrite(tmp_path / "v.dat", data, metadata=None, **layout)
+    cache.check(data.astype("f4" if dtype == "f2" else dtype), tmp_path / "v.dat")
+
+
+@pytest.mark.parametrize("planar", ["contig", "separate"])
+def test_the_samples_of_a_pixel_are_channels(cache, tmp_path, planar):
+    data = noise((5, 20, 30, 3), "u1")
+    stored = data if planar == "contig" else np.moveaxis(data, 3, 1)
+    tifffile.imwrite(tmp_path / "v.tif", stored, photometric="rgb", planarconfig=planar)
+    cache.check(data[..., 2], tmp_path / "v.tif", "--channel", 2)
+
+
+@pytest.mark.parametrize("one_page", [False, True])
+def test_imagej_hyperstacks_also_as_they_are_past_4_gib(cache, tmp_path, one_page):
+    data = noise((2, 5, 3, 20, 30))
+    metadata = {"axes": "TZCYX", "spacing": 1.5, "unit": "\\u00B5m"}
+    tifffile.imwrite(
+        tmp_path / "v.tif",
+        data,
+        imagej=True,
+        truncate=one_page,
+        byteorder=">",
+        resolution=(4, 2),
+        metadata=metadata,
+    )
+    cache.check(data[1, :, 2], tmp_path / "v.tif", "--time", 1, "--channel", 2)
+    info = cache.info(tmp_path / "v.tif")
+    assert (info["spacing"], info["spacing_unit"]) == ([1.5, 0.5, 0.25], "micrometer")
+
+
+def test_an_imagej_file_of_5_gib(cache, tmp_path):
+    stack = tifffile.memmap(
+        tmp_path / "v.tif",
+        shape=(640, 2048, 2048),
+        dtype="u2",
+        imagej=True,
+        truncate=True,
+        metadata={"axes": "ZYX"},
+    )
+    stack[-2:, -40:, -50:] = corner = noise((2, 40, 50))
+    stack.flush()
+    cache.check(corner, tmp_path / "v.tif", "--region", "638:,2008:,1998:")
+
+
+def test_axes_that_tifffile_does_not_name_are_asked_for(cache, tmp_path):
+    data = noise((2, 5, 20, 30))
+    tifffile.imwrite(tmp_path / "v.tif", data)
+    assert "--axes" in cache.refusal(tmp_path / "v.tif")
+    cache.check(data[1], tmp_path / "v.tif", "--axes", "czyx", "--channel", 1)
+    tifffile.imwrite(tmp_path / "v.tif", data, metadata={"axes": "ZTYX"})
+    cache.check(data[:, 3], tmp_path / "v.tif", "--time", 3)
+
+
+@pytest.mark.parametrize("axes", ["TCZYX", "ZTCYX"])
+def test_ome_tiff_with_a_pyramid_and_two_images(cache, tmp_path, axes):
+    data = noise((2, 3, 5, 64, 96))
+    stored = data.transpose(["TCZYX".index(axis) for axis in axes])
+    sizes = {"PhysicalSizeX": 0.2, "PhysicalSizeY": 0.2, "PhysicalSizeZ": 700, "PhysicalSizeZUnit": "nm"}
+    path = tmp_path / "v.ome.tif"
+    with tifffile.TiffWriter(path) as file:
+        file.write(data[0, 0] + 1, metadata={"axes": "ZYX", "Name": "overview"})
+        file.write(
+            stored,
+            subifds=1,
+            tile=(32, 32),
+            photometric="minisblack",
+            metadata={"axes": axes, "Name": "cells", **sizes},
+        )
+        file.write(stored[..., ::2, ::2], subfiletype=1, tile=(32, 32), photometric="minisblack")
+    assert "overview" in cache.refusal(path)
+    cache.check(data[1, 2], path, "--array", "cells", "--time", 1, "--channel", 2)
+    cache.check(data[0, 1, :, ::2, ::2], path, "--array", "cells", "--channel", 1, "--level", 1)
+    assert cache.info(path, "--array", "cells")["spacing"] == pytest.approx([0.7, 0.2, 0.2])
+
+
+def test_ome_tiff_over_several_files(cache, tmp_path):
+    data = noise((2, 5, 20, 30))
+    planes = "".join(
+        f'<TiffData FirstC="{c}" IFD="0" PlaneCount="5"><UUID FileName="c{c}.tif">urn:{c}</UUID></TiffData>'
+        for c in range(2)
+    )
+    pixels = f'<Pixels DimensionOrder="XYZCT" SizeX="30" SizeY="20" SizeZ="5" SizeC="2" SizeT="1">{planes}</Pixels>'
+    for c in range(2):
+        xml = f'<OME UUID="urn:{c}"><Image ID="Image:0">{pixels}</Image></OME>'
+        tifffile.imwrite(tmp_path / f"c{c}.tif", data[c], description=xml, metadata=None)
+    cache.check(data[1], tmp_path / "c0.tif", "--channel", 1)
+    cache.check(data[1], tmp_path, "--channel", 1)
+    (tmp_path / "c1.tif").unlink()
+    assert "c1.tif" in cache.refusal(tmp_path / "c0.tif", "--channel", 1)
+
+
+def test_a_folder_of_slices_is_in_natural_order(cache, tmp_path):
+    data = noise((70, 20, 30))
+    for z, plane in enumerate(data):
+        tifffile.imwrite(
+            tmp_path / f"Étude 3_z{z}.{'TIF' if z % 2 else 'tiff'}",
+            plane,
+            compression="zlib" if z % 3 else None,
+        )
+    (tmp_path / "._Étude 3_z0.tiff").write_text("Finder's")
+    (tmp_path / "notes.txt").write_text("scan")
+    cache.check(data, tmp_path)
+    tifffile.imwrite(tmp_path / "Étude 3_z69.TIF", data[0, :10])
+    assert "z69" in cache.refusal(tmp_path)
+    cache.check(data[:64], tmp_path, "--region", "0:64,:,:")
+    tifffile.imwrite(tmp_path / "Étude 3_z002.tif", data[0])
+    assert "same place" in cache.refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"compression": "zlib"}, {"imagej": True}, {"imagej": True, "truncate": True}]
+)
+def test_a_truncated_stack_is_an_error(cache, tmp_path, options):
+    path = tmp_path / "v.tif"
+    tifffile.imwrite(path, noise((9, 40, 50)), **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert "v.tif" in cache.refusal(path)
+
+
+def test_bilevel_pages_are_refused_by_name(cache, tmp_path):
+    tifffile.imwrite(tmp_path / "v.tif", noise((5, 8, 8)) > 60)
+    assert "1-bit" in cache.refusal(tmp_path / "v.tif")

@@ -1,0 +1,124 @@
+import json
+
+import numcodecs
+import numpy as np
+import pytest
+import zarr
+from conftest import daemon, noise
+from zarr import codecs
+
+V2 = [
+    {"compressors": None, "order": "F"},
+    {"compressors": numcodecs.Blosc("lz4", shuffle=2)},
+    {"compressors": numcodecs.Zstd(), "chunk_key_encoding": {"name": "v2", "separator": "/"}},
+    {"compressors": numcodecs.GZip()},
+    {"compressors": numcodecs.Zlib(), "filters": [numcodecs.Shuffle(2)]},
+    {"compressors": numcodecs.LZ4()},
+]
+V3 = [
+    {},
+    {
+        "compressors": [codecs.GzipCodec(), codecs.Crc32cCodec()],
+        "serializer": codecs.BytesCodec(endian="big"),
+    },
+    {"compressors": codecs.BloscCodec(), "filters": [codecs.TransposeCodec(order=(1, 2, 0))]},
+    {"chunk_key_encoding": {"name": "default", "separator": "."}},
+    {"shards": (20, 36, 14)},
+    {
+        "shards": {"shape": (10, 12, 28), "index_location": "start"},
+        "filters": [codecs.TransposeCodec(order=(2, 0, 1))],
+    },
+]
+LAYOUTS = [{"zarr_format": 2, **each} for each in V2] + V3
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("dtype", "fill"), [(">u2", 7), ("f4", np.nan), ("i8", -(2**62) - 1), ("f2", 0.1), ("u1", 0)]
+)
+def test_every_layout_reads_as_zarr_python_reads_it(cache, tmp_path, layout, dtype, fill):
+    array = zarr.create_array(
+        tmp_path / "v", shape=(33, 40, 45), chunks=(10, 12, 14), dtype=dtype, fill_value=fill, **layout
+    )
+    array[5:, :25] = noise((28, 25, 45), dtype)
+    cache.check(array[:].astype("f4" if dtype == "f2" else dtype), tmp_path / "v")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_ome_zarr_has_its_levels_scales_and_offsets(cache, tmp_path, version):
+    data = noise((2, 3, 10, 40, 40))
+    group = zarr.create_group(tmp_path / "v", zarr_format=version)
+    datasets = []
+    for name, step in (("s0", 1), ("s1", 3)):
+        group.create_array(name, data=data[..., ::step, ::step].copy(), chunks=(2, 2, 4, 16, 16))
+        scale = {"type": "scale", "scale": [1, 1, 2, 0.5 * step, 0.5 * step]}
+        shift = {"type": "translation", "translation": [0, 0, 8, 0.25 * (step - 1), 0.1 * (step - 1)]}
+        datasets.append({"path": name, "coordinateTransformations": [scale, shift]})
+    axes = [{"name": "frame", "type": "time"}, {"name": "dye", "type": "channel"}]
+    axes += [{"name": name, "type": "space", "unit": "nanometer"} for name in "zyx"]
+    image = {"multiscales": [{"axes": axes, "datasets": datasets}]}
+    group.attrs.update({"ome": image} if version == 3 else image)
+    cache.check(data[1, 2], tmp_path / "v", "--time", 1, "--channel", 2)
+    cache.check(data[0, 1, :, ::3, ::3], tmp_path / "v", "--channel", 1, "--level", 1)
+    info = cache.info(tmp_path / "v")
+    assert (info["spacing"], info["spacing_unit"], info["transform"][0][3]) == ([2, 0.5, 0.5], "nanometer", 8)
+    assert info["levels"][1]["scale"] == [1, 3, 3]
+    assert info["levels"][1]["offset"] == pytest.approx([0, 0, -0.6])
+
+
+def test_a_groups_one_volume_needs_no_name(cache, tmp_path):
+    data = noise((2, 4, 5, 6))
+    group = zarr.create_group(tmp_path / "v")
+    group.create_array("x", data=np.arange(6))
+    group.create_array("a/b", data=data, dimension_names=["time", "depth", "y", "x"])
+    cache.check(data[1], tmp_path / "v/zarr.json", "--time", 1)
+    group.create_array("c", data=data)
+    assert all(word in cache.refusal(tmp_path / "v") for word in ("--array", "a/b"))
+    assert "--axes" in cache.refusal(tmp_path / "v", "--array", "c")
+    assert "leads out" in cache.refusal(tmp_path / "v", "--array", "../v/c")
+
+
+@pytest.mark.parametrize("shards", [None, (40, 40, 40)])
+@pytest.mark.parametrize("kept", [0, 100])
+def test_a_cut_file_is_an_error_and_never_fill(cache, tmp_path, shards, kept):
+    data = noise((40, 40, 120))
+    zarr.create_array(tmp_path / "v", data=data, chunks=(20, 40, 40), shards=shards)
+    chunk = tmp_path / "v/c/0/0/2"
+    chunk.write_bytes(chunk.read_bytes()[:kept])
+    assert "c/0/0/2" in cache.refusal(tmp_path / "v")
+    cache.check(data[..., :64], tmp_path / "v", "--region", ":,:,0:64")
+
+
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [
+        ({"codecs": [{"name": "bytes"}, {"name": "zfpy"}]}, "zfpy"),
+        ({"data_type": "complex64"}, "complex64"),
+        ({"chunk_grid": {"name": "rectilinear"}}, "rectilinear"),
+        ({"storage_transformers": [{"name": "manifest"}]}, "manifest"),
+        ({"shape": [4, -1, 6]}, "-1"),
+        ({"fill_value": []}, "damaged"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_by_name(cache, tmp_path, change, word):
+    zarr.create_array(tmp_path / "v", data=noise((4, 5, 6)))
+    metadata = tmp_path / "v/zarr.json"
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | change))
+    assert word in cache.refusal(tmp_path / "v")
+
+
+def test_one_brick_of_a_sharded_100_gib_reads_only_its_chunks(tmp_path):
+    array = zarr.create_array(
+        tmp_path / "v",
+        shape=(3200, 4096, 4096),
+        chunks=(32, 32, 32),
+        shards=(256, 256, 256),
+        dtype="u2",
+        compressors=None,
+    )
+    data = noise((256, 256, 256))
+    array[1024:1280, :256, :256] = data
+    with daemon(tmp_path) as cache:
+        cache.check(data[64:96, 64:96, 64:96], tmp_path / "v", "--region", "1088:1120,64:96,64:96")
+        # Its 27 chunks are read in tiles of two.
+        assert 27 * 2 * 32**3 < cache.bytes_read() < 3 * 2**20
