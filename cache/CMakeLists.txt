@@ -14,7 +14,7 @@ add_library(brickcache_source STATIC
   source/imaris.cpp
   source/byte_streams.cpp source/formats.cpp source/mrc.cpp source/nifti.cpp source/nrrd.cpp source/raw_array.cpp
   source/source.cpp
-  source/ome_tiff.cpp source/tiff.cpp source/tiff_file.cpp source/tiff_stack.cpp
+  source/ome_tiff.cpp source/slice_folder.cpp source/tiff.cpp source/tiff_file.cpp source/tiff_stack.cpp
   source/http_fetcher.cpp source/zarr.cpp source/zarr_array.cpp source/zarr_folder.cpp source/zarr_format.cpp
   source/zarr_http.cpp)
 add_schema(brickcache_source source/reader.fbs)

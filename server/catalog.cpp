@@ -112,6 +112,7 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
     for (std::size_t i = 0; i < levels.size(); ++i) {
       LevelSource source{{info.spec, outcome.fingerprint, entry->epoch},
                          info.type,
+                         info.missing_value,
                          static_cast<std::uint16_t>(i),
                          entry->as_of_ns,
                          entry->used};

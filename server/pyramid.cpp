@@ -74,8 +74,9 @@ ReaderTask task_for(ReaderTask::Kind kind, const Level& level) {
   task.level = level.source->stored_index;
   task.as_of_ns = level.source->as_of_ns;
   if (const auto& derived = level.derived) {
-    task.derived = {derived->height, level.source->type, level.layout.box().hi,
-                    derived->finer->layout.box().hi, derived->factor};
+    task.derived = {derived->height,       level.source->type,
+                    level.layout.box().hi, derived->finer->layout.box().hi,
+                    derived->factor,       level.source->missing_value};
   }
   return task;
 }

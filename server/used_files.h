@@ -28,6 +28,7 @@ class UsedFiles {
 struct LevelSource {
   SourceRef ref;
   VoxelType type;
+  double missing_value = 0;
   std::uint16_t stored_index = 0;
   std::int64_t as_of_ns = 0;
   std::shared_ptr<UsedFiles> used;

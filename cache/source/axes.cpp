@@ -43,6 +43,11 @@ std::string checked_names(const StoredIndex& shape, std::string names) {
   const auto refuse = [&](const std::string& why) {
     return Error(ErrorCode::bad_request, fmt::format("--axes {} {}", names, why));
   };
+  // Axes of length 1 need no name, if that leaves no doubt.
+  if (std::ssize(names) < std::ssize(shape) &&
+      std::ssize(names) + std::ranges::count(shape, 1U) == std::ssize(shape)) {
+    for (std::size_t i = 0; i < shape.size(); ++i) names.insert(i, shape[i] == 1 ? 1 : 0, '-');
+  }
   if (names.size() != shape.size()) {
     throw refuse(fmt::format("names {} axes, but the array is {}", names.size(), stored_shape_text(shape)));
   }

@@ -20,9 +20,9 @@ constexpr std::size_t kUnpackedPieceBytes = 256 * kKiB;
 class FileBytes final : public ByteStream {
  public:
   explicit FileBytes(const std::string& path)
-      : file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)), path_(path) {
+      : file_(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)), path_(path) {
     struct stat status{};
-    if (!file || ::fstat(file.get(), &status) != 0)
+    if (!file_ || ::fstat(file_.get(), &status) != 0)
       throw_errno("cannot open " + path, errno == ENOENT ? ErrorCode::not_found : ErrorCode::unreadable);
     if (!S_ISREG(status.st_mode)) throw Error(ErrorCode::unreadable, path + " is not a regular file");
     size_ = static_cast<std::uint64_t>(status.st_size);
@@ -32,7 +32,7 @@ class FileBytes final : public ByteStream {
 
   void read(std::uint64_t offset, Bytes out) override {
     while (!out.empty()) {
-      const ssize_t got = ::pread(file.get(), out.data(), out.size(), static_cast<off_t>(offset));
+      const ssize_t got = ::pread(file_.get(), out.data(), out.size(), static_cast<off_t>(offset));
       if (got < 0) throw_errno("cannot read " + path_, ErrorCode::unreadable);
       if (got == 0)
         throw Error(ErrorCode::unreadable, fmt::format("{} is truncated: it ends at byte {}", path_, size_));
@@ -41,9 +41,8 @@ class FileBytes final : public ByteStream {
     }
   }
 
-  Descriptor file;
-
  private:
+  Descriptor file_;
   std::string path_;
   std::uint64_t size_ = 0;
 };
@@ -51,35 +50,46 @@ class FileBytes final : public ByteStream {
 /// One pass over a stream, of one member or many.
 class Inflater {
  public:
-  Inflater(const std::string& path, std::uint64_t offset) {
-    FileBytes bytes(path);
-    file_bytes_ = bytes.size();
-    ::lseek(bytes.file.get(), static_cast<off_t>(offset), SEEK_SET);
-    stream_ = {::gzdopen(bytes.file.release(), "rb"), ::gzclose};
-    if (stream_.get() == nullptr) throw std::bad_alloc();
-    ::gzbuffer(stream_.get(), 128 * kKiB);
-    if (::gzdirect(stream_.get()) != 0)
-      throw Error(ErrorCode::unreadable, "its data is not the gzip stream that it should be");
+  Inflater(const std::string& path, std::uint64_t offset) : file_(path), offset_(offset) {
+    if (inflateInit2(&stream_, 16 + MAX_WBITS) != Z_OK) throw std::bad_alloc();
   }
+  Inflater(const Inflater&) = delete;
+  Inflater& operator=(const Inflater&) = delete;
+  ~Inflater() { ::inflateEnd(&stream_); }
 
   /// Short only at the end, once the checksum has been found right.
   std::size_t read(Bytes out) {
-    const int got = ::gzread(stream_.get(), out.data(), static_cast<unsigned>(out.size()));
-    int status = Z_OK;
-    ::gzerror(stream_.get(), &status);
-    if (got < 0 || (status != Z_OK && std::cmp_less(got, out.size())))
-      throw Error(ErrorCode::unreadable,
-                  status == Z_BUF_ERROR ? "its gzip stream is truncated" : "its gzip stream is damaged");
-    return static_cast<std::size_t>(got);
+    stream_.next_out = reinterpret_cast<Bytef*>(out.data());
+    stream_.avail_out = static_cast<uInt>(out.size());
+    while (stream_.avail_out > 0) {
+      if (stream_.avail_in == 0) refill();
+      // What follows a member is another, or padding.
+      if (member_ended_ && (stream_.avail_in == 0 || *stream_.next_in != 0x1f)) break;
+      if (member_ended_) ::inflateReset(&stream_);
+      const int status = ::inflate(&stream_, Z_NO_FLUSH);
+      member_ended_ = status == Z_STREAM_END;
+      if (status != Z_OK && !member_ended_)
+        throw Error(ErrorCode::unreadable, status == Z_BUF_ERROR ? "its gzip stream is truncated"
+                                                                 : "its gzip stream is damaged, or is none");
+    }
+    return out.size() - stream_.avail_out;
   }
 
-  std::uint64_t file_bytes_left() const {
-    return file_bytes_ - static_cast<std::uint64_t>(::gzoffset(stream_.get()));
-  }
+  std::uint64_t file_bytes_left() const { return file_.size() - std::min(offset_, file_.size()); }
 
  private:
-  Handle<gzFile> stream_;
-  std::uint64_t file_bytes_ = 0;
+  void refill() {
+    input_.resize(std::min<std::uint64_t>(file_bytes_left(), 64 * kKiB));
+    file_.read(std::exchange(offset_, offset_ + input_.size()), input_);
+    stream_.next_in = reinterpret_cast<Bytef*>(input_.data());
+    stream_.avail_in = static_cast<uInt>(input_.size());
+  }
+
+  FileBytes file_;
+  std::uint64_t offset_;
+  std::vector<std::byte> input_;
+  z_stream stream_{};
+  bool member_ended_ = false;
 };
 
 /// The size is stored last, so no piece is believed unless the whole stream was sound.

@@ -41,7 +41,8 @@ std::uint64_t build_chunk(const LevelStore& store, const ReaderTask& task, const
       range.widen({0, 0});
     }
   }
-  downsample(fine.as_const(), view_in(chunk, box), level.factor, level.type, task.source.spec.labels);
+  downsample(fine.as_const(), view_in(chunk, box), level.factor, level.type, task.source.spec.labels,
+             level.missing_value);
   return store.save(LevelStore::chunk_name(level.index, task.chunk), chunk, width, range);
 }
 

@@ -38,6 +38,19 @@ T mean_of(const Group<T>& group) {
   }
 }
 
+template <class T>
+T mean_without(const Group<T>& group, double marker) {
+  long double sum = 0;
+  int numbers = 0;
+  for (const T value : group) {
+    if (static_cast<double>(value) == marker || std::isnan(static_cast<double>(value))) continue;
+    sum += value;
+    ++numbers;
+  }
+  if (numbers == 0) return group[0];
+  return static_cast<T>(std::is_floating_point_v<T> ? sum / numbers : std::floor(sum / numbers + 0.5L));
+}
+
 template <class Bits>
 Bits mode_of(const Group<Bits>& group) {
   Bits best = 0;
@@ -86,10 +99,13 @@ using BitsOf =
 }  // namespace
 
 void downsample(const ConstVoxelView& fine, const VoxelView& coarse, VoxelCoord factor, VoxelType type,
-                bool labels) {
+                bool labels, double missing_value) {
   with_voxel_type(type, [&]<class T>(T /*voxel*/) {
     if (labels) {
       reduce_groups<BitsOf<T>>(fine, coarse, factor, mode_of<BitsOf<T>>);
+    } else if (!std::isnan(missing_value)) {
+      reduce_groups<T>(fine, coarse, factor,
+                       [&](const Group<T>& group) { return mean_without(group, missing_value); });
     } else {
       reduce_groups<T>(fine, coarse, factor, [](const Group<T>& group) { return mean_of(group); });
     }

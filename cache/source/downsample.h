@@ -8,9 +8,9 @@ namespace brickcache {
 
 /// Each coarse voxel comes from the `factor` fine ones below it, or as many as lie in `fine`.
 ///
-/// Their mean ignores NaN, and rounds integers to the nearest, halves up. With `labels` it is their most
-/// frequent value instead; of equally frequent ones, the first that is not zero.
+/// Their mean ignores NaN and the missing value, and rounds integers to the nearest, halves up. With `labels`
+/// it is their most frequent value instead; of equally frequent ones, the first that is not zero.
 void downsample(const ConstVoxelView& fine, const VoxelView& coarse, VoxelCoord factor, VoxelType type,
-                bool labels);
+                bool labels, double missing_value);
 
 }  // namespace brickcache

@@ -47,6 +47,7 @@ Source open_file(const Opening& opening) {
   opening.files.add_header(path);
   if (!opening.spec.shape.empty() || !opening.spec.dtype.empty()) return open_bare_raw(opening);
   std::string head = read_head(path, kHeadBytes);
+  if (head.empty()) throw Error(ErrorCode::unsupported, "it is empty");
   if (head.starts_with("II*\0"sv) || head.starts_with("MM\0*"sv) || head.starts_with("II+\0"sv) ||
       head.starts_with("MM\0+"sv))
     return open_tiff(opening);
@@ -70,7 +71,7 @@ Source open_source(const Opening& opening) {
   const fs::path path = opening.spec.path;
   if (is_url(opening.spec.path)) return open_zarr(opening);
   std::error_code shows_later;
-  const std::array zarr_names{"zarr.json", ".zarray", ".zgroup"};
+  const std::array zarr_names{"zarr.json", ".zarray", ".zgroup", ".zattrs"};
   if (std::ranges::count(zarr_names, path.filename().string()) > 0) {
     VolumeSpec folder = opening.spec;
     folder.path = path.parent_path();

@@ -83,11 +83,16 @@ Source open_hdf5(const Opening& opening) {
   describe_axes(source.info, spec, axes, meanings);
   source.info.format = H5Aexists(file.id(), "_NCProperties") > 0 ? "NetCDF-4" : "HDF5";
   const auto number = [&](const char* name, double otherwise) {
-    const std::vector<double> numbers = hdf5_numbers(array.dataset.get(), name);
-    return numbers.empty() ? otherwise : numbers[0];
+    return hdf5_number(array.dataset.get(), name, otherwise);
   };
   set_value_scaling(source.info, number("scale_factor", 1), number("add_offset", 0));
-  source.info.missing_value = number("_FillValue", number("missing_value", NAN));
+  // NetCDF has a default marker for each type but bytes, which it makes the dataset's fill value.
+  double fill = NAN;
+  H5D_fill_value_t defined{};
+  if (source.info.format != "HDF5" && width_of(array.type) > 1 &&
+      H5Pfill_value_defined(array.creation.get(), &defined) >= 0 && defined == H5D_FILL_VALUE_USER_DEFINED)
+    H5Pget_fill_value(array.creation.get(), H5T_NATIVE_DOUBLE, &fill);
+  source.info.missing_value = number("_FillValue", number("missing_value", fill));
   // NetCDF's way to keep unsigned numbers in a signed type.
   if (hdf5_text(array.dataset.get(), "_Unsigned") == "true" && traits_of(array.type).kind == 'i') {
     array.stored = stored_type('u', width_of(array.type), false);

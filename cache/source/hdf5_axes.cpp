@@ -10,14 +10,22 @@ namespace {
 
 /// From a dataset of coordinates. Ones that are not evenly spaced give only a direction.
 void take_coordinates(hid_t dataset, std::uint64_t length, AxisMeaning& axis) {
-  const std::vector<double> values = hdf5_values(dataset);
-  if (values.size() != length || length < 2) return;
-  const double step = (values.back() - values.front()) / static_cast<double>(length - 1);
+  std::vector<double> values = hdf5_values(dataset);
+  // NeXus may give the edges of the bins.
+  const bool edges = values.size() == length + 1;
+  if ((values.size() != length && !edges) || values.size() < 2) return;
+  const double scale = hdf5_number(dataset, "scale_factor", 1);
+  const double offset = hdf5_number(dataset, "add_offset", 0);
+  for (double& value : values) value = value * scale + offset;
+  const double step = (values.back() - values.front()) / static_cast<double>(values.size() - 1);
+  // They may have been rounded to float32.
+  const double slack =
+      std::min(0.01 * std::abs(step) + 0x1p-22 * std::abs(values.back()), std::abs(step) / 2);
   const bool even = std::ranges::adjacent_find(values, [&](double a, double b) {
-                      return !(std::abs(b - a - step) <= 0.01 * std::abs(step));
+                      return !(std::abs(b - a - step) <= slack);
                     }) == values.end();
   axis.step = even ? step : step < 0 ? -INFINITY : NAN;
-  axis.first = values.front();
+  axis.first = values.front() + (edges ? step / 2 : 0);
   axis.unit = hdf5_text(dataset, "units");
   if (hdf5_text(dataset, "axis") == "T" || axis.unit.find(" since ") != std::string::npos) axis.name = "time";
   if (lower_case(hdf5_text(dataset, "positive")) == "down")

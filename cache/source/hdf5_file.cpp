@@ -194,6 +194,11 @@ std::vector<double> hdf5_numbers(hid_t object, const char* attribute) {
   return numbers;
 }
 
+double hdf5_number(hid_t object, const char* attribute, double otherwise) {
+  const std::vector<double> numbers = hdf5_numbers(object, attribute);
+  return numbers.empty() ? otherwise : numbers[0];
+}
+
 std::vector<double> hdf5_values(hid_t dataset) {
   if (H5Iget_type(dataset) != H5I_DATASET) return {};
   const hssize_t count = H5Sget_simple_extent_npoints(hdf5_own(H5Dget_space(dataset), "read a shape").get());

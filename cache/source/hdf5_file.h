@@ -51,6 +51,8 @@ std::string hdf5_object_name(hid_t object);
 std::vector<std::string> hdf5_texts(hid_t object, const char* attribute);
 std::vector<double> hdf5_numbers(hid_t object, const char* attribute);
 
+double hdf5_number(hid_t object, const char* attribute, double otherwise);
+
 /// All its strings as one: Imaris stores a text as an array of letters.
 std::string hdf5_text(hid_t object, const char* attribute);
 

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "cache/source/chunked.h"
+
 namespace brickcache {
 namespace {
 
@@ -99,6 +101,12 @@ void VirtualSources::follow(const Hdf5Array& array, std::size_t mapping, Part& p
                                           : bounds_of(space.get()).second;
     if (!last.empty() && !std::ranges::equal(last, source.shape, std::less()))
       throw Error(ErrorCode::unreadable, "it is smaller than the part that is taken from it");
+    const Hdf5Id place =
+        hdf5_own(H5Pget_virtual_vspace(array.creation.get(), mapping), "read a source's place");
+    if (H5Sget_select_type(space.get()) == H5S_SEL_ALL &&
+        std::cmp_not_equal(bytes_in(source.shape, 1), H5Sget_select_npoints(place.get())))
+      throw Error(ErrorCode::unreadable, fmt::format("it is {}, which is not the size of its place",
+                                                     stored_shape_text(source.shape)));
     if (chunk_.empty() && source.layout == H5D_CHUNKED) {
       std::vector<hsize_t> shape(source.shape.size());
       hdf5_check(H5Pget_chunk(source.creation.get(), static_cast<int>(shape.size()), shape.data()),
@@ -112,15 +120,12 @@ void VirtualSources::follow(const Hdf5Array& array, std::size_t mapping, Part& p
   }
 }
 
-std::vector<Damage> VirtualSources::check(const VoxelBox& box) const {
-  std::vector<Damage> damage;
+void VirtualSources::require(const VoxelBox& box) const {
   for (const Part& part : parts_) {
     if ((part.box & box).empty()) continue;
     for (const std::string& path : part.paths) files_.touch(path);
-    if (part.lost) damage.push_back({part.box & box, part.lost});
+    if (part.lost) throw Error(*part.lost);
   }
-  if (damage.size() > 64) damage = {{box, damage[0].error}};
-  return damage;
 }
 
 }  // namespace brickcache

@@ -13,8 +13,9 @@ class VirtualSources {
   /// The chunks of the first source, which the array is best read in. Empty if it has none.
   const StoredIndex& chunk() const { return chunk_; }
 
-  /// Touches the files that this part comes from, and returns what it lacks.
-  std::vector<Damage> check(const VoxelBox& box) const;
+  /// Touches the files that this part comes from. Throws if one is lost, or is not what the mapping takes it
+  /// for.
+  void require(const VoxelBox& box) const;
 
  private:
   struct Part {

@@ -33,15 +33,14 @@ class Hdf5Voxels final : public Array {
   }
 
   std::vector<Damage> read(const VoxelView& tile) override {
-    std::vector<Damage> damage = read_chunks(chunk_grid_.step, tile.box, [&](const VoxelBox& chunk) {
+    return read_chunks(chunk_grid_.step, tile.box, [&](const VoxelBox& chunk) {
       try {
+        if (sources_) sources_->require(chunk & tile.box);
         if (!chunks_ || !decode_chunk(*chunks_, chunk, tile)) read_through_library(chunk & tile.box, tile);
       } catch (const Error& error) {
         throw explain(chunk & tile.box, error);
       }
     });
-    if (sources_) std::ranges::copy(sources_->check(tile.box), std::inserter(damage, damage.begin()));
-    return damage;
   }
 
   bool read_shuffled(const VoxelView& tile) override {

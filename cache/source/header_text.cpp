@@ -19,8 +19,9 @@ struct Unit {
   std::string_view spellings;
 };
 
-constexpr std::array<Unit, 8> kUnits{
-    {{"angstrom", 1e-10, "\u00c5 \u212b"},
+constexpr std::array<Unit, 9> kUnits{
+    {{"degree", 0, "deg degrees_east degrees_north degree_east degree_north"},
+     {"angstrom", 1e-10, "\u00c5 \u212b"},
      {"nanometer", 1e-9, "nm nanometre"},
      {"micrometer", 1e-6, "um \u00b5m \u03bcm \xb5m \\u00b5m micron micrometre"},
      {"millimeter", 1e-3, "mm millimetre"},

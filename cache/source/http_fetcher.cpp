@@ -156,7 +156,11 @@ bool HttpFetcher::finish(Transfer& transfer, int result) {
     return std::clamp<std::int64_t>(curl_getdate(transfer.header(name).c_str(), nullptr), 0, UINT32_MAX) *
            kSecondNs;
   };
-  if (first_date_ns_ == 0) first_date_ns_ = time_of("Date") > 0 ? time_of("Date") : INT64_MAX;
+  // A cache on the way repeats an old date, and says how old it is.
+  const std::int64_t age =
+      std::clamp<std::int64_t>(std::strtoll(transfer.header("Age").c_str(), nullptr, 10), 0, INT32_MAX) *
+      kSecondNs;
+  if (first_date_ns_ == 0) first_date_ns_ = time_of("Date") > 0 ? time_of("Date") + age : INT64_MAX;
   if (status == 404) return true;
   if (status < 200 || status >= 300) {
     fail(fmt::format(
@@ -165,7 +169,8 @@ bool HttpFetcher::finish(Transfer& transfer, int result) {
     return status < 500 && status != 408 && status != 429;
   }
   if (const std::string fault = transfer.fault(); !fault.empty()) fail(fault);
-  object.changed_ns = time_of("Last-Modified");
+  // A time to come was set by hand, or by another clock.
+  object.changed_ns = time_of("Last-Modified") > time_of("Date") ? 0 : time_of("Last-Modified");
   // A time in whole seconds tells nothing of an object that was written in the last one.
   const bool settled = object.changed_ns > 0 && object.changed_ns + kSecondNs < time_of("Date");
   object.stamp = !transfer.header("ETag").empty() ? stamp_of_text(transfer.header("ETag"))

@@ -21,11 +21,19 @@ class NrrdHeader {
  public:
   explicit NrrdHeader(const std::string& path) {
     const std::string text = read_head(path, kMaxNrrdHeaderBytes);
+    // Attached data may start with any byte, so the first line decides.
+    const std::size_t first_end = std::min(text.find_first_of("\r\n"), text.size());
+    const char line_end = text.substr(first_end, 3).find('\n') == std::string::npos ? '\r' : '\n';
     for (bool first = true; data_offset < text.size(); first = false) {
-      const std::size_t end = std::min(text.find('\n', data_offset), text.size());
+      const std::size_t end = std::min(text.find(line_end, data_offset), text.size());
       const std::string_view line = trimmed(std::string_view(text).substr(data_offset, end - data_offset));
       data_offset = end + 1;
-      if (line.empty()) return;
+      if (line.empty()) {
+        const std::string rest = lower_case(std::string_view(text).substr(std::min(end, text.size()), 4096));
+        if (find("datafile").empty() && rest.find("data file:") != std::string::npos)
+          throw Error(ErrorCode::unreadable, "a blank line ends its header before 'data file'");
+        return;
+      }
       if (!first && !line.starts_with('#')) take(line);
     }
     if (text.size() == kMaxNrrdHeaderBytes)
@@ -232,6 +240,17 @@ Source open_nrrd(const Opening& opening) {
     if (kind == "time") axis.name = "t";
     if (kind != "time" && (!spatial || lower_case(direction) == "none")) axis.name = "c";
     if (!per_axis("spacings", i).empty()) axis.step = number_in(per_axis("spacings", i), "spacing");
+    if (const std::vector<std::string> units = header.items("spaceunits");
+        axis.unit.empty() && !units.empty())
+      axis.unit = units[0];
+    if (!per_axis("axismins", i).empty()) {
+      const double half = lower_case(per_axis("centers", i) + per_axis("centerings", i)) == "node" ? 0 : 0.5;
+      const double least = number_in(per_axis("axismins", i), "axis min");
+      if (std::isnan(axis.step) && !per_axis("axismaxs", i).empty())
+        axis.step = (number_in(per_axis("axismaxs", i), "axis max") - least) /
+                    (static_cast<double>(layout.shape.back()) - 1 + 2 * half);
+      axis.first = least + half * axis.step;
+    }
     if (const auto steps = nrrd_vector(direction, "space directions"); steps.size() == 2)
       axis.step = std::hypot(steps[0], steps[1]);
   }

@@ -87,8 +87,12 @@ Source open_ome_tiff(const Opening& opening, const std::string& xml, std::uint16
       place += data.attribute(fmt::format("First{}", letters[i]).c_str()).as_ullong() * strides[i];
     const pugi::xml_node file = ome_child(data, "UUID");
     // By its id, since the file may have been renamed.
-    const bool own =
-        !file.attribute("FileName") || trimmed(file.child_value()) == root.attribute("UUID").as_string("-");
+    const std::string_view id = trimmed(file.child_value());
+    const bool unnamed = file.attribute("FileName").empty();
+    const bool own = id.empty() ? unnamed : id == root.attribute("UUID").value();
+    if (!own && unnamed)
+      throw Error(ErrorCode::unsupported,
+                  "planes in another file that has a UUID but no FileName are not supported");
     runs[place] = {{own ? spec.path : beside(spec.path, file.attribute("FileName").value()),
                     data.attribute("IFD").as_ullong()},
                    data.attribute("PlaneCount").as_ullong(data.attribute("IFD").empty() ? planes : 1)};

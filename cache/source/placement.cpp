@@ -11,16 +11,15 @@ bool is_step(double step) {
   return std::abs(step) > 1e-30 && std::abs(step) < 1e30;
 }
 
-/// Steps in different units of length are brought to that of x. False if the units have no common measure.
-bool share_unit(std::array<AxisMeaning, kAxes>& zyx) {
+/// Brings the steps to the unit of x. One that has no common measure with it keeps only its direction.
+void share_unit(std::array<AxisMeaning, kAxes>& zyx) {
   const std::string unit = zyx[2].unit;
-  return std::ranges::all_of(zyx, [&](AxisMeaning& axis) {
-    if (!is_step(axis.step) || unit_name(axis.unit) == unit_name(unit)) return true;
+  for (AxisMeaning& axis : zyx) {
+    if (!is_step(axis.step) || unit_name(axis.unit) == unit_name(unit)) continue;
     const double factor = unit_length(axis.unit) / unit_length(unit);
-    axis.step *= factor;
-    axis.first *= factor;
-    return is_step(factor);
-  });
+    axis = is_step(factor) ? AxisMeaning{axis.name, axis.step * factor, axis.first * factor}
+                           : AxisMeaning{axis.name, axis.step < 0 ? -INFINITY : NAN};
+  }
 }
 
 }  // namespace
@@ -50,9 +49,7 @@ void describe_axes(VolumeInfo& info, const VolumeSpec& spec, const Axes& axes,
     const std::size_t place = std::string_view("zyx").find(axes.names()[i]);
     if (place != std::string_view::npos) zyx[place] = meanings[i];
   }
-  if (!share_unit(zyx)) {
-    for (AxisMeaning& axis : zyx) axis = {axis.name, axis.step < 0 ? -INFINITY : NAN};
-  }
+  share_unit(zyx);
   if (std::ranges::any_of(zyx, is_step, &AxisMeaning::step)) {
     std::ranges::transform(zyx, info.spacing.emplace().begin(), [](const AxisMeaning& axis) {
       return is_step(axis.step) ? std::abs(axis.step) : NAN;

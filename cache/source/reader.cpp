@@ -56,6 +56,8 @@ ReaderOutcome Reader::run(const ReaderTask& task) {
   } catch (const std::bad_alloc&) {
     failed.result.error = std::make_shared<Error>(ErrorCode::system, "its reader ran out of memory");
   }
+  // What it keeps of its files may be of another state than the daemon knows.
+  sources_.remove_if([&](const OpenSource& open) { return open.ref == task.source; });
   return failed;
 }
 

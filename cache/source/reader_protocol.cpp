@@ -60,7 +60,7 @@ Frame encode_task(const ReaderTask& task) {
   if (const auto& level = task.derived) {
     out.derived =
         boxed(reading::Derived(level->index, static_cast<std::uint8_t>(level->type), to_wire(level->shape),
-                               to_wire(level->finer_shape), to_wire(level->factor)));
+                               to_wire(level->finer_shape), to_wire(level->factor), level->missing_value));
   }
   out.chunk = NodeId::of_brick(task.chunk).bits();
   for (const DeriveInput& input : task.inputs) {
@@ -93,8 +93,12 @@ ReaderTask decode_task(Payload payload) {
                   {from_wire(*in.spec), {in.state->high(), in.state->low()}, in.state->epoch()},
                   {in.brick, in.ghost}};
   if (const auto& level = in.derived) {
-    task.derived = {level->index(), static_cast<VoxelType>(level->type()), from_wire(level->shape()),
-                    from_wire(level->finer_shape()), from_wire(level->factor())};
+    task.derived = {level->index(),
+                    static_cast<VoxelType>(level->type()),
+                    from_wire(level->shape()),
+                    from_wire(level->finer_shape()),
+                    from_wire(level->factor()),
+                    level->missing_value()};
   }
   task.chunk = NodeId(in.chunk).coord();
   for (const reading::Input& input : in.inputs) {

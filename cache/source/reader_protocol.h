@@ -22,6 +22,7 @@ struct DerivedLevel {
   VoxelCoord shape;
   VoxelCoord finer_shape;
   VoxelCoord factor;
+  double missing_value = 0;
 };
 
 struct ReaderTask {

@@ -10,6 +10,7 @@
 #include "cache/source/formats.h"
 #include "cache/source/header_text.h"
 #include "cache/source/raw_array.h"
+#include "cache/source/slice_folder.h"
 #include "cache/source/tiff_stack.h"
 
 namespace brickcache {
@@ -83,52 +84,19 @@ void arrange_as_noted(TiffStack& stack, const std::string& description, const Pa
            {static_cast<std::uint64_t>(page.height), static_cast<std::uint64_t>(page.width)}, page.samples);
        left > 1 && !shape.empty(); shape.pop_back())
     left /= shape.back();
-  if (shape.empty() || bytes_in(shape, 1) != stack.shape[0]) return;
+  // "Truncated" is its word for one page with the other planes after it.
+  if (shape.empty() ||
+      (bytes_in(shape, 1) != stack.shape[0] && note.value("truncated", nlohmann::json()) != true))
+    return;
   stack.shape = shape;
   stack.axes.assign(shape.size(), {"", stack.axes[0].step, 0, stack.axes[0].unit});
   for (std::size_t i = 0; i < shape.size() && letters.size() == rank; ++i)
     stack.axes[i].name = letters.substr(i, 1);
 }
 
-/// Runs of digits count by their value, so 2 comes before 10.
-std::vector<std::pair<std::size_t, std::string>> natural_key(const std::string& name) {
-  std::vector<std::pair<std::size_t, std::string>> key;
-  const std::string text = lower_case(std::filesystem::path(name).stem().string());
-  for (std::size_t at = 0; at < text.size();) {
-    const bool digits = text[at] >= '0' && text[at] <= '9';
-    const std::size_t end =
-        std::min(digits ? text.find_first_not_of("0123456789", at) : text.find_first_of("0123456789", at),
-                 text.size());
-    if (digits) at = std::min(text.find_first_not_of('0', at), end - 1);
-    key.emplace_back(digits ? end - at : 0, text.substr(at, end - at));
-    at = end;
-  }
-  return key;
-}
-
-std::vector<std::string> slices_in(const std::string& folder) {
-  std::map<decltype(natural_key("")), std::string> slices;
-  std::error_code failure;
-  for (std::filesystem::directory_iterator entry(folder, failure), end; entry != end;
-       entry.increment(failure)) {
-    const std::string name = entry->path().filename();
-    const std::string ending = lower_case(entry->path().extension().string());
-    if (name.starts_with('.') || (ending != ".tif" && ending != ".tiff")) continue;
-    if (const auto [other, is_new] = slices.emplace(natural_key(name), entry->path()); !is_new)
-      throw Error(ErrorCode::ambiguous,
-                  fmt::format("{} and {} have the same place in the order of slices", other->second, name));
-  }
-  if (failure) throw Error(ErrorCode::unreadable, "cannot list it: " + failure.message());
-  if (slices.empty())
-    throw Error(ErrorCode::unsupported, "it is a folder with neither TIFF slices nor a Zarr array in it");
-  std::vector<std::string> paths;
-  paths.reserve(slices.size());
-  for (const auto& [key, path] : slices) paths.push_back(path);
-  return paths;
-}
-
 bool is_ome(const std::string& description) {
-  return description.find("<OME") != std::string::npos || description.find(":OME") != std::string::npos;
+  return trimmed(without_bom(description)).starts_with('<') &&
+         (description.find("<OME") != std::string::npos || description.find(":OME") != std::string::npos);
 }
 
 }  // namespace
@@ -152,7 +120,13 @@ Source open_tiff(const Opening& opening) {
   }
   stack.plane = [&](std::uint64_t index) { return TiffPlane{path, index}; };
   const std::uint64_t planes = bytes_in(stack.shape, 1);
-  if (planes == pages) return open_tiff_stack(opening, std::move(stack));
+  const auto calibrated = [&](Source source) {
+    // A straight line, which is how ImageJ keeps signed 16-bit voxels.
+    if (imagej["cf"] == "0")
+      set_value_scaling(source.info, number_in(imagej["c1"], "c1"), number_in(imagej["c0"], "c0"));
+    return source;
+  };
+  if (planes == pages) return calibrated(open_tiff_stack(opening, std::move(stack)));
   if (!raw_offset || pages > 1)
     throw Error(ErrorCode::unreadable,
                 fmt::format("its description gives {} planes, but it has {} pages", planes, pages));
@@ -167,11 +141,11 @@ Source open_tiff(const Opening& opening) {
     layout.shape.push_back(page.samples);
     layout.axes.push_back({"c"});
   }
-  return open_raw(opening, stack.format, std::move(layout));
+  return calibrated(open_raw(opening, stack.format, std::move(layout)));
 }
 
 Source open_tiff_folder(const Opening& opening) {
-  const std::vector<std::string> paths = slices_in(opening.spec.path);
+  const std::vector<std::string> paths = list_slices(opening.spec.path);
   opening.files.add_part(paths[0]);
   const TiffFile first(paths[0]);
   // Where the files name each other, they say themselves what they are.

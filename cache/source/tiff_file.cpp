@@ -170,6 +170,7 @@ bool TiffFile::big_endian() const {
 void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelView& tile) {
   const bool planar = tiff_tag<std::uint16_t>(tiff_.get(), TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE;
   const bool tiled = TIFFIsTiled(tiff_.get()) != 0;
+  const bool compressed = tiff_tag<std::uint16_t>(tiff_.get(), TIFFTAG_COMPRESSION) != COMPRESSION_NONE;
   const PageFormat page = format();
   const Grid<VoxelUnit> pieces{piece_shape()};
   const auto pixel_bytes = static_cast<std::int64_t>(tile.width) * (planar ? 1 : page.samples);
@@ -189,8 +190,8 @@ void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelVie
     tiff_complaint().clear();
     // libtiff reads an uncompressed strip without a look at its length, and one that was never written from
     // offset 0.
-    const bool absent =
-        TIFFGetStrileOffset(tiff_.get(), index) == 0 || TIFFGetStrileByteCount(tiff_.get(), index) == 0;
+    const bool absent = TIFFGetStrileOffset(tiff_.get(), index) == 0 ||
+                        std::cmp_less(TIFFGetStrileByteCount(tiff_.get(), index), compressed ? 1 : bytes);
     if (absent ||
         (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(tiff_.get(), index, piece_.data(), bytes) !=
             bytes ||

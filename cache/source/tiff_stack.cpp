@@ -24,6 +24,8 @@ class TiffSlices {
 
   std::int64_t count() const { return std::ssize(planes_); }
 
+  std::uint16_t sample(std::int64_t z) const { return planes_[static_cast<std::size_t>(z)].sample; }
+
   TiffFile& go_to(std::int64_t z, std::size_t level) {
     const TiffPlane& plane = planes_[static_cast<std::size_t>(z)];
     if (plane.path.empty()) throw Error(ErrorCode::unreadable, fmt::format("it has no page for slice {}", z));
@@ -54,8 +56,8 @@ class TiffSlices {
 
 class TiffArray final : public Array {
  public:
-  TiffArray(std::shared_ptr<TiffSlices> slices, std::size_t index, std::uint16_t sample)
-      : slices_(std::move(slices)), index_(index), sample_(sample) {
+  TiffArray(std::shared_ptr<TiffSlices> slices, std::size_t index)
+      : slices_(std::move(slices)), index_(index) {
     const TiffFile& first = slices_->go_to(0, index);
     format_ = first.format();
     stored = format_.stored;
@@ -76,19 +78,19 @@ class TiffArray final : public Array {
   std::vector<Damage> read(const VoxelView& tile) override {
     return read_chunks(level.chunk.value_or(level.shape), tile.box, [&](const VoxelBox& chunk) {
       TiffFile& file = slices_->go_to(chunk.lo.z, index_);
-      if (file.format() != format_ || sample_ >= format_.samples) {
+      if (file.format() != format_ || slices_->sample(chunk.lo.z) >= format_.samples) {
         throw Error(ErrorCode::unreadable,
                     fmt::format("slice {} in {} is {}, but the first is {}", chunk.lo.z, file.path(),
                                 to_string(file.format()), to_string(format_)));
       }
-      file.read(sample_, chunk & tile.box, tile);
+      file.read(slices_->sample(chunk.lo.z), chunk & tile.box, tile);
     });
   }
 
  private:
   std::shared_ptr<TiffSlices> slices_;
   std::size_t index_;
-  std::uint16_t sample_;
+
   PageFormat format_;
 };
 
@@ -110,20 +112,21 @@ Source open_tiff_stack(const Opening& opening, TiffStack stack) {
                      {static_cast<std::uint64_t>(page.height), static_cast<std::uint64_t>(page.width)});
   stack.axes.insert(stack.axes.end(), stack.in_page.begin(), stack.in_page.end());
   const Axes axes(stack.shape, opening.spec, declared_axes(stack.axes));
-  if (!axes.names().ends_with("yx") || (page.samples > 1 && axes.names()[sample_axis] == 'z'))
-    throw Error(ErrorCode::bad_request, "--axes must end in yx for a TIFF file, and z must count pages");
+  if (!axes.names().ends_with("yx"))
+    throw Error(ErrorCode::bad_request, "--axes must end in yx for a TIFF file");
   const auto slices = static_cast<std::uint64_t>(axes.spatial(stack.shape, 1).z);
   if (slices > kMaxTiffSlices)
     throw Error(ErrorCode::over_limit, fmt::format("it has more than {} slices", kMaxTiffSlices));
 
   std::vector<TiffPlane> planes(slices);
-  std::uint16_t sample = 0;
   for (std::size_t z = 0; z < slices; ++z) {
+    std::uint16_t sample = 0;
     StoredIndex at = axes.position({static_cast<std::int64_t>(z), 0, 0});
     if (page.samples > 1)
       sample = static_cast<std::uint16_t>(std::exchange(at[sample_axis], at[sample_axis] / page.samples) %
                                           page.samples);
     planes[z] = stack.plane(std::inner_product(strides.begin(), strides.end(), at.begin(), std::uint64_t{0}));
+    planes[z].sample = sample;
   }
   Source source;
   source.info.format = stack.format;
@@ -132,7 +135,7 @@ Source open_tiff_stack(const Opening& opening, TiffStack stack) {
   // Only OME says what a page's sub-images are.
   const std::size_t levels = 1 + (stack.counts_thumbnails ? shared->go_to(0, 0).smaller_copies() : 0);
   for (std::size_t index = 0; index < levels; ++index) {
-    auto array = std::make_unique<TiffArray>(shared, index, sample);
+    auto array = std::make_unique<TiffArray>(shared, index);
     array->level.scale = {1, static_cast<double>(page.height) / static_cast<double>(array->level.shape.y),
                           static_cast<double>(page.width) / static_cast<double>(array->level.shape.x)};
     source.add_level(std::move(array));

@@ -13,6 +13,7 @@ struct TiffPlane {
 
   std::string path;  ///< Empty if the plane is missing.
   std::size_t page = 0;
+  std::uint16_t sample = 0;
 };
 
 struct TiffStack {

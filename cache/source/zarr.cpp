@@ -126,8 +126,8 @@ void place_zarr_level(LevelInfo& level, const LevelInfo& finest, const std::stri
 }
 
 ZarrNode choose_node(ZarrStore& store, const std::string& wanted, std::vector<std::string>& names) {
-  names = store.nodes();
   ZarrNode node(store, wanted);
+  if (node.array.is_null() || !node.prefix.empty()) names = store.nodes();
   if (node.is_volume()) return node;
   if (!node.exists && wanted.empty())
     throw Error(ErrorCode::not_found, "there is no Zarr array or group there");

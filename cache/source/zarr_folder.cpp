@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -13,6 +14,15 @@ namespace {
 // Each open looks at every file, up to this many.
 constexpr std::size_t kMaxWatchedFiles = 20'000;
 
+/// Such a file is lost, not unwritten.
+bool behind_broken_link(std::filesystem::path path) {
+  std::error_code absent;
+  for (; path.has_relative_path() && !std::filesystem::exists(path, absent); path = path.parent_path()) {
+    if (std::filesystem::is_symlink(path, absent)) return true;
+  }
+  return false;
+}
+
 class FolderStore final : public ZarrStore {
  public:
   FolderStore(const std::string& folder, Files& files) : root_(folder + "/"), files_(files) {}
@@ -23,10 +33,7 @@ class FolderStore final : public ZarrStore {
       try {
         objects[i] = read(requests[i]);
       } catch (const Error& error) {
-        // A link that leads nowhere is a lost file, not an unwritten one.
-        std::error_code absent;
-        if (error.code() != ErrorCode::not_found ||
-            std::filesystem::is_symlink(root_ + requests[i].key, absent))
+        if (error.code() != ErrorCode::not_found || behind_broken_link(root_ + requests[i].key))
           objects[i].error = std::make_shared<Error>(ErrorCode::unreadable, error.what());
       }
     }
@@ -60,6 +67,8 @@ class FolderStore final : public ZarrStore {
           keys.push_back(entry->path().string().substr(root_.size()));
       }
       if (failure || entries > kMaxWatchedFiles) {
+        // Copies may share their metadata files, by links.
+        files_.add_text(root_);
         files_.go_lazy(settled_time_ns(), [root = root_](const std::vector<std::string>& names) {
           std::vector<Stamp> stamps(names.size());
           std::ranges::transform(names, stamps.begin(),
@@ -74,7 +83,9 @@ class FolderStore final : public ZarrStore {
       files_.add_text(key);
       files_.add_part(root_ + key);
     }
-    return keys;
+    const bool complete =
+        std::ranges::none_of(keys, [&](const std::string& key) { return behind_broken_link(root_ + key); });
+    return complete ? std::optional(keys) : std::nullopt;
   }
 
   void use(const std::string& key, const Object& object) override {
@@ -114,9 +125,10 @@ class FolderStore final : public ZarrStore {
     if (std::ranges::count(prefix, '/') > 8) return;
     for (std::filesystem::directory_iterator entry(root_ + prefix, unlisted), end;
          entry != end && found.size() < 1000; entry.increment(unlisted)) {
+      if (std::error_code broken; !entry->is_directory(broken)) continue;
       const auto text = [&](const char* name) {
         const std::string path = entry->path() / name;
-        return stamp_of_file(path) == kAbsent ? "" : read_head(path, kMaxZarrMetadataBytes);
+        return ::access(path.c_str(), R_OK) != 0 ? "" : read_head(path, kMaxZarrMetadataBytes);
       };
       const std::string name = prefix + entry->path().filename().string();
       const std::string metadata = text("zarr.json") + text(".zarray") + text(".zgroup") + text(".zattrs");

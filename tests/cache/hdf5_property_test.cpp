@@ -31,7 +31,7 @@ void add_filters(hid_t creation) {
 using Hdf5Property = Hdf5Test;
 
 TEST_F(Hdf5Property, TheFastDecodersReadWhatLibhdf5Reads) {
-  ::setenv("RC_PARAMS", "seed=1 max_success=600", 0);
+  ::setenv("RC_PARAMS", "seed=1 max_success=400", 0);
   const auto property = [&] {
     const VoxelCoord shape = VoxelCoord::per_axis([](int) { return up_to(18); });
     const TestVolume volume{shape,

@@ -1,4 +1,7 @@
-"""Whichever file of a volume changes, the next open shows it. Handles from before are in files_test.cpp."""
+"""Whichever file of a volume changes, the next open shows it. Handles from before are in parts_test.cpp."""
+
+import os
+import shutil
 
 import h5py
 import pytest
@@ -77,3 +80,12 @@ def test_a_chunk_that_goes_or_comes_shows_too(cache, tmp_path, write):
     (path / "c/0/0/0").unlink()
     cache.check(0 * OLD, path)
     cache.check(NEW, write(tmp_path, NEW))
+
+
+def test_a_copy_by_links_is_a_volume_of_its_own(cache, tmp_path):
+    path = very_many_chunks(tmp_path, OLD)
+    copy = shutil.copytree(path, tmp_path / "copy", copy_function=os.link)
+    (copy / "c/0/0/0").unlink()
+    NEW.tofile(copy / "c/0/0/0")
+    cache.check(OLD, path)
+    cache.check(NEW, copy)

@@ -184,3 +184,26 @@ def test_a_lost_source_of_a_virtual_dataset_costs_only_its_bricks(cache, tmp_pat
     (tmp_path / "2.h5").unlink()
     assert "2.h5" in cache.refusal(tmp_path / "v.h5")
     cache.check(data[:64], tmp_path / "v.h5", "--region", "0:64,:,:")
+    for depth in (20, 50):
+        write(tmp_path / "2.h5", noise((depth, 20, 30)))
+        assert "not the size" in cache.refusal(tmp_path / "v.h5")
+        (tmp_path / "2.h5").unlink()
+
+
+def test_netcdf_coordinates_that_are_packed_or_rounded_and_its_default_marker(cache, tmp_path):
+    with netCDF4.Dataset(tmp_path / "v.nc", "w") as file:
+        for name, kind, values in (
+            ("z", "f8", -np.arange(9)),
+            ("y", "f4", 5e6 + 30.1 * np.arange(9)),
+            ("x", "i2", np.arange(9) / 2),
+        ):
+            file.createDimension(name, 9)
+            coordinate = file.createVariable(name, kind, (name,))
+            coordinate.setncatts(
+                {"units": "hPa" if name == "z" else "m", **({"scale_factor": 0.1} if name == "x" else {})}
+            )
+            coordinate[:] = values
+        file.createVariable("v", "f4", ("z", "y", "x"))[:] = np.ma.masked_less(noise((9, 9, 9), "f4"), 50)
+    info = cache.info(tmp_path / "v.nc")
+    assert info["spacing"] == [None, pytest.approx(30.1, abs=0.1), pytest.approx(0.5)]
+    assert info["missing_value"] == netCDF4.default_fillvals["f4"]

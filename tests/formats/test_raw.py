@@ -49,6 +49,7 @@ HEADER = "NRRD0004\ntype: unsigned short\ndimension: 3\nsizes: 7 6 4\nspacings: 
         HEADER + "data file: données/all.raw\nline skip: 1\nbyte skip: 2\n",
         (HEADER + "# Grüße\nnote:=a: b\ndata file: données\\all.raw\nbyte skip: -1").replace("\n", "\r\n"),
         "\ufeff" + HEADER.upper().replace(": ", ":\t ") + "DataFile: ./données/s%02d.raw 0 3 1  \n\n",
+        (HEADER + "data file: données/all.raw\nbyte skip: 9\n").replace("\n", "\r"),
         HEADER + "data file: LIST\n" + "".join(f"données/s{z:02}.raw\n" for z in range(4)),
     ],
 )
@@ -172,3 +173,13 @@ def test_a_damaged_gzip_stream_gives_no_voxels(cache, tmp_path, spoil):
     (tmp_path / "v.nii.gz").write_bytes(spoil(gzip.compress(image.to_bytes())))
     for _ in range(2):
         assert "gzip" in cache.refusal(tmp_path / "v.nii.gz", "--region", "0:1,:,:")
+
+
+def test_a_gzip_stream_may_have_members_but_must_have_its_end(cache, tmp_path):
+    data = noise((64, 64, 64))
+    stream = gzip.compress(data[:9].tobytes()) + gzip.compress(data[9:].tobytes())
+    call = (tmp_path / "v.gz", "--shape", "64,64,64", "--dtype", "uint16")
+    call[0].write_bytes(stream + bytes(10))
+    cache.check(data, *call)
+    call[0].write_bytes(stream[:-8])
+    assert "truncated" in cache.refusal(*call)

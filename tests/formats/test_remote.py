@@ -27,6 +27,7 @@ class Handler(BaseHTTPRequestHandler):
         status = (self.server.faults.get(name) or [200 if file.is_file() else 404]).pop(0)
         body = file.read_bytes() if status in (200, "cut") else b"no"
         headers = {"ETag": hashlib.md5(body).hexdigest(), "Location": "/elsewhere"}
+        headers["Last-Modified"] = "Thu, 01 Jan 2099 00:00:00 GMT"  # As a wrong clock leaves it.
         if status == 200 and self.server.ranges and "Range" in self.headers:
             first, last = self.headers["Range"].removeprefix("bytes=").split("-")
             start, end = (int(first), int(last) + 1) if first else (len(body) - int(last), len(body))

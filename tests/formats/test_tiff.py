@@ -139,3 +139,48 @@ def test_a_truncated_stack_is_an_error(cache, tmp_path, options):
 def test_bilevel_pages_are_refused_by_name(cache, tmp_path):
     tifffile.imwrite(tmp_path / "v.tif", noise((5, 8, 8)) > 60)
     assert "1-bit" in cache.refusal(tmp_path / "v.tif")
+
+
+def slices_named(folder, names):
+    data = noise((len(names), 8, 8))
+    for name, plane in zip(names, data, strict=True):
+        tifffile.imwrite(folder / f"{name}.tif", plane)
+    return data
+
+
+@pytest.mark.parametrize(
+    "names", ["z-10 z-2 z0 z1", "z-1 z-2 z-10", "z0.50 z0.75 z1.00", "c1_z9_1201 c1_z10_1202"]
+)
+def test_signs_hyphens_and_decimals_in_the_names_of_slices(cache, tmp_path, names):
+    cache.check(slices_named(tmp_path, names.split()), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("names", "word"), [("z1.25 z1.5", "decimal"), ("z0_ch00 z0_ch01 z1_ch00 z1_ch01", "channel")]
+)
+def test_names_that_leave_a_doubt_are_refused(cache, tmp_path, names, word):
+    slices_named(tmp_path, names.split())
+    assert word in cache.refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"truncate": True},
+        {"imagej": True},
+        {"ome": True},
+        {"photometric": "rgb", "planarconfig": "separate"},
+        {"description": "by:OMEGA"},
+    ],
+)
+def test_any_three_planes_can_be_taken_as_a_volume(cache, tmp_path, options):
+    data = noise((3, 8, 9))
+    tifffile.imwrite(tmp_path / "v.tif", data, **({"photometric": "minisblack"} | options))
+    cache.check(data, tmp_path / "v.tif", "--axes", "zyx")
+
+
+def test_a_short_strip_is_not_filled_from_what_follows(cache, tmp_path):
+    tifffile.imwrite(tmp_path / "v.tif", noise((16, 16)), rowsperstrip=8)
+    with tifffile.TiffFile(tmp_path / "v.tif", mode="r+") as file:
+        file.pages[0].tags["StripByteCounts"].overwrite((100, 256))
+    assert "rows 0 to 8" in cache.refusal(tmp_path / "v.tif")

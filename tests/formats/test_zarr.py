@@ -122,3 +122,18 @@ def test_one_brick_of_a_sharded_100_gib_reads_only_its_chunks(tmp_path):
         cache.check(data[64:96, 64:96, 64:96], tmp_path / "v", "--region", "1088:1120,64:96,64:96")
         # Its 27 chunks are read in tiles of two.
         assert 27 * 2 * 32**3 < cache.bytes_read() < 3 * 2**20
+
+
+@pytest.mark.parametrize("name", ["c/1", "c/1/0/0"])
+def test_a_link_that_leads_nowhere_is_not_an_unwritten_chunk(cache, tmp_path, name):
+    zarr.create_array(tmp_path / "v", data=noise((200, 8, 8)), chunks=(100, 8, 8))
+    (tmp_path / "v" / name).rename(tmp_path / "moved")
+    (tmp_path / "v" / name).symlink_to(tmp_path / "unmounted")
+    assert "c/1/0/0" in cache.refusal(tmp_path / "v", "--region", "190:,:,:")
+
+
+def test_derived_levels_leave_out_the_missing_value(cache, tmp_path):
+    data = np.full((2, 2, 64), -999, "i2")
+    data[0, 0, :3] = 10, 15, 7
+    zarr.create_array(tmp_path / "v", data=data, attributes={"_FillValue": -999})
+    assert cache.read(tmp_path / "v", "--level", 1)[0, 0, :3].tolist() == [13, 7, -999]

@@ -1,6 +1,7 @@
 // What the daemon does when files are damaged, sparse, changing, or hang their readers.
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <netinet/in.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -120,15 +121,20 @@ TEST_F(Files, WritesThroughAMappingAreNoticed) {
 }
 
 TEST_F(Files, RetryingAnOpenThatHangsTakesOneReader) {
+  ::setenv("no_proxy", "*", 1);
   start({"--read-timeout", "3"});
-  ASSERT_EQ(::mkfifo((folder_ / "pipe").c_str(), 0600), 0);
-  checked(H5Lcreate_external((folder_ / "pipe").c_str(), "v", create_file(folder_ / "hangs.h5").get(), "v",
-                             H5P_DEFAULT, H5P_DEFAULT));
+  // A server that never answers.
+  const Descriptor server(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  socklen_t size = sizeof address;
+  auto* const generic = reinterpret_cast<sockaddr*>(&address);
+  ASSERT_TRUE(::bind(server.get(), generic, size) == 0 && ::listen(server.get(), 16) == 0 &&
+              ::getsockname(server.get(), generic, &size) == 0);
+  const std::string url = "http://127.0.0.1:" + std::to_string(ntohs(address.sin_port)) + "/v";
   std::vector<std::future<bool>> opens(12);
   for (auto& open : opens) {
     open = std::async(std::launch::async, [&]() -> bool {
-      return fails_with([&] { connect().open({folder_ / "hangs.h5", "v"}); }, ErrorCode::unreadable,
-                        {"more than 3 s"});
+      return fails_with([&] { connect().open({url}); }, ErrorCode::unreadable, {"more than 3 s"});
     });
   }
   ASSERT_TRUE(reaches("/clients", 13));

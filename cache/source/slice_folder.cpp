@@ -1,0 +1,102 @@
+#include "cache/source/slice_folder.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "cache/source/header_text.h"
+#include "proto/error.h"
+
+namespace brickcache {
+namespace {
+
+/// A name, as each number with the text before it.
+using NameParts = std::vector<std::pair<std::string, long double>>;
+
+NameParts parts_of(const std::string& path, bool with_signs, bool with_fractions) {
+  constexpr const char* kDigits = "0123456789";
+  const std::string name = lower_case(std::filesystem::path(path).stem().string());
+  NameParts parts;
+  for (std::size_t at = 0, end = 0; at < name.size(); at = end) {
+    std::size_t start = std::min(name.find_first_of(kDigits, at), name.size());
+    end = std::min(name.find_first_not_of(kDigits, start), name.size());
+    if (with_fractions && end < name.size() && name[end] == '.')
+      end = std::min(name.find_first_not_of(kDigits, end + 1), name.size());
+    if (with_signs && start > at && start < end && name[start - 1] == '-') --start;
+    parts.emplace_back(name.substr(at, start - at),
+                       std::strtold(name.substr(start, end - start).c_str(), nullptr));
+  }
+  return parts;
+}
+
+/// A hyphen is a sign if some names have it before a number where others have none.
+bool has_signs(const std::vector<std::string>& paths) {
+  const auto patterns = [&](bool with_signs) {
+    std::set<std::string> found;
+    for (const std::string& path : paths) {
+      std::string pattern;
+      for (const auto& [text, number] : parts_of(path, with_signs, false)) pattern += text + "/";
+      found.insert(pattern);
+    }
+    return found.size();
+  };
+  return patterns(true) < patterns(false);
+}
+
+void refuse_mixed_channels(const std::vector<std::pair<NameParts, std::string>>& slices) {
+  const auto& [first, first_path] = slices.front();
+  const auto& [last, last_path] = slices.back();
+  std::size_t counters = 0;
+  bool channels = false;
+  for (std::size_t i = 0; i < std::min(first.size(), last.size()); ++i) {
+    if (first[i].second == last[i].second) continue;
+    ++counters;
+    const std::vector<std::string> words = words_of(first[i].first, " _-.");
+    channels = channels || (!words.empty() && std::ranges::count(words_of("c ch channel"), words.back()) > 0);
+  }
+  if (channels && counters > 1)
+    throw Error(ErrorCode::ambiguous,
+                fmt::format("{} and {} seem to be of different channels: give each channel a folder",
+                            first_path, last_path));
+}
+
+}  // namespace
+
+std::vector<std::string> list_slices(const std::string& folder) {
+  std::vector<std::string> paths;
+  std::error_code failure;
+  for (std::filesystem::directory_iterator entry(folder, failure), end; entry != end;
+       entry.increment(failure)) {
+    const std::string ending = lower_case(entry->path().extension().string());
+    if (!entry->path().filename().string().starts_with('.') && (ending == ".tif" || ending == ".tiff"))
+      paths.push_back(entry->path());
+  }
+  if (failure) throw Error(ErrorCode::unreadable, "cannot list it: " + failure.message());
+  if (paths.empty())
+    throw Error(ErrorCode::unsupported, "it is a folder with neither TIFF slices nor a Zarr array in it");
+
+  const bool signs = has_signs(paths);
+  std::vector<std::pair<NameParts, std::string>> slices(paths.size());
+  std::ranges::transform(paths, slices.begin(), [&](const std::string& path) {
+    return std::pair(parts_of(path, signs, false), path);
+  });
+  std::ranges::sort(slices);
+  for (std::size_t i = 1; i < slices.size(); ++i) {
+    const std::string& before = slices[i - 1].second;
+    const std::string& after = slices[i].second;
+    if (slices[i - 1].first == slices[i].first)
+      throw Error(ErrorCode::ambiguous,
+                  fmt::format("{} and {} have the same place in the order of slices", before, after));
+    if (parts_of(after, signs, true) < parts_of(before, signs, true))
+      throw Error(ErrorCode::ambiguous, fmt::format("which of {} and {} comes first depends on whether the "
+                                                    "dot is a decimal point: number the slices plainly",
+                                                    before, after));
+  }
+  refuse_mixed_channels(slices);
+  std::ranges::transform(slices, paths.begin(), [](const auto& slice) { return slice.second; });
+  return paths;
+}
+
+}  // namespace brickcache
