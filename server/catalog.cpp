@@ -58,10 +58,13 @@ void Catalog::open(const VolumeSpec& spec, Opened opened, ReaderPool::Progress p
     const auto known =
         outcome.info && outcome.lazy ? entries_.find(key_of(*outcome.info, outcome)) : entries_.end();
     if (known == entries_.end()) return enter(outcome);
-    const auto lots = std::make_shared<std::vector<std::vector<UsedFile>>>(known->second->used->lots());
-    recheck(known->second, lots, [this, enter, outcome, entry = known->second](bool unchanged) {
+    const SharedEntry entry = known->second;
+    const auto checked = [this, enter, outcome, entry](bool unchanged) {
       if (!unchanged) std::erase_if(entries_, [&](const auto& item) { return item.second == entry; });
       enter(outcome);
+    };
+    entry->used->after_present_reads([this, entry, checked] {
+      recheck(entry, std::make_shared<std::vector<std::vector<UsedFile>>>(entry->used->lots()), checked);
     });
   };
   readers_.run({.kind = ReaderTask::Kind::open, .source = {spec, {}}, .limit_bytes = cache_bytes_}, described,

@@ -137,7 +137,7 @@ void Connection::open(const wire::Message& message) {
     wire::OpenedT opened = to_wire(entry->info);
     opened.volume = self->next_handle_++;
     opened.spec->labels = labels;
-    self->volumes_.emplace(opened.volume, OpenVolume{entry, labels});
+    self->volumes_.emplace(opened.volume, OpenVolume{entry, labels, entry->as_of_ns});
     self->channel_->send(encode(id, opened));
   };
   engine_.catalog().open(spec, reply, [weak = weak_from_this(), id = message.id()](std::uint64_t bytes_left) {
@@ -173,13 +173,15 @@ void Connection::acquire(const wire::Message& message) {
   if (acquire.target > static_cast<std::uint8_t>(Target::host)) {
     throw Error(ErrorCode::bad_request, fmt::format("there is no target {}", acquire.target));
   }
-  const auto& [entry, labels] = volume(acquire.volume);
+  const auto& [entry, labels, as_of_ns] = volume(acquire.volume);
+  if (as_of_ns < entry->used->newest_ns()) throw changed_since_open(shown_path(entry->info.spec.path));
   BatchOrder order{entry->pyramids.at(labels),
                    {},
                    static_cast<Target>(acquire.target),
                    acquire.bulk,
                    acquire.all_or_nothing,
                    std::chrono::steady_clock::now() + std::chrono::milliseconds(acquire.timeout_ms)};
+  order.as_of_ns = as_of_ns;
   order.wait_for_slots = acquire.wait_for_slots;
   if (acquire.visible) order.visible = from_wire(*acquire.visible);
   order.wants.reserve(acquire.wants.size());

@@ -28,6 +28,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   struct OpenVolume {
     SharedEntry entry;
     bool labels = false;
+    std::int64_t as_of_ns = 0;
   };
 
   void on_frame(Payload payload);

@@ -62,8 +62,7 @@ void Engine::start_read(ReadJob job) {
   }
   ReaderTask task = task_for(ReaderTask::Kind::read, *job.level);
   task.steps = std::move(job.steps);
-  readers_.run(task, [this, id = job.id, level = job.level](ReaderOutcome outcome) {
-    take_note(outcome, level);
+  read(task, job.level, [this, id = job.id](ReaderOutcome outcome) {
     scheduler_.finish_read(id, std::move(outcome.result));
     advance();
   });
@@ -85,16 +84,27 @@ void Engine::start_derive(DeriveJob job) {
 }
 
 void Engine::preview(const SharedLevel& stored, ReaderPool::Done done) {
-  readers_.run(task_for(ReaderTask::Kind::preview, *stored),
-               [this, stored, done = std::move(done)](ReaderOutcome outcome) {
-                 take_note(outcome, stored);
-                 done(std::move(outcome));
-               });
+  read(task_for(ReaderTask::Kind::preview, *stored), stored, std::move(done));
 }
 
-void Engine::take_note(ReaderOutcome& outcome, const SharedLevel& level) {
-  if (!outcome.used.empty()) level->source->used->note(outcome, shown_path(level->source->ref.spec.path));
-  count_written(outcome.bytes, level);
+/// For the tasks that take voxels from the volume's own files.
+void Engine::read(const ReaderTask& task, const SharedLevel& level, ReaderPool::Done done) {
+  const std::shared_ptr<UsedFiles> used = level->source->used;
+  readers_.run(
+      task, [this, level, used, number = used->begin_read(), done = std::move(done)](ReaderOutcome outcome) {
+        const std::int64_t newest_before_ns = used->newest_ns();
+        const std::string name = shown_path(level->source->ref.spec.path);
+        used->note(outcome, name);
+        if (used->newest_ns() > newest_before_ns) {
+          const auto too_old = [&](const BatchOrder& order) {
+            return order.levels[0]->source->used == used && order.as_of_ns < used->newest_ns();
+          };
+          scheduler_.fail_batches(too_old, std::make_shared<Error>(changed_since_open(name)));
+        }
+        count_written(outcome.bytes, level);
+        done(std::move(outcome));
+        used->end_read(number);
+      });
 }
 
 void Engine::count_written(std::uint64_t bytes, const SharedLevel& level) {

@@ -40,7 +40,7 @@ class Engine {
  private:
   void start_read(ReadJob job);
   void start_derive(DeriveJob job);
-  void take_note(ReaderOutcome& outcome, const SharedLevel& level);
+  void read(const ReaderTask& task, const SharedLevel& level, ReaderPool::Done done);
   void count_written(std::uint64_t bytes, const SharedLevel& level);
   void watch_deadline();
 

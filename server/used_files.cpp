@@ -1,20 +1,38 @@
 #include "server/used_files.h"
 
+#include <algorithm>
+
 namespace brickcache {
+
+Error changed_since_open(const std::string& volume_name) {
+  return {ErrorCode::changed, volume_name + ": it changed after it was opened: open it again"};
+}
+
+void UsedFiles::after_present_reads(std::function<void()> then) {
+  waiting_.emplace_back(next_read_, std::move(then));
+  end_read(begin_read());
+}
+
+void UsedFiles::end_read(std::uint64_t read) {
+  reads_.erase(read);
+  while (!waiting_.empty() && (reads_.empty() || *reads_.begin() >= waiting_.front().first)) {
+    const std::function<void()> then = std::move(waiting_.front().second);
+    waiting_.pop_front();
+    then();
+  }
+}
 
 void UsedFiles::note(ReaderOutcome& outcome, const std::string& volume_name) {
   constexpr std::size_t kMaxFiles = 1 << 18;
   for (UsedFile& file : outcome.used) {
+    newest_ns_ = std::max(newest_ns_, file.changed_ns);
     const auto found = stamps_.find(file.name);
     if (found == stamps_.end()) {
       checkable_ = checkable_ && stamps_.size() < kMaxFiles;
       if (stamps_.size() < kMaxFiles) stamps_.emplace(std::move(file.name), file.stamp);
     } else if (found->second != file.stamp && found->second != kNoStamp && file.stamp != kNoStamp) {
       checkable_ = false;
-      outcome.result = {
-          {},
-          std::make_shared<Error>(ErrorCode::changed,
-                                  volume_name + ": it changed after it was opened: open it again")};
+      outcome.result = {{}, std::make_shared<Error>(changed_since_open(volume_name))};
     }
   }
 }

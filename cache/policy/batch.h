@@ -23,6 +23,7 @@ struct BatchOrder {
   TimePoint deadline;
   std::optional<ValueRange> visible{};
   bool wait_for_slots = true;
+  std::int64_t as_of_ns = 0;  ///< When its handle was opened. The policy only keeps it.
 };
 
 /// The one final answer to a want.

@@ -68,7 +68,7 @@ class LruList {
 
   /// The first entry, in the order of eviction, that `accept` returns true for; or null.
   template <class Accept>
-  Entry* find_victim(std::uint64_t spare_after, Accept accept) {
+  Entry* find_victim(std::uint64_t spare_after, const Accept& accept) {
     auto used = used_.begin();
     auto swept = swept_.begin();
     while (used != used_.end() || swept != swept_.end()) {

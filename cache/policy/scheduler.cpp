@@ -146,6 +146,12 @@ void Scheduler::cancel(ClientId client, BatchId id, std::span<const std::uint32_
   requeue(batch);
 }
 
+void Scheduler::fail_batches(const std::function<bool(const BatchOrder&)>& chosen, const SharedError& error) {
+  for (const auto& [deadline, batch] : deadlines_) {
+    if (chosen(batch->order)) refuse_open(*batch, error);
+  }
+}
+
 std::size_t Scheduler::release(ClientId client_id, std::span<const std::uint64_t> leases) {
   Client& client = clients_.at(client_id);
   std::size_t unknown = 0;

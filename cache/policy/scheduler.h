@@ -10,6 +10,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -74,6 +75,9 @@ class Scheduler {
 
   /// Answers whatever is still open in the batch, or among these wants of it. It may have ended already.
   void cancel(ClientId client, BatchId id, std::span<const std::uint32_t> indices = {});
+
+  /// Answers whatever is still open in the batches that are `chosen`.
+  void fail_batches(const std::function<bool(const BatchOrder&)>& chosen, const SharedError& error);
 
   /// Returns how many of the ids were not live leases of this client. Those change nothing.
   std::size_t release(ClientId client, std::span<const std::uint64_t> leases);

@@ -89,8 +89,8 @@ void Files::go_lazy(std::int64_t now_ns, Restamp restamp) {
   restamp_ = std::move(restamp);
 }
 
-void Files::touch_lazily(UsedFile file, std::int64_t changed_ns) {
-  too_new_ = too_new_ || changed_ns > as_of_ns;
+void Files::touch_lazily(UsedFile file) {
+  too_new_ = too_new_ || file.changed_ns > as_of_ns;
   if (used_.empty() || used_.back().name != file.name || used_.back().stamp != file.stamp)
     used_.push_back(std::move(file));
 }

@@ -33,6 +33,7 @@ Stamp stamp_of_file(const std::string& path);
 struct UsedFile {
   std::string name;
   Stamp stamp = kNoStamp;
+  std::int64_t changed_ns = 0;
 };
 
 class Files {
@@ -54,7 +55,7 @@ class Files {
   /// open.
   void go_lazy(std::int64_t now_ns, Restamp restamp);
   bool lazy() const { return bool(restamp_); }
-  void touch_lazily(UsedFile file, std::int64_t changed_ns);
+  void touch_lazily(UsedFile file);
   std::vector<UsedFile> take_used() { return std::exchange(used_, {}); }
   bool are_as_they_were(const std::vector<UsedFile>& used) const;
 

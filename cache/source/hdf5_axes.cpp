@@ -24,7 +24,7 @@ void take_coordinates(hid_t dataset, std::uint64_t length, AxisMeaning& axis) {
   const bool even = std::ranges::adjacent_find(values, [&](double a, double b) {
                       return !(std::abs(b - a - step) <= slack);
                     }) == values.end();
-  axis.step = even ? step : step < 0 ? -INFINITY : NAN;
+  axis.step = even ? step : direction_of(step);
   axis.first = values.front() + (edges ? step / 2 : 0);
   axis.unit = hdf5_text(dataset, "units");
   if (hdf5_text(dataset, "axis") == "T" || axis.unit.find(" since ") != std::string::npos) axis.name = "time";

@@ -128,15 +128,15 @@ class Hdf5Voxels final : public Array {
 
   Error explain(const VoxelBox& box, const Error& error) const {
     if (const auto filter = chunks_ ? chunks_->missing_filter() : std::nullopt) {
-      return Error(
+      return {
           ErrorCode::unsupported,
           fmt::format("array {} needs HDF5 {}, which is not built in: start brickcached with its plugin in "
                       "HDF5_PLUGIN_PATH",
-                      array_.name.substr(0, 200), *filter));
+                      array_.name.substr(0, 200), *filter)};
     }
-    return Error(error.code(),
-                 fmt::format("cannot read the {} at {} of array {}: {}", chunks_ ? "chunk" : "voxels",
-                             to_string(box), array_.name.substr(0, 200), error.what()));
+    return {error.code(),
+            fmt::format("cannot read the {} at {} of array {}: {}", chunks_ ? "chunk" : "voxels",
+                        to_string(box), array_.name.substr(0, 200), error.what())};
   }
 
   Hdf5Array array_;

@@ -149,7 +149,7 @@ std::optional<Source> open_nifti(const Opening& opening, std::string_view head, 
 
   const NiftiHeader header(head, size == 540, big_endian);
   RawLayout layout = nifti_layout(header);
-  if (!(header.voxel_offset() >= 0 && header.voxel_offset() < 1e15))
+  if (std::clamp(header.voxel_offset(), 0.0, 1e15) != header.voxel_offset())
     throw Error(ErrorCode::unreadable, "its vox_offset is impossible");
   // Some writers leave it 0, for voxels that follow the header.
   const auto offset =

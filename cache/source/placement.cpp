@@ -18,7 +18,7 @@ void share_unit(std::array<AxisMeaning, kAxes>& zyx) {
     if (!is_step(axis.step) || unit_name(axis.unit) == unit_name(unit)) continue;
     const double factor = unit_length(axis.unit) / unit_length(unit);
     axis = is_step(factor) ? AxisMeaning{axis.name, axis.step * factor, axis.first * factor}
-                           : AxisMeaning{axis.name, axis.step < 0 ? -INFINITY : NAN};
+                           : AxisMeaning{axis.name, direction_of(axis.step)};
   }
 }
 

@@ -14,6 +14,11 @@ struct AxisMeaning {
   std::string unit{};
 };
 
+/// A step that says which way its axis runs, and nothing else.
+inline double direction_of(double step) {
+  return step < 0 ? -HUGE_VAL : std::nan("");
+}
+
 /// For `Axes`: 't', 'c' or '?' for each.
 std::string declared_axes(const std::vector<AxisMeaning>& meanings);
 

@@ -26,15 +26,16 @@ using WireUsed = std::vector<std::unique_ptr<reading::UsedT>>;
 WireUsed to_wire(const std::vector<UsedFile>& used) {
   WireUsed files(used.size());
   std::ranges::transform(used, files.begin(), [](const UsedFile& file) {
-    return boxed(reading::UsedT{{}, file.name, file.stamp});
+    return boxed(reading::UsedT{{}, file.name, file.stamp, file.changed_ns});
   });
   return files;
 }
 
 std::vector<UsedFile> from_wire(const WireUsed& files) {
   std::vector<UsedFile> used(files.size());
-  std::ranges::transform(files, used.begin(),
-                         [](const auto& file) { return UsedFile{file->name, file->stamp}; });
+  std::ranges::transform(files, used.begin(), [](const auto& file) {
+    return UsedFile{file->name, file->stamp, file->changed_ns};
+  });
   return used;
 }
 

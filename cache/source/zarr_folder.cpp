@@ -90,7 +90,7 @@ class FolderStore final : public ZarrStore {
 
   void use(const std::string& key, const Object& object) override {
     if (files_.lazy()) {
-      files_.touch_lazily({key, object.stamp}, changed_time_ns(root_ + key));
+      files_.touch_lazily({key, object.stamp, changed_time_ns(root_ + key)});
     } else {
       files_.touch(root_ + key);
     }

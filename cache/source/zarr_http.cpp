@@ -37,7 +37,7 @@ class HttpStore final : public ZarrStore {
   }
 
   void use(const std::string& key, const Object& object) override {
-    if (!object.error) files_.touch_lazily({key, object.stamp}, object.changed_ns);
+    if (!object.error) files_.touch_lazily({key, object.stamp, object.changed_ns});
   }
 
   std::vector<std::string> nodes() override { return {}; }

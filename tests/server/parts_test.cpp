@@ -56,6 +56,17 @@ TEST_P(ZarrParts, AnOlderHandleGetsOldVoxelsOrAnErrorButNeverNewOnesOrFill) {
     EXPECT_TRUE(fails_with([&] { old.acquire(inside(chunk)); }, ErrorCode::changed)) << chunk;
 }
 
+TEST_P(ZarrParts, AChangeThatNobodyHasReadReachesOnlyTheHandlesOpenedAfterIt) {
+  const Client client = connect();
+  const Volume old = client.open({path_});
+  EXPECT_TRUE(holds(old.acquire(inside(0)), before_));
+  write_chunk(after_, 3);
+  const Volume fresh = client.open({path_});
+  EXPECT_TRUE(fails_with([&] { old.acquire(inside(3)); }, ErrorCode::changed));
+  EXPECT_TRUE(holds(fresh.acquire(inside(3)), after_));
+  EXPECT_TRUE(fails_with([&] { old.acquire(inside(3)); }, ErrorCode::changed)) << "nor once it is resident";
+}
+
 INSTANTIATE_TEST_SUITE_P(FewAndVeryMany, ZarrParts, testing::Values(0, 20'001));
 
 using Streams = DaemonTest;

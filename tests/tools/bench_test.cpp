@@ -51,8 +51,7 @@ TEST_P(Bench, ComparesColdLoadsWithTheBestPeer) {
     GTEST_SKIP() << "the peers need CuPy";
   const nlohmann::json peers = report_.at(nlohmann::json::json_pointer(rates + "peers"));
   EXPECT_EQ(peers.size(), 7U);
-  EXPECT_DOUBLE_EQ(at("/ratios/cold_lz4_vs_peer"),
-                   ours / std::max_element(peers.begin(), peers.end())->get<double>());
+  EXPECT_DOUBLE_EQ(at("/ratios/cold_lz4_vs_peer"), ours / std::ranges::max(peers).get<double>());
 }
 
 TEST_P(Bench, CountsDecodesAndScalesWithCores) {
