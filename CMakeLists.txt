@@ -4,11 +4,12 @@ project(brickcache VERSION 0.1.0 LANGUAGES C CXX)
 option(BRICKCACHE_CUDA "Build the cuda back end if there is a CUDA toolkit" ON)
 option(BRICKCACHE_WERROR "Treat compiler warnings as errors" OFF)
 option(BRICKCACHE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+set(BRICKCACHE_SANITIZE "" CACHE STRING "What to give to -fsanitize, such as address,undefined")
 # These go into the cache, which a project that embeds this one would share.
 if(PROJECT_IS_TOP_LEVEL)
   # Most of the time that the compiler and clang-tidy take goes into libraries' headers.
   option(CMAKE_UNITY_BUILD "Compile each library's files together" ON)
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 24)
   if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
   endif()

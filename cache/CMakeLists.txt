@@ -1,7 +1,8 @@
 add_library(brickcache_policy STATIC
-  policy/admission.cpp policy/block_room.cpp policy/block_sending.cpp policy/block_tier.cpp policy/deriver.cpp policy/extent_pool.cpp
-  policy/lease_table.cpp policy/level.cpp policy/level_layout.cpp policy/loader.cpp policy/memory_plan.cpp
-  policy/packed_tier.cpp policy/scheduler.cpp policy/slot_pool.cpp policy/tile_tier.cpp policy/zero_map.cpp)
+  policy/admission.cpp policy/block_room.cpp policy/block_sending.cpp policy/block_tier.cpp policy/deriver.cpp
+  policy/extent_pool.cpp policy/inspection.cpp policy/lease_table.cpp policy/level.cpp policy/level_layout.cpp
+  policy/loader.cpp policy/memory_plan.cpp policy/packed_tier.cpp policy/scheduler.cpp policy/slot_pool.cpp
+  policy/tile_tier.cpp policy/zero_map.cpp)
 target_link_libraries(brickcache_policy PUBLIC brickcache_proto Boost::headers tsl::robin_map)
 
 add_library(brickcache_source STATIC
@@ -10,8 +11,8 @@ add_library(brickcache_source STATIC
   source/level_store.cpp source/paste.cpp source/placement.cpp source/preview.cpp source/reader.cpp
   source/reader_protocol.cpp
   source/bdv.cpp source/hdf5.cpp source/hdf5_array.cpp source/hdf5_axes.cpp source/hdf5_chunks.cpp source/hdf5_file.cpp
-  source/hdf5_filters.cpp source/hdf5_index.cpp source/hdf5_library.cpp source/hdf5_virtual.cpp source/hdf5_voxels.cpp
-  source/imaris.cpp
+  source/hdf5_filters.cpp source/hdf5_index.cpp source/hdf5_library.cpp source/hdf5_mapping.cpp
+  source/hdf5_virtual.cpp source/hdf5_voxels.cpp source/imaris.cpp
   source/byte_streams.cpp source/formats.cpp source/mrc.cpp source/nifti.cpp source/nrrd.cpp source/raw_array.cpp
   source/source.cpp
   source/ome_tiff.cpp source/slice_folder.cpp source/tiff.cpp source/tiff_file.cpp source/tiff_stack.cpp

@@ -204,8 +204,11 @@ class Client {
   /// Says that this process is drawing, so that the daemon keeps off the GPU's compute engine.
   void set_interactive(bool interactive) const;
 
-  /// What `brickcache stats --json` prints.
-  std::string stats_json() const;
+  /// What `brickcache stats --json` prints. Without volumes, it spares the daemon a walk through its pools.
+  std::string stats_json(bool with_volumes = false) const;
+
+  /// Drops what nobody has leased of a file, of all files below a folder, or with no path of everything.
+  Evicted evict(const std::string& path = "", bool gpu_only = false) const;
 
  private:
   std::shared_ptr<DaemonLink> link_;

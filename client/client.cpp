@@ -9,6 +9,19 @@
 
 namespace brickcache {
 
+namespace {
+
+std::string absolute_path(const std::string& path) {
+  std::error_code failure;
+  std::string whole = is_url(path) ? path : std::filesystem::absolute(path, failure).string();
+  if (failure)
+    throw Error(ErrorCode::bad_request,
+                fmt::format("'{}' is not a usable path: {}", path, failure.message()));
+  return whole;
+}
+
+}  // namespace
+
 Client::Client(const std::string& socket)
     : link_(std::make_shared<DaemonLink>(resolve_socket_path(socket))) {}
 
@@ -17,13 +30,7 @@ const DaemonInfo& Client::daemon() const {
 }
 
 Volume Client::open(VolumeSpec spec, const std::function<void(std::uint64_t)>& progress) const {
-  std::error_code failure;
-  const std::string path =
-      is_url(spec.path) ? spec.path : std::filesystem::absolute(spec.path, failure).string();
-  if (failure)
-    throw Error(ErrorCode::bad_request,
-                fmt::format("'{}' is not a usable path: {}", spec.path, failure.message()));
-  spec.path = path;
+  spec.path = absolute_path(spec.path);
   DaemonLink::Inbox inbox(*link_);
   link_->send(encode(inbox.id(), to_wire(spec)));
   const auto next = [&] { return inbox.next(DaemonLink::Deadline::max()).value_or(Frame()); };
@@ -46,8 +53,23 @@ void Client::set_interactive(bool interactive) const {
   link_->set_interactive(interactive);
 }
 
-std::string Client::stats_json() const {
-  return link_->ask<wire::StatsT>(wire::GetStatsT()).json;
+std::string Client::stats_json(bool with_volumes) const {
+  wire::GetStatsT message;
+  message.with_volumes = with_volumes;
+  return link_->ask<wire::StatsT>(message).json;
+}
+
+Evicted Client::evict(const std::string& path, bool gpu_only) const {
+  wire::EvictT message;
+  // The daemon knows files by their real paths, and this one may be gone.
+  std::error_code unresolved;
+  if (!path.empty()) message.path = absolute_path(path);
+  if (const std::string real = std::filesystem::weakly_canonical(message.path, unresolved);
+      !path.empty() && !is_url(path) && !unresolved)
+    message.path = real;
+  message.gpu_only = gpu_only;
+  const auto evicted = link_->ask<wire::EvictedT>(message);
+  return {evicted.gpu_bytes, evicted.host_bytes, evicted.held_bricks};
 }
 
 const VolumeInfo& Volume::info() const {

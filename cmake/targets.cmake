@@ -4,6 +4,12 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>" "$<$<COMPILE_LANGUA
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${BRICKCACHE_WERROR})
 add_compile_definitions(BRICKCACHE_VERSION="${PROJECT_VERSION}")
 
+if(BRICKCACHE_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${BRICKCACHE_SANITIZE};-fno-sanitize-recover=all;-g1>")
+  add_compile_definitions(BRICKCACHE_SANITIZED)
+  add_link_options(-fsanitize=${BRICKCACHE_SANITIZE})
+endif()
+
 # Generates the header of a FlatBuffers schema for `target` and for all that link it.
 function(add_schema target schema)
   cmake_path(GET schema STEM name)

@@ -11,6 +11,7 @@ std::string_view name_of(ErrorCode code) {
                                      "unsupported", "unreadable",  "changed",      "over_limit",
                                      "timed_out",   "cancelled",   "disconnected", "protocol",
                                      "denied",      "device",      "system",       "no_room"};
+  static_assert(kNames.size() == kErrorCodes);
   const auto index = static_cast<std::size_t>(code);
   return kNames[index < kNames.size() ? index : 0];
 }

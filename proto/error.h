@@ -26,6 +26,8 @@ enum class ErrorCode : std::uint8_t {
   no_room = 15,       ///< Every slot is leased, and the batch asked not to wait for one.
 };
 
+inline constexpr std::size_t kErrorCodes = 16;  ///< With 0, which none has.
+
 std::string_view name_of(ErrorCode code);
 
 class Error : public std::runtime_error {

@@ -44,6 +44,7 @@ std::span<std::byte> FrameReader::space() {
     end_ -= begin_;
     begin_ = 0;
   }
+  if (end_ == 0 && buffer_.size() > 8 * kReceiveBytes) buffer_ = std::vector<std::byte>();
   if (buffer_.size() < end_ + kReceiveBytes) buffer_.resize(2 * end_ + kReceiveBytes);
   return std::span(buffer_).subspan(end_);
 }

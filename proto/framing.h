@@ -22,6 +22,8 @@ class FrameReader {
   std::span<std::byte> space();
   void commit(std::size_t received_bytes) { end_ += received_bytes; }
 
+  std::size_t capacity() const { return buffer_.capacity(); }
+
   /// The next whole payload, if it has arrived. Throws `protocol` if the stream is not frames.
   std::optional<Payload> next();
 

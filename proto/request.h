@@ -14,11 +14,12 @@ inline constexpr std::uint32_t kProtocolVersion = 3;
 
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{4} << 20;
 inline constexpr std::size_t kMaxBatchBricks = 65536;
-inline constexpr std::size_t kMaxOpenBatches = 4096;     ///< For each client.
-inline constexpr std::size_t kMaxQueuedBricks = 262144;  ///< In one client's open batches.
-inline constexpr std::size_t kMaxOpenVolumes = 4096;     ///< For each client.
-inline constexpr std::size_t kMaxNameBytes = 4096;       ///< A path, an array's name or its axes.
-inline constexpr std::size_t kMaxErrorBytes = 16384;     ///< A longer message is cut.
+inline constexpr std::size_t kMaxOpenBatches = 4096;       ///< For each client.
+inline constexpr std::size_t kMaxQueuedBricks = 262144;    ///< In one client's open batches.
+inline constexpr std::size_t kAssuredQueuedBricks = 2048;  ///< However many the others have.
+inline constexpr std::size_t kMaxOpenVolumes = 4096;       ///< For each client.
+inline constexpr std::size_t kMaxNameBytes = 4096;         ///< A path, an array's name or its axes.
+inline constexpr std::size_t kMaxErrorBytes = 16384;       ///< A longer message is cut.
 inline constexpr std::size_t kMaxClients = 512;
 
 /// Higher is served first.
@@ -58,6 +59,14 @@ struct DaemonInfo {
   DeviceInfo device;
   BrickFormat brick;
   std::uint64_t quota_bytes = 0;  ///< How much of the pool one client may lease.
+};
+
+/// What an eviction freed.
+struct Evicted {
+  std::uint64_t gpu_bytes = 0;
+  std::uint64_t host_bytes = 0;
+  std::uint64_t held_bricks =
+      0;  ///< Those that stay in their slots, because they are leased or on their way.
 };
 
 /// Every brick that is all zero is served from here.

@@ -16,6 +16,8 @@ constexpr std::chrono::milliseconds kSurveyWait{200};
 // forgotten, and its bricks age out of the pools.
 constexpr std::size_t kMaxClosedVolumes = 4096;
 
+constexpr std::size_t kMaxVolumes = 16384;
+
 void check_names(const VolumeSpec& spec) {
   for (const std::string* name : {&spec.path, &spec.array, &spec.axes, &spec.dtype}) {
     if (name->size() > kMaxNameBytes || name->find('\0') != std::string::npos) {
@@ -29,6 +31,11 @@ void check_names(const VolumeSpec& spec) {
 }
 
 }  // namespace
+
+Handle<CatalogEntry*> count_handle(CatalogEntry& entry) {
+  ++entry.handles;
+  return {&entry, [](CatalogEntry* counted) { --counted->handles; }};
+}
 
 Catalog::Catalog(boost::asio::io_context& io, const MemoryPlan& plan, ReaderPool& readers,
                  std::uint64_t cache_bytes, Events events)
@@ -67,6 +74,7 @@ void Catalog::open(const VolumeSpec& spec, Opened opened, ReaderPool::Progress p
       recheck(entry, std::make_shared<std::vector<std::vector<UsedFile>>>(entry->used->lots()), checked);
     });
   };
+  readers_.require_room();
   readers_.run({.kind = ReaderTask::Kind::open, .source = {spec, {}}, .limit_bytes = cache_bytes_}, described,
                std::move(progress));
 }
@@ -89,7 +97,13 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
   SharedEntry entry = found != entries_.end() ? found->second : nullptr;
   const auto next_id = [this] { return LevelId{next_level_++}; };
   if (!entry) {
+    forget_oldest_closed();
+    if (entries_.size() >= kMaxVolumes) {
+      throw Error(ErrorCode::over_limit, "all clients together may have " + std::to_string(kMaxVolumes) +
+                                             " different volumes open: close some");
+    }
     entry = std::make_shared<CatalogEntry>(CatalogEntry{info});
+    entry->id = opens_ + 1;
     for (LevelInfo& level : entry->info.levels) {
       const LevelLayout layout(plan_, level, width_of(info.type));
       entry->stored.push_back(std::make_shared<Level>(next_id(), layout, plan_.max_zero_nodes));
@@ -100,7 +114,6 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
     if (std::random_device random; outcome.lazy)
       entry->epoch = std::uniform_int_distribution<std::uint64_t>(1)(random);
     add_derived_levels(entry->info, plan_);
-    forget_oldest_closed();
     entries_.emplace(key, entry);
   }
   if (!entry->pyramids.contains(labels))
@@ -120,6 +133,7 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
                          entry->as_of_ns,
                          entry->used};
       source.ref.spec.labels = of_labels && levels[i]->derived;
+      levels[i]->file = std::hash<std::string>()(info.spec.path);
       levels[i]->source = std::make_shared<LevelSource>(std::move(source));
     }
   }
@@ -129,10 +143,39 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
 }
 
 void Catalog::forget_oldest_closed() {
-  const auto closed = [](const auto& item) { return item.second.use_count() == 1; };
-  if (static_cast<std::size_t>(std::ranges::count_if(entries_, closed)) < kMaxClosedVolumes) return;
-  entries_.erase(std::ranges::min_element(
-      entries_, {}, [&](const auto& item) { return std::pair(!closed(item), item.second->last_opened); }));
+  if (entries_.size() < next_cleaning_) return;
+  std::vector<decltype(entries_)::iterator> closed;
+  for (auto each = entries_.begin(); each != entries_.end(); ++each) {
+    if (each->second.use_count() == 1) closed.push_back(each);
+  }
+  std::ranges::sort(closed, std::greater(), [](const auto& each) { return each->second->last_opened; });
+  const std::size_t kept = entries_.size() < kMaxVolumes ? kMaxClosedVolumes : closed.size() / 2;
+  for (; closed.size() > kept; closed.pop_back()) entries_.erase(closed.back());
+  // Not at every open, which would make opening a long series quadratic.
+  next_cleaning_ = std::min(entries_.size() + 256, kMaxVolumes);
+}
+
+std::vector<const CatalogEntry*> Catalog::entries() const {
+  std::vector<const CatalogEntry*> all;
+  all.reserve(entries_.size());
+  for (const auto& [key, entry] : entries_) all.push_back(entry.get());
+  return all;
+}
+
+std::set<LevelId> Catalog::levels_at(const std::string& path) const {
+  const auto as_folder = [](const std::string& name) {
+    const std::string shown = shown_path(name);
+    return shown.ends_with('/') ? shown : shown + '/';
+  };
+  const std::string wanted = as_folder(path);
+  std::set<LevelId> ids;
+  for (const auto& [key, entry] : entries_) {
+    if (!as_folder(entry->info.spec.path).starts_with(wanted)) continue;
+    for (const auto& [labels, levels] : entry->pyramids) {
+      for (const SharedLevel& level : levels) ids.insert(level->id);
+    }
+  }
+  return ids;
 }
 
 void Catalog::survey_once(CatalogEntry& entry) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "server/reader_pool.h"
@@ -23,7 +24,12 @@ struct CatalogEntry {
   std::int64_t as_of_ns = 0;
   std::shared_ptr<UsedFiles> used = std::make_shared<UsedFiles>();
   std::uint64_t last_opened = 0;
+  std::uint64_t id = 0;
+  std::uint64_t handles = 0;
 };
+
+/// Counts as one of the entry's handles while it lives.
+Handle<CatalogEntry*> count_handle(CatalogEntry& entry);
 
 using SharedEntry = std::shared_ptr<CatalogEntry>;
 
@@ -46,6 +52,11 @@ class Catalog {
   /// for that only briefly.
   void survey_once(CatalogEntry& entry);
 
+  std::vector<const CatalogEntry*> entries() const;
+
+  /// The levels of a file, or of all files below a folder.
+  std::set<LevelId> levels_at(const std::string& path) const;
+
   std::size_t size() const { return entries_.size(); }
 
  private:
@@ -66,6 +77,7 @@ class Catalog {
   std::map<Key, SharedEntry> entries_;
   std::uint64_t next_level_ = 1;
   std::uint64_t opens_ = 0;
+  std::size_t next_cleaning_ = 0;
 };
 
 }  // namespace brickcache

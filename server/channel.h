@@ -2,6 +2,7 @@
 #pragma once
 
 #include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <functional>
 #include <memory>
 
@@ -16,7 +17,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   struct Handlers {
     std::function<void(Payload)> frame;        ///< May throw `Error`, which counts as `broken`.
     std::function<void()> drained;             ///< After each run of frames, and after `broken`.
-    std::function<void(const Error&)> broken;  ///< The peer broke the protocol. No more frames follow.
+    std::function<void(const Error&)> broken;  ///< By the peer or by the system. No more frames follow.
     std::function<void()> closed;              ///< The peer's end is closed. The last call.
   };
 
@@ -32,19 +33,26 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   std::size_t unsent_bytes() const { return queued_.size() + sending_.size(); }
 
-  /// Sends what is queued, then the end of the stream. What the peer sends from now on is discarded, but
-  /// the socket stays open, so `closed` still tells when the peer has let go.
-  void hang_up();
+  std::size_t buffered_bytes() const { return queued_.capacity() + sending_.capacity() + frames_.capacity(); }
+
+  /// Tells `broken`, once, and hangs up. With much unsent, only what is already on its way goes first.
+  void break_off(const Error& why);
 
   /// Calls no handler again.
   void close();
+  bool closed() const { return !socket_.is_open(); }
 
  private:
+  /// Sends what is queued, then the end of the stream. What the peer sends from now on is discarded, but
+  /// the socket stays open, so `closed` still tells when the peer has let go.
+  void hang_up();
   void receive();
+  void on_received(boost::system::error_code failure, std::size_t bytes);
   void deliver();
   void flush();
 
   boost::asio::posix::stream_descriptor socket_;
+  boost::asio::steady_timer pause_;
   Handlers handlers_;
   FrameReader frames_;
   Frame queued_;

@@ -9,6 +9,7 @@
 namespace brickcache {
 namespace {
 
+constexpr std::size_t kMuchBufferedBytes = 512 * kKiB;
 // Several times what the answers to all of a client's open batches come to.
 constexpr std::size_t kMaxUnsentBytes = 64 * kMiB;
 // The rest of a message has room for a whole batch's grants and indices.
@@ -16,28 +17,40 @@ constexpr std::size_t kMaxRefusalsInMessage = kMaxMessageBytes / 4 / kMaxErrorBy
 
 }  // namespace
 
-Connection::Connection(boost::asio::io_context& io, Descriptor socket, Engine& engine)
+Connection::Connection(boost::asio::io_context& io, Descriptor socket, pid_t pid, Engine& engine)
     : engine_(engine),
-      pid_(peer_credentials(socket.get()).pid),
+      pid_(pid),
       channel_(std::make_shared<Channel>(io, std::move(socket))),
-      id_(engine.scheduler().add_client()) {}
+      id_(engine.add_client(pid)) {}
 
-void Connection::start(std::function<void()> ended) {
+void Connection::start(std::function<void()> ended, std::function<void()> swollen) {
+  swollen_ = std::move(swollen);
   channel_->start({.frame = [this](Payload payload) { on_frame(payload); },
-                   .drained = [this] { engine_.advance(); },
+                   .drained =
+                       [this] {
+                         engine_.advance();
+                         if (buffered_bytes() > kMuchBufferedBytes) swollen_();
+                       },
                    .broken = [this](const Error& error) { drop(error); },
                    .closed =
                        [this, ended = std::move(ended)] {
-                         engine_.scheduler().remove_client(id_);
-                         engine_.advance();
+                         served_ = false;
+                         engine_.remove_client(id_);
                          ended();
                        }});
 }
 
+void Connection::refuse(std::uint64_t id, const Error& why) {
+  engine_.measures().count(why);
+  channel_->send(encode(id, to_wire(why)));
+}
+
 // The leases stay until the client's end closes: its kernels may still be reading them.
 void Connection::drop(const Error& why) {
-  spdlog::warn("no longer serving process {}: {}", pid_, why.what());
-  channel_->send(encode(0, to_wire(why)));
+  spdlog::warn("no longer serving process {}: {}. Its leases last until it ends or disconnects", pid_,
+               why.what());
+  refuse(0, why);
+  served_ = false;
   engine_.scheduler().stop_serving(id_);
   volumes_.clear();
 }
@@ -56,7 +69,7 @@ void Connection::on_frame(Payload payload) {
     dispatch(message);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::protocol) throw;
-    channel_->send(encode(message.id(), to_wire(error)));
+    refuse(message.id(), error);
   }
 }
 
@@ -111,10 +124,13 @@ void Connection::dispatch(const wire::Message& message) {
       // So that the figures include what this client has just sent.
       engine_.advance();
       wire::StatsT stats;
-      stats.json = stats_json(engine_.snapshot());
+      stats.json = stats_json(engine_.snapshot(body_of<wire::GetStatsT>(message).with_volumes), Names::shown);
       channel_->send(encode(message.id(), stats));
       break;
     }
+    case wire::Body::Evict:
+      evict(message);
+      break;
     default:
       throw Error(ErrorCode::bad_request, "the daemon does not take this kind of message");
   }
@@ -125,19 +141,18 @@ void Connection::open(const wire::Message& message) {
     throw Error(ErrorCode::over_limit, fmt::format("a client may have {} volumes open", kMaxOpenVolumes));
   }
   const VolumeSpec spec = from_wire(body_of<wire::OpenT>(message));
-  const auto reply = [weak = weak_from_this(), id = message.id(), labels = spec.labels](
-                         const SharedEntry& entry, const SharedError& error) {
+  const auto reply = [weak = weak_from_this(), id = message.id(), labels = spec.labels,
+                      began = std::chrono::steady_clock::now()](const SharedEntry& entry,
+                                                                const SharedError& error) {
     const auto self = weak.lock();
-    if (!self) return;
+    if (!self || !self->served_) return;
     --self->opening_;
-    if (error) {
-      self->channel_->send(encode(id, to_wire(*error)));
-      return;
-    }
+    self->engine_.measures().opens.add(std::chrono::steady_clock::now() - began);
+    if (error) return self->refuse(id, *error);
     wire::OpenedT opened = to_wire(entry->info);
     opened.volume = self->next_handle_++;
     opened.spec->labels = labels;
-    self->volumes_.emplace(opened.volume, OpenVolume{entry, labels, entry->as_of_ns});
+    self->volumes_.emplace(opened.volume, OpenVolume{entry, labels, entry->as_of_ns, count_handle(*entry)});
     self->channel_->send(encode(id, opened));
   };
   engine_.catalog().open(spec, reply, [weak = weak_from_this(), id = message.id()](std::uint64_t bytes_left) {
@@ -157,7 +172,7 @@ void Connection::preview(const wire::Message& message) {
     if (!self) return;
     --self->opening_;
     const SharedError& error = outcome.result.error;
-    self->channel_->send(error ? encode(id, to_wire(*error)) : encode(id, to_wire(outcome.preview)));
+    error ? self->refuse(id, *error) : self->channel_->send(encode(id, to_wire(outcome.preview)));
   });
 }
 
@@ -173,14 +188,16 @@ void Connection::acquire(const wire::Message& message) {
   if (acquire.target > static_cast<std::uint8_t>(Target::host)) {
     throw Error(ErrorCode::bad_request, fmt::format("there is no target {}", acquire.target));
   }
-  const auto& [entry, labels, as_of_ns] = volume(acquire.volume);
+  const auto& [entry, labels, as_of_ns, counted] = volume(acquire.volume);
   if (as_of_ns < entry->used->newest_ns()) throw changed_since_open(shown_path(entry->info.spec.path));
+  const TimePoint now = std::chrono::steady_clock::now();
   BatchOrder order{entry->pyramids.at(labels),
                    {},
                    static_cast<Target>(acquire.target),
                    acquire.bulk,
                    acquire.all_or_nothing,
-                   std::chrono::steady_clock::now() + std::chrono::milliseconds(acquire.timeout_ms)};
+                   now + std::chrono::milliseconds(acquire.timeout_ms)};
+  order.submitted = now;
   order.as_of_ns = as_of_ns;
   order.wait_for_slots = acquire.wait_for_slots;
   if (acquire.visible) order.visible = from_wire(*acquire.visible);
@@ -199,16 +216,30 @@ void Connection::release(const wire::Message& message) {
   }
 }
 
+void Connection::evict(const wire::Message& message) {
+  const auto order = body_of<wire::EvictT>(message);
+  const Evicted evicted = engine_.evict(order.path, order.gpu_only);
+  wire::EvictedT reply;
+  reply.gpu_bytes = evicted.gpu_bytes;
+  reply.host_bytes = evicted.host_bytes;
+  reply.held_bricks = evicted.held_bricks;
+  channel_->send(encode(message.id(), reply));
+}
+
 void Connection::send(const Reply& reply) {
+  if (!served_) return;
   const auto id = static_cast<std::uint64_t>(reply.batch);
   wire::AnswersT message;
   const Error* last_error = nullptr;
+  std::uint64_t grants = 0;
   for (const Answer& answer : reply.answers) {
     if (!answer.error) {
       message.grants.emplace_back(static_cast<std::uint64_t>(answer.lease), answer.offset, answer.index,
                                   answer.zero, answer.skipped, to_wire(answer.range));
+      ++grants;
       continue;
     }
+    engine_.measures().count(*answer.error);
     if (std::exchange(last_error, answer.error.get()) != answer.error.get()) {
       if (message.refusals.size() == kMaxRefusalsInMessage)
         channel_->send(encode(id, std::exchange(message, {})));
@@ -218,6 +249,8 @@ void Connection::send(const Reply& reply) {
     message.refusals.back()->indices.push_back(answer.index);
   }
   channel_->send(encode(id, message));
+  engine_.measures().grants.add(std::chrono::steady_clock::now() - reply.submitted, grants);
+  if (buffered_bytes() > kMuchBufferedBytes) swollen_();
 }
 
 }  // namespace brickcache

@@ -16,10 +16,15 @@ struct Message;
 
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(boost::asio::io_context& io, Descriptor socket, Engine& engine);
+  Connection(boost::asio::io_context& io, Descriptor socket, pid_t pid, Engine& engine);
 
-  /// `ended` is called once the client's end has closed and its leases are over.
-  void start(std::function<void()> ended);
+  /// `ended` is called once the client's end has closed and its leases are over, and `swollen` whenever much
+  /// is buffered for it.
+  void start(std::function<void()> ended, std::function<void()> swollen);
+
+  std::size_t buffered_bytes() const { return channel_->buffered_bytes(); }
+  bool served() const { return served_; }
+  void break_off(const Error& why) { channel_->break_off(why); }
 
   ClientId id() const { return id_; }
   void send(const Reply& reply);
@@ -29,6 +34,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     SharedEntry entry;
     bool labels = false;
     std::int64_t as_of_ns = 0;
+    Handle<CatalogEntry*> counted;
   };
 
   void on_frame(Payload payload);
@@ -39,13 +45,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void release(const wire::Message& message);
   void preview(const wire::Message& message);
   const OpenVolume& volume(std::uint64_t handle) const;
+  void evict(const wire::Message& message);
+  void refuse(std::uint64_t id, const Error& why);
   void drop(const Error& why);
 
   Engine& engine_;
   pid_t pid_;
   std::shared_ptr<Channel> channel_;
   ClientId id_;
+  std::function<void()> swollen_;
   bool greeted_ = false;
+  bool served_ = true;
   std::map<std::uint64_t, OpenVolume> volumes_;
   std::size_t opening_ = 0;  // Previews on their way count too.
   std::uint64_t next_handle_ = 1;

@@ -1,8 +1,13 @@
 #include "server/engine.h"
 
+#include <malloc.h>
+#include <spdlog/spdlog.h>
+
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
+#include <fstream>
 
+#include "server/memory_reserve.h"
 #include "server/pyramid.h"
 
 namespace brickcache {
@@ -14,8 +19,7 @@ Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPl
       backend_(device.make_backend(plan, arena_.mapping.bytes())),
       info_{backend_->describe(), plan.brick, plan.quota_bytes},
       scheduler_(plan),
-      readers_(io, arena_.file, plan.readers + kSpareReaders + plan.derivers(), reading.timeout,
-               reading.cache_folder),
+      readers_(io, arena_.file, plan, reading.timeout, reading.cache_folder),
       catalog_(io, plan_, readers_, reading.cache_bytes,
                {[this] {
                   scheduler_.reconsider();
@@ -28,11 +32,20 @@ Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPl
       cache_limit_bytes_(reading.cache_bytes) {}
 
 void Engine::advance() {
-  Work work = scheduler_.advance(std::chrono::steady_clock::now());
+  if (!refill_memory_reserve()) {
+    static const auto shed = std::make_shared<Error>(
+        ErrorCode::system, "the daemon is out of memory: raise its limit, or lower its --host-memory");
+    spdlog::warn("{}. Open requests fail until it has some again", shed->what());
+    scheduler_.fail_batches([](const BatchOrder& /*order*/) { return true; }, shed);
+  }
+  const TimePoint now = std::chrono::steady_clock::now();
+  Work work = scheduler_.advance(now);
+  stages_.enter(scheduler_.holding_stage(), now);
   for (Upload& upload : work.uploads) {
     const std::size_t lane = upload.lane;
-    uploader_.upload(std::move(upload), [this, lane] {
-      scheduler_.finish_upload(lane);
+    uploader_.upload(std::move(upload), [this, lane, now](const SharedError& error) {
+      measures_.uploads.add(std::chrono::steady_clock::now() - now);
+      scheduler_.finish_upload(lane, error);
       advance();
     });
   }
@@ -62,7 +75,8 @@ void Engine::start_read(ReadJob job) {
   }
   ReaderTask task = task_for(ReaderTask::Kind::read, *job.level);
   task.steps = std::move(job.steps);
-  read(task, job.level, [this, id = job.id](ReaderOutcome outcome) {
+  read(task, job.level, [this, id = job.id, began = std::chrono::steady_clock::now()](ReaderOutcome outcome) {
+    measures_.reads.add(std::chrono::steady_clock::now() - began);
     scheduler_.finish_read(id, std::move(outcome.result));
     advance();
   });
@@ -84,6 +98,7 @@ void Engine::start_derive(DeriveJob job) {
 }
 
 void Engine::preview(const SharedLevel& stored, ReaderPool::Done done) {
+  readers_.require_room();
   read(task_for(ReaderTask::Kind::preview, *stored), stored, std::move(done));
 }
 
@@ -134,16 +149,57 @@ void Engine::watch_deadline() {
   });
 }
 
-Snapshot Engine::snapshot() const {
-  return {.daemon = info_,
-          .plan = plan_,
-          .cache = scheduler_.counters(),
-          .volumes = catalog_.size(),
-          .readers = readers_.processes(),
-          .readers_lost = readers_.lost(),
-          .segments_pinning = uploader_.segments_pinning(),
-          .uptime_seconds = static_cast<std::uint64_t>(
-              std::chrono::floor<std::chrono::seconds>(std::chrono::steady_clock::now() - started_).count())};
+ClientId Engine::add_client(pid_t pid) {
+  const ClientId id = scheduler_.add_client();
+  clients_[id].pid = pid;
+  std::getline(std::ifstream(fmt::format("/proc/{}/comm", pid)), clients_[id].program);
+  return id;
+}
+
+void Engine::remove_client(ClientId id) {
+  clients_.erase(id);
+  scheduler_.remove_client(id);
+  advance();
+}
+
+Evicted Engine::evict(const std::string& path, bool gpu_only) {
+  const std::set<LevelId> levels = path.empty() ? std::set<LevelId>() : catalog_.levels_at(path);
+  const Evicted evicted =
+      scheduler_.evict([&](LevelId id) { return path.empty() || levels.contains(id); }, gpu_only);
+  next_walk_ = {};
+  ::malloc_trim(0);
+  return evicted;
+}
+
+Snapshot Engine::snapshot(bool with_volumes) {
+  const TimePoint now = std::chrono::steady_clock::now();
+  Snapshot snapshot{.daemon = info_,
+                    .plan = plan_,
+                    .cache = scheduler_.counters(),
+                    .measures = measures_,
+                    .stages = stages_.times(now),
+                    .readers = readers_.counters(),
+                    .volumes = catalog_.size(),
+                    .segments_pinning = uploader_.segments_pinning(),
+                    .segments_unpinned = uploader_.segments_unpinned(),
+                    .uptime_seconds = Seconds(now - started_).count(),
+                    .clients = {},
+                    .open_volumes = {}};
+  for (const ClientUsage& usage : scheduler_.client_usage())
+    snapshot.clients.emplace_back(clients_.at(usage.id)).usage = usage;
+  const std::vector<const CatalogEntry*> entries = catalog_.entries();
+  for (const CatalogEntry* entry : entries) {
+    if (entry->handles > 0 && snapshot.open_volumes.size() < kMaxShownVolumes)
+      snapshot.open_volumes.push_back(status_of(*entry));
+  }
+  if (!with_volumes) return snapshot;
+  // However many are watching, the walk through the pools gets a fiftieth of this thread's time at most.
+  if (now >= next_walk_) {
+    resident_ = std::make_shared<std::vector<VolumeStatus>>(resident_volumes(entries, scheduler_));
+    next_walk_ = now + 50 * (std::chrono::steady_clock::now() - now);
+  }
+  snapshot.resident_volumes = resident_;
+  return snapshot;
 }
 
 }  // namespace brickcache

@@ -30,7 +30,14 @@ class Engine {
   Catalog& catalog() { return catalog_; }
   const DaemonInfo& info() const { return info_; }
   int pool_descriptor() const { return backend_->pool_descriptor(); }
-  Snapshot snapshot() const;
+  Measures& measures() { return measures_; }
+  Snapshot snapshot(bool with_volumes);
+
+  ClientId add_client(pid_t pid);
+  void remove_client(ClientId id);
+
+  /// An empty path stands for everything.
+  Evicted evict(const std::string& path, bool gpu_only);
 
   void preview(const SharedLevel& stored, ReaderPool::Done done);
 
@@ -56,6 +63,11 @@ class Engine {
   boost::asio::steady_timer deadline_;
   TimePoint watched_deadline_ = TimePoint::max();
   TimePoint started_ = std::chrono::steady_clock::now();
+  StageClock stages_{started_};
+  Measures measures_;
+  std::map<ClientId, ClientStatus> clients_;
+  std::shared_ptr<const std::vector<VolumeStatus>> resident_;
+  TimePoint next_walk_;
   bool advance_posted_ = false;
   std::uint64_t cache_limit_bytes_;
   std::int64_t cache_room_bytes_ = 0;  // Learnt at the first write, and again whenever it runs out.

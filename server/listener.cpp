@@ -1,17 +1,22 @@
 #include "server/listener.h"
 
+#include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
 #include <cstring>
 
+#include "proto/byte_size.h"
 #include "proto/unix_socket.h"
 #include "proto/wire.h"
 
 namespace brickcache {
 
 using boost::system::error_code;
+
+constexpr std::size_t kMaxBufferedBytes = 256 * kMiB;
 
 Listener::Listener(boost::asio::io_context& io, Descriptor socket, Engine& engine)
     : io_(io), socket_(io, socket.release()), pause_(io), engine_(engine) {
@@ -21,38 +26,89 @@ Listener::Listener(boost::asio::io_context& io, Descriptor socket, Engine& engin
 }
 
 void Listener::accept_next() {
-  while (Descriptor socket{::accept4(socket_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC)})
-    admit(std::move(socket));
+  do {
+    if (!spare_) spare_ = Descriptor(::fcntl(socket_.native_handle(), F_DUPFD_CLOEXEC, 0));
+    while (Descriptor socket{::accept4(socket_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC)})
+      admit(std::move(socket));
+  } while ((errno == EMFILE || errno == ENFILE) && refuse_for_lack_of_descriptors());
   const auto again = [this](error_code cancelled) {
     if (!cancelled) accept_next();
   };
   if (errno == EAGAIN) {
     socket_.async_wait(boost::asio::posix::descriptor_base::wait_read, again);
   } else {
-    // Out of descriptors, most likely. The client stays in the backlog meanwhile.
-    spdlog::warn("cannot accept a client: {}", std::strerror(errno));
-    pause_.expires_after(std::chrono::seconds(1));
+    // The client stays in the backlog meanwhile.
+    spdlog::warn("cannot accept a client, and will keep trying: {}", std::strerror(errno));
+    pause_.expires_after(std::chrono::milliseconds(100));
     pause_.async_wait(again);
   }
 }
 
+/// False, with errno set, if nobody was there to refuse.
+bool Listener::refuse_for_lack_of_descriptors() {
+  spare_ = {};
+  const Descriptor socket(::accept4(socket_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC));
+  const int cause = errno;
+  if (socket) {
+    refuse(socket, {ErrorCode::system,
+                    "the daemon is out of file descriptors: end some clients, or raise its limit (ulimit "
+                    "-Hn, or LimitNOFILE in its unit)"});
+    return true;
+  }
+  // At once, or a reader would take its place.
+  spare_ = Descriptor(::fcntl(socket_.native_handle(), F_DUPFD_CLOEXEC, 0));
+  errno = cause;
+  return false;
+}
+
+void Listener::refuse(const Descriptor& socket, const Error& why) {
+  spdlog::warn("refused a client: {}", why.what());
+  engine_.measures().count(why);
+  if (socket) send_all(socket.get(), encode(0, to_wire(why)));
+}
+
 void Listener::admit(Descriptor socket) {
+  std::shared_ptr<Connection> connection;
   try {
-    if (const uid_t user = peer_credentials(socket.get()).uid; user != ::geteuid()) {
+    const ucred peer = peer_credentials(socket.get());
+    if (peer.uid != ::geteuid()) {
       throw Error(ErrorCode::denied,
-                  fmt::format("the daemon serves user {} alone, not user {}", ::geteuid(), user));
+                  fmt::format("the daemon serves user {} alone, not user {}: each user runs their own",
+                              ::geteuid(), peer.uid));
     }
     if (connections_.size() >= kMaxClients) {
-      throw Error(ErrorCode::over_limit, fmt::format("the daemon has its limit of {} clients", kMaxClients));
+      throw Error(
+          ErrorCode::over_limit,
+          fmt::format(
+              "the daemon has its limit of {} clients: `brickcache stats` lists them, once one has left",
+              kMaxClients));
     }
+    connection = std::make_shared<Connection>(io_, std::exchange(socket, {}), peer.pid, engine_);
   } catch (const Error& error) {
-    spdlog::warn("refused a client: {}", error.what());
-    send_all(socket.get(), encode(0, to_wire(error)));
-    return;
+    return refuse(socket, error);
   }
-  const auto connection = std::make_shared<Connection>(io_, std::move(socket), engine_);
   connections_.emplace(connection->id(), connection);
-  connection->start([this, id = connection->id()] { connections_.erase(id); });
+  // Later, since the policy may be in the middle of its replies.
+  const auto swollen = [this] {
+    if (!std::exchange(limit_posted_, true)) boost::asio::post(io_, [this] { limit_buffers(); });
+  };
+  connection->start([this, id = connection->id()] { connections_.erase(id); }, swollen);
+}
+
+void Listener::limit_buffers() {
+  limit_posted_ = false;
+  std::size_t total_bytes = 0;
+  Connection* largest = nullptr;
+  for (const auto& [id, connection] : connections_) {
+    if (!connection->served()) continue;
+    total_bytes += connection->buffered_bytes();
+    if (largest == nullptr || connection->buffered_bytes() > largest->buffered_bytes())
+      largest = connection.get();
+  }
+  if (total_bytes <= kMaxBufferedBytes) return;
+  largest->break_off(
+      {ErrorCode::over_limit, "all clients' unread replies and unfinished messages are past the limit of " +
+                                  size_text(kMaxBufferedBytes) + ", and this client has the most"});
 }
 
 }  // namespace brickcache

@@ -13,14 +13,20 @@ class Listener {
  public:
   Listener(boost::asio::io_context& io, Descriptor socket, Engine& engine);
 
+  void admit(Descriptor socket);
+
  private:
   void accept_next();
-  void admit(Descriptor socket);
+  bool refuse_for_lack_of_descriptors();
+  void refuse(const Descriptor& socket, const Error& why);
+  void limit_buffers();
 
   boost::asio::io_context& io_;
   boost::asio::posix::stream_descriptor socket_;
   boost::asio::steady_timer pause_;
   Engine& engine_;
+  Descriptor spare_;  // Closed for a moment, it makes room to tell a client that there is none.
+  bool limit_posted_ = false;
   std::map<ClientId, std::shared_ptr<Connection>> connections_;
 };
 

@@ -1,5 +1,8 @@
+#include <spdlog/sinks/dup_filter_sink.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <systemd/sd-daemon.h>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/signal_set.hpp>
@@ -9,6 +12,7 @@
 #include "proto/byte_size.h"
 #include "server/listener.h"
 #include "server/machine.h"
+#include "server/memory_reserve.h"
 #include "server/options.h"
 #include "server/socket_file.h"
 
@@ -39,9 +43,11 @@ Budgets choose_budgets(const DaemonOptions& options, const Device& device) {
                         device.page_bytes(),
                         device.unpacks()};
   if (on_gpu && budgets.gpu_bytes > device.free_bytes()) {
-    throw Error(ErrorCode::over_limit,
-                fmt::format("--gpu-memory is {}, but the GPU has {} free", size_text(budgets.gpu_bytes),
-                            size_text(device.free_bytes())));
+    throw Error(
+        ErrorCode::over_limit,
+        fmt::format(
+            "--gpu-memory is {}, but the GPU has {} free: lower it, or see in nvidia-smi what has the rest",
+            size_text(budgets.gpu_bytes), size_text(device.free_bytes())));
   }
   // Shared memory is taken as it is touched, so such a daemon would start well and be killed later.
   if (const std::uint64_t bytes = budgets.host_bytes + (on_gpu ? 0 : budgets.gpu_bytes);
@@ -54,25 +60,48 @@ Budgets choose_budgets(const DaemonOptions& options, const Device& device) {
   return budgets;
 }
 
+/// Each client and reader takes a descriptor, and the usual soft limit is low only for the sake of select().
+void allow_all_descriptors() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void start_logging() {
+  const auto sink = std::make_shared<spdlog::sinks::dup_filter_sink_mt>(std::chrono::seconds(10));
+  sink->add_sink(std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
+  spdlog::set_default_logger(std::make_shared<spdlog::logger>("brickcached", sink));
+  spdlog::set_pattern("%Y-%m-%d %T %^%l%$: %v");
+}
+
 void serve(const DaemonOptions& options) {
+  if (!options.config.empty()) spdlog::info("settings are from {:?} and the command line", options.config);
+  allow_all_descriptors();
+  hold_memory_reserve();
+  Descriptor activated = activated_socket();
   boost::asio::io_context io(1);
   boost::asio::signal_set stop(io, SIGTERM, SIGINT);
   stop.async_wait([&](boost::system::error_code /*cancelled*/, int /*signal*/) { io.stop(); });
 
-  const SocketFile socket(options.socket);
+  std::optional<SocketFile> socket;
+  if (!activated) socket.emplace(options.socket);
   const std::unique_ptr<Device> device = choose_device(options);
   const MemoryPlan plan = plan_memory(options.brick, choose_budgets(options, *device));
   Engine engine(io, *device, plan, {options.read_timeout, options.cache_folder, options.cache_bytes});
-  if (options.http) {
-    spdlog::info("metrics are at http://{}/metrics",
-                 serve_http(io, *options.http, [&] { return engine.snapshot(); }));
+  std::optional<HttpEndpoint> http;
+  if (options.http.address) {
+    http.emplace(*options.http.address, options.http, io, std::bind_front(&Engine::snapshot, &engine));
+    spdlog::info("the status page is at {0}, and metrics at {0}metrics", http->url());
   }
-  Listener listener(io, socket.listen(), engine);
+  Listener listener(io, socket ? socket->listen() : std::move(activated), engine);
   spdlog::info("{} of slots in {}, {} for blocks and reading, bricks of {} with ghost {}",
                size_text(plan.budgets.gpu_bytes), engine.info().device.name,
                size_text(plan.budgets.host_bytes), plan.brick.size, plan.brick.ghost);
-  spdlog::info("ready at {}", options.socket);
+  spdlog::info("ready at {}", socket ? options.socket : "the socket that systemd passed");
+  ::sd_notify(0, "READY=1");
   io.run();
+  ::sd_notify(0, "STOPPING=1");
   spdlog::info("stopping");
 }
 
@@ -81,9 +110,8 @@ void serve(const DaemonOptions& options) {
 
 int main(int argc, char** argv) try {
   using namespace brickcache;
-  if (argc == 3 && std::string_view(argv[1]) == kReaderArgument) return reader_main(argv[2]);
-  spdlog::set_default_logger(spdlog::stderr_color_mt("brickcached"));
-  spdlog::set_pattern("%Y-%m-%d %T %^%l%$: %v");
+  if (is_reader_call(argc, argv)) return reader_main(argv);
+  start_logging();
   std::signal(SIGPIPE, SIG_IGN);
   const auto options = parse_options(argc, argv);
   if (const int* status = std::get_if<int>(&options)) return *status;

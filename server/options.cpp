@@ -1,11 +1,13 @@
 #include "server/options.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <charconv>
 
 #include "proto/command_line.h"
 #include "proto/unix_socket.h"
+#include "server/config_file.h"
 
 namespace brickcache {
 namespace {
@@ -22,13 +24,51 @@ void parse_device(std::string_view text, DaemonOptions& options) {
   throw Error(ErrorCode::bad_request, "'" + std::string(text) + "' is not auto, host, cuda or cuda:N");
 }
 
+/// Below the folder that an XDG variable names, else below its default in the home folder. Empty without
+/// either.
+std::string user_path(const char* variable, const std::string& in_home, const std::string& below) {
+  if (const char* folder = std::getenv(variable); folder != nullptr && *folder == '/') return folder + below;
+  const char* home = std::getenv("HOME");
+  return home != nullptr && *home == '/' ? home + in_home + below : "";
+}
+
 std::string default_cache_folder() {
-  for (const auto& [variable, below] :
-       {std::pair{"XDG_CACHE_HOME", "/brickcache"}, {"HOME", "/.cache/brickcache"}}) {
-    if (const char* folder = std::getenv(variable); folder != nullptr && *folder == '/')
-      return folder + std::string(below);
+  const std::string folder = user_path("XDG_CACHE_HOME", "/.cache", "/brickcache");
+  return folder.empty() ? "/var/tmp/brickcache-" + std::to_string(::geteuid()) : folder;
+}
+
+/// A relative path starts from the file's own folder, since a daemon's working folder is nobody's choice.
+std::string path_in_config(const std::string& value, const std::string& config) {
+  if (value.find('$') != std::string::npos)
+    throw Error(ErrorCode::bad_request,
+                "variables are not expanded: write the path out, or start it with ~/");
+  if (!value.starts_with('~')) return std::filesystem::absolute(config).parent_path() / value;
+  const char* home = std::getenv("HOME");
+  if (home == nullptr || !value.starts_with("~/"))
+    throw Error(ErrorCode::bad_request, "cannot tell where " + value + " is: write the path out");
+  return home + value.substr(1);
+}
+
+void apply_config(CLI::App& app, const std::string& path) {
+  for (const auto& [line, name, value] : read_config(path)) {
+    try {
+      CLI::Option* option = name == "config" || name == "help" || name == "version"
+                                ? nullptr
+                                : app.get_option_no_throw("--" + name);
+      if (option == nullptr)
+        throw Error(ErrorCode::bad_request, fmt::format("there is no setting {:?}: --help lists them", name));
+      const bool is_flag = option->get_expected_max() == 0;
+      if (value.empty() && !is_flag) throw Error(ErrorCode::bad_request, name + " has no value");
+      if (option->count() > 0) continue;
+      const bool is_path = name == "socket" || name == "cache-dir";
+      option->add_result(is_path         ? path_in_config(value, path)
+                         : value.empty() ? "true"
+                                         : value)
+          ->run_callback();
+    } catch (const std::runtime_error& error) {
+      throw Error(ErrorCode::bad_request, fmt::format("line {}: {}", line, error.what()));
+    }
   }
-  return "/var/tmp/brickcache-" + std::to_string(::geteuid());
 }
 
 }  // namespace
@@ -37,6 +77,10 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
   DaemonOptions options;
   CLI::App app("Keeps bricks of huge volumes in GPU memory, for all of this user's processes to share.",
                "brickcached");
+  app.add_option(
+         "--config", options.config,
+         "A file of these options, as `name = value` (default: ~/.config/brickcache/brickcached.conf)")
+      ->type_name("FILE");
   app.add_option("--socket", options.socket,
                  "Where to listen (default: $BRICKCACHE_SOCKET, else a private path)")
       ->type_name("PATH");
@@ -58,13 +102,29 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
       ->type_name("DIR");
   add_size(app, "--cache-size", options.cache_bytes, "The most that they may take there (default: 32G)");
   add_parsed(app, "--http", "ADDRESS:PORT",
-             "Serve /metrics, /stats and /healthz (default: no port is opened)",
-             [&](const std::string& text) { options.http = parse_http_address(text); });
+             "Serve a status page, /metrics, /stats and /healthz (default: no port is opened)",
+             [&](const std::string& text) { options.http.address = parse_http_address(text); });
+  app.add_flag("--http-paths", options.http.paths,
+               "Show files' paths and clients' programs there, to anyone who can reach the port");
+  app.add_option("--http-host", options.http.hosts,
+                 "Names by which it may be reached, besides addresses and localhost")
+      ->delimiter(',')
+      ->type_name("NAME,...");
   int timeout_seconds = static_cast<int>(options.read_timeout.count());
   app.add_option("--read-timeout", timeout_seconds,
                  "Seconds after which a reader counts as hung (default: 60)")
       ->check(CLI::Range(1, 86400));
   if (const auto status = parse_command_line(app, argc, argv)) return *status;
+  std::error_code absent;
+  if (const std::string usual = user_path("XDG_CONFIG_HOME", "/.config", "/brickcache/brickcached.conf");
+      app.count("--config") == 0 && std::filesystem::exists(usual, absent))
+    options.config = usual;
+  try {
+    if (!options.config.empty()) apply_config(app, options.config);
+  } catch (const Error& error) {
+    fmt::print(stderr, "brickcached: {}: {}\n", options.config, error.what());
+    return kExitWrongCall;
+  }
   options.socket = resolve_socket_path(options.socket);
   options.cache_folder =
       std::filesystem::absolute(options.cache_folder.empty() ? default_cache_folder() : options.cache_folder);

@@ -1,4 +1,4 @@
-// The daemon's command line.
+// The daemon's settings: its command line, and for what that leaves out, its configuration file.
 #pragma once
 
 #include <chrono>
@@ -20,7 +20,8 @@ struct DaemonOptions {
   std::optional<std::uint64_t> host_bytes;
   std::optional<std::uint64_t> quota_bytes;
   BrickFormat brick;
-  std::optional<HttpAddress> http;
+  HttpOptions http;
+  std::string config;  ///< The file that was read, if any.
   std::chrono::seconds read_timeout{60};
   std::string cache_folder;
   std::uint64_t cache_bytes = 32 * kGiB;

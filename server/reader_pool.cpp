@@ -11,6 +11,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 #include <cstring>
+#include <thread>
 
 namespace brickcache {
 namespace {
@@ -18,7 +19,14 @@ namespace {
 // An idle reader keeps its files open, deleted ones too.
 constexpr std::chrono::seconds kIdleLifetime{30};
 
+// Opens, previews and surveys have a few readers. One that is slow makes way for another, up to a point.
 constexpr std::size_t kReadersForOpens = 4;
+constexpr std::size_t kReadersForSlowOpens = 16;
+constexpr std::chrono::milliseconds kSlowOpen{500};
+constexpr std::size_t kMaxWaitingOpens = 8192;
+
+constexpr std::chrono::seconds kTimeToDie{2};
+constexpr std::chrono::seconds kLogPause{60};
 
 /// A copy whose number cannot be one that the child's descriptors are moved to.
 Descriptor copy_above_reserved(int fd) {
@@ -29,7 +37,8 @@ Descriptor copy_above_reserved(int fd) {
 
 /// By exec, because a CUDA context does not survive a fork; and of this very program, so that an upgrade
 /// on disk cannot pair a daemon with readers of another version.
-pid_t start_reader(const Descriptor& socket, const Descriptor& arena, std::string cache_folder) {
+pid_t start_reader(const Descriptor& socket, const Descriptor& arena, std::string cache_folder,
+                   std::uint64_t decoding_bytes) {
   const Descriptor socket_copy = copy_above_reserved(socket.get());
   const Descriptor arena_copy = copy_above_reserved(arena.get());
   posix_spawn_file_actions_t actions;
@@ -43,7 +52,9 @@ pid_t start_reader(const Descriptor& socket, const Descriptor& arena, std::strin
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   std::string name = "brickcached";
   std::string argument = kReaderArgument;
-  const std::array<char*, 4> arguments{name.data(), argument.data(), cache_folder.data(), nullptr};
+  std::string largest_chunk = std::to_string(decoding_bytes);
+  const std::array<char*, 5> arguments{name.data(), argument.data(), cache_folder.data(),
+                                       largest_chunk.data(), nullptr};
   pid_t pid = 0;
   const int failure = ::posix_spawn(&pid, "/proc/self/exe", &actions, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);
@@ -53,82 +64,132 @@ pid_t start_reader(const Descriptor& socket, const Descriptor& arena, std::strin
   return pid;
 }
 
-ReaderOutcome failure(const Error& error, bool crashed) {
-  ReaderOutcome outcome;
-  outcome.result = {{}, std::make_shared<Error>(error), crashed};
-  return outcome;
-}
-
 }  // namespace
 
-ReaderPool::ReaderPool(boost::asio::io_context& io, const Descriptor& arena, std::size_t max_reads,
+ReaderPool::ReaderPool(boost::asio::io_context& io, const Descriptor& arena, const MemoryPlan& plan,
                        std::chrono::seconds task_timeout, std::string cache_folder)
     : io_(io),
       arena_(arena),
-      max_readers_(max_reads + kReadersForOpens),
+      max_reads_(plan.readers + kSpareReaders + plan.derivers()),
+      decoding_bytes_(plan.decoding_bytes),
       task_timeout_(task_timeout),
       cache_folder_(std::move(cache_folder)),
-      exits_(io, SIGCHLD) {
+      exits_(io, SIGCHLD),
+      patience_(io) {
   await_exits();
 }
 
 ReaderPool::~ReaderPool() {
   for (const auto& [pid, process] : readers_) ::kill(pid, SIGKILL);
-  for (const auto& [pid, process] : readers_) TEMP_FAILURE_RETRY(::waitpid(pid, nullptr, 0));
+  const TimePoint deadline = std::chrono::steady_clock::now() + kTimeToDie;
+  for (const auto& [pid, process] : readers_) {
+    while (::waitpid(pid, nullptr, WNOHANG) == 0 && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+void ReaderPool::require_room() const {
+  if (others_.size() < kMaxWaitingOpens) return;
+  throw Error(ErrorCode::over_limit,
+              fmt::format("all clients together may have {} opens and previews waiting", kMaxWaitingOpens));
+}
+
+ReaderCounters ReaderPool::counters() const {
+  const auto stuck = std::ranges::count_if(readers_, [](const auto& each) { return each.second.stuck; });
+  return {readers_.size(), readers_.size() - idle_.size(), lost_, static_cast<std::uint64_t>(stuck),
+          others_.size()};
 }
 
 void ReaderPool::run(const ReaderTask& task, Done done, Progress progress) {
-  queue_.push_back({encode_task(task), shown_path(task.source.spec.path), task.steps.size(), task.kind,
-                    std::move(done), std::move(progress)});
+  Task queued{encode_task(task), Quarantine::Subject(task), task.kind, std::move(done), std::move(progress)};
+  (queued.scheduled() ? scheduled_ : others_).push_back(std::move(queued));
   assign_tasks();
 }
 
-/// One file is opened by one reader at a time, so that retrying a file that hangs costs no more readers.
-bool ReaderPool::may_start(const Task& task) const {
-  const auto scheduled = [](const Task& each) {
-    return each.kind == ReaderTask::Kind::read || each.kind == ReaderTask::Kind::derive;
-  };
-  if (scheduled(task)) return true;
-  std::size_t others = 0;
+std::optional<ReadResult> ReaderPool::verdict(const Task& task, TimePoint now) const {
   for (const auto& [pid, process] : readers_) {
-    if (!process.task || scheduled(*process.task)) continue;
-    if (process.task->kind == task.kind && process.task->path == task.path) return false;
-    ++others;
+    if (!process.stuck || process.path != task.subject.path) continue;
+    return ReadResult{{},
+                      std::make_shared<Error>(ErrorCode::unreadable,
+                                              "a reader is stuck in it: its file system does not answer")};
   }
-  return others < kReadersForOpens;
+  return quarantine_.verdict(task.subject, now);
+}
+
+void ReaderPool::refuse_later(Task task, ReadResult result) {
+  ReaderOutcome outcome;
+  outcome.result = std::move(result);
+  boost::asio::post(
+      io_, [this, task = std::move(task), outcome = std::move(outcome)] { complete(task, outcome); });
 }
 
 void ReaderPool::assign_tasks() {
-  for (auto next = queue_.begin();
-       next != queue_.end() && (!idle_.empty() || readers_.size() < max_readers_);) {
-    if (!may_start(*next)) {
+  const TimePoint now = std::chrono::steady_clock::now();
+  std::size_t reads = 0;
+  std::size_t quick = 0;
+  std::vector<std::pair<ReaderTask::Kind, std::string>> running;
+  for (const auto& [pid, process] : readers_) {
+    if (!process.task || process.stuck) continue;
+    if (process.task->scheduled()) {
+      ++reads;
+    } else {
+      quick += now - process.busy_since < kSlowOpen ? 1 : 0;
+      running.emplace_back(process.task->kind, process.path);
+    }
+  }
+  for (; !scheduled_.empty() && reads < max_reads_; scheduled_.pop_front()) {
+    auto refusal = verdict(scheduled_.front(), now);
+    reads += refusal ? 0 : 1;
+    refusal ? refuse_later(std::move(scheduled_.front()), std::move(*refusal))
+            : start(std::move(scheduled_.front()));
+  }
+  for (auto next = others_.begin(); next != others_.end() && running.size() < kReadersForSlowOpens;) {
+    // One file is opened by one reader at a time, so that retrying a file that hangs costs no more readers.
+    if (std::ranges::any_of(running, [&](const auto& each) {
+          return each.first == next->kind && each.second == next->subject.path;
+        })) {
       ++next;
       continue;
     }
-    Task task = std::move(*next);
-    next = queue_.erase(next);
-    try {
-      if (idle_.empty()) idle_.push_back(spawn());
-    } catch (const Error& error) {
-      boost::asio::post(io_, [task = std::move(task), error] { complete(task, failure(error, false)); });
-      continue;
+    if (auto refusal = verdict(*next, now)) {
+      refuse_later(std::move(*next), std::move(*refusal));
+    } else if (quick++ < kReadersForOpens) {
+      running.emplace_back(next->kind, next->subject.path);
+      start(std::move(*next));
+    } else {
+      patience_.expires_after(kSlowOpen / 4);
+      patience_.async_wait([this](boost::system::error_code cancelled) {
+        if (!cancelled) assign_tasks();
+      });
+      return;
     }
-    const pid_t pid = idle_.back();
-    idle_.pop_back();
-    Process& process = readers_.at(pid);
-    process.channel->send(std::move(task.frame));
-    process.task = std::move(task);
-    kill_after(pid, task_timeout_);
+    next = others_.erase(next);
   }
+}
+
+void ReaderPool::start(Task task) {
+  try {
+    if (idle_.empty()) idle_.push_back(spawn());
+  } catch (const Error& error) {
+    return refuse_later(std::move(task), {{}, std::make_shared<Error>(error)});
+  }
+  const pid_t pid = idle_.back();
+  idle_.pop_back();
+  Process& process = readers_.at(pid);
+  process.channel->send(std::move(task.frame));
+  process.path = task.subject.path;
+  process.task = std::move(task);
+  process.busy_since = std::chrono::steady_clock::now();
+  wake_after(pid, task_timeout_);
 }
 
 pid_t ReaderPool::spawn() {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw_errno("cannot start a reader");
-  Descriptor ours(ends[0]);
-  const pid_t pid = start_reader(Descriptor(ends[1]), arena_, cache_folder_);
-  const auto channel = std::make_shared<Channel>(io_, std::move(ours));
+  const Descriptor theirs(ends[1]);
+  const auto channel = std::make_shared<Channel>(io_, Descriptor(ends[0]));
+  const pid_t pid = start_reader(theirs, arena_, cache_folder_, decoding_bytes_);
   readers_.emplace(pid, Process{channel, boost::asio::steady_timer(io_)});
   channel->start({.frame = [this, pid](Payload payload) { on_outcome(pid, payload); },
                   .drained = [] {},
@@ -141,26 +202,37 @@ void ReaderPool::on_outcome(pid_t pid, Payload payload) {
   Process& process = readers_.at(pid);
   ReaderOutcome outcome = decode_outcome(payload);
   if (const auto& task = process.task; task && outcome.unfinished) {
-    kill_after(pid, task_timeout_);
+    wake_after(pid, task_timeout_);
     if (task->progress) task->progress(outcome.bytes);
     return;
   }
   if (!process.task || (!outcome.result.error &&
-                        (outcome.result.steps.size() != process.task->steps ||
+                        (outcome.result.steps.size() != process.task->subject.tiles.size() ||
                          outcome.info.has_value() != (process.task->kind == ReaderTask::Kind::open)))) {
     throw Error(ErrorCode::protocol, "a reader's outcome does not match its task");
   }
   const Task task = std::move(*process.task);
   process.task.reset();
   idle_.push_back(pid);
-  kill_after(pid, kIdleLifetime);
+  wake_after(pid, kIdleLifetime);
   assign_tasks();
   complete(task, std::move(outcome));
 }
 
 void ReaderPool::complete(const Task& task, ReaderOutcome outcome) {
+  const std::string& path = task.subject.path;
   const auto name_file = [&](SharedError& error) {
-    if (error) error = std::make_shared<Error>(error->code(), task.path + ": " + error->what());
+    if (!error) return;
+    // A failed open is the caller's business, and a changed file or a lost chunk mends itself.
+    const bool lasting = error->code() != ErrorCode::changed && error->code() != ErrorCode::not_found;
+    if (lasting && task.scheduled()) {
+      const TimePoint now = std::chrono::steady_clock::now();
+      std::erase_if(logged_, [&](const auto& each) { return now - each.second > kLogPause; });
+      if (logged_.emplace(path, now).second)
+        spdlog::warn("bricks of {:?} fail: {:?}. `brickcache preload` on it shows how many", path,
+                     error->what());
+    }
+    error = std::make_shared<Error>(error->code(), path + ": " + error->what());
   };
   name_file(outcome.result.error);
   for (StepResult& step : outcome.result.steps) {
@@ -169,23 +241,39 @@ void ReaderPool::complete(const Task& task, ReaderOutcome outcome) {
   task.done(std::move(outcome));
 }
 
-void ReaderPool::kill_after(pid_t pid, std::chrono::seconds wait) {
+void ReaderPool::wake_after(pid_t pid, std::chrono::seconds wait) {
   boost::asio::steady_timer& timer = readers_.at(pid).timer;
   timer.expires_after(wait);
   timer.async_wait([this, pid](boost::system::error_code cancelled) {
     const auto found = cancelled ? readers_.end() : readers_.find(pid);
     // The timer may have been set again after it fired.
-    if (found == readers_.end() || found->second.timer.expiry() > std::chrono::steady_clock::now()) return;
-    found->second.hung = true;
-    kill(pid);
+    if (found != readers_.end() && found->second.timer.expiry() <= std::chrono::steady_clock::now())
+      on_timer(pid);
   });
 }
 
-/// Its task stays open until it has been reaped: until then it may still write.
+void ReaderPool::on_timer(pid_t pid) {
+  Process& process = readers_.at(pid);
+  if (!process.channel->closed()) {
+    process.hung = true;
+    return kill(pid);
+  }
+  process.stuck = true;
+  spdlog::error(
+      "reader {} outlives SIGKILL in {:?}: check that file system. The file is refused until the reader has "
+      "ended",
+      pid, process.path);
+  // Only a read can still write to the arena, from the system call that it is in.
+  if (process.task && process.task->kind != ReaderTask::Kind::read)
+    lose_task(process, "its file system does not answer");
+  assign_tasks();
+}
+
 void ReaderPool::kill(pid_t pid) {
   readers_.at(pid).channel->close();
   std::erase(idle_, pid);
   ::kill(pid, SIGKILL);
+  wake_after(pid, kTimeToDie);
 }
 
 void ReaderPool::await_exits() {
@@ -200,29 +288,38 @@ void ReaderPool::await_exits() {
 }
 
 void ReaderPool::on_exit(pid_t pid, int status) {
-  const Process process = std::move(readers_.at(pid));
+  Process process = std::move(readers_.at(pid));
   readers_.erase(pid);
   std::erase(idle_, pid);
   process.channel->close();
+  lose_task(process,
+            process.hung
+                ? fmt::format("reading it took more than {} s (see --read-timeout)", task_timeout_.count())
+            : WIFSIGNALED(status) ? fmt::format("it crashed its reader ({})", ::strsignal(WTERMSIG(status)))
+            : WEXITSTATUS(status) == kReaderOutOfMemory
+                ? "its reader ran out of memory"
+                : fmt::format("its reader exited with status {}", WEXITSTATUS(status)));
+  assign_tasks();
+}
+
+void ReaderPool::lose_task(Process& process, const std::string& cause) {
+  if (!process.task) return;
+  Task task = std::move(*process.task);
+  process.task.reset();
+  ++lost_;
+  quarantine_.note_loss(task.subject, !process.hung, std::chrono::steady_clock::now());
+  spdlog::warn("{:?}: {}. If that goes on, check the file, its storage and the memory limit", process.path,
+               cause);
+  const ReadResult result{{}, std::make_shared<Error>(ErrorCode::unreadable, cause), !process.hung};
   // The opens that waited behind a hung one would only hang in their turn.
-  std::vector<Task> failed;
-  if (process.task) failed.push_back(*process.task);
-  if (process.hung && !failed.empty() && failed[0].kind == ReaderTask::Kind::open) {
-    queue_.remove_if([&](const Task& task) {
-      if (task.kind != failed[0].kind || task.path != failed[0].path) return false;
-      failed.push_back(task);
+  if (process.hung && task.kind == ReaderTask::Kind::open) {
+    others_.remove_if([&](const Task& other) {
+      if (other.kind != task.kind || other.subject.path != process.path) return false;
+      refuse_later(other, result);
       return true;
     });
   }
-  assign_tasks();
-  if (failed.empty()) return;
-  ++lost_;
-  const std::string cause =
-      process.hung ? fmt::format("reading it took more than {} s (see --read-timeout)", task_timeout_.count())
-      : WIFSIGNALED(status) ? fmt::format("it crashed its reader ({})", ::strsignal(WTERMSIG(status)))
-                            : fmt::format("its reader exited with status {}", WEXITSTATUS(status));
-  spdlog::warn("{:?}: {}", failed[0].path, cause);
-  for (const Task& task : failed) complete(task, failure({ErrorCode::unreadable, cause}, !process.hung));
+  refuse_later(std::move(task), result);
 }
 
 }  // namespace brickcache

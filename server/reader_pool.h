@@ -14,6 +14,8 @@
 
 #include "cache/source/reader_protocol.h"
 #include "server/channel.h"
+#include "server/quarantine.h"
+#include "server/stats.h"
 
 namespace brickcache {
 
@@ -25,8 +27,8 @@ class ReaderPool {
 
   using Progress = std::function<void(std::uint64_t bytes_left)>;
 
-  /// Tasks other than reading and deriving get a few readers beyond `max_reads`, and never take those.
-  ReaderPool(boost::asio::io_context& io, const Descriptor& arena, std::size_t max_reads,
+  /// Tasks other than reading and deriving get a few readers beyond the plan's, and never take those.
+  ReaderPool(boost::asio::io_context& io, const Descriptor& arena, const MemoryPlan& plan,
              std::chrono::seconds task_timeout, std::string cache_folder);
   ReaderPool(const ReaderPool&) = delete;
   ReaderPool& operator=(const ReaderPool&) = delete;
@@ -35,45 +37,61 @@ class ReaderPool {
   /// `progress` hears how much is left of a stream that the task unpacks.
   void run(const ReaderTask& task, Done done, Progress progress = {});
 
-  std::size_t processes() const { return readers_.size(); }
-  std::uint64_t lost() const { return lost_; }
+  /// Call it before a task that a client asks for. Throws `over_limit` if too many are waiting.
+  void require_room() const;
+
+  ReaderCounters counters() const;
 
  private:
   struct Task {
     Frame frame;
-    std::string path;
-    std::size_t steps = 0;
+    Quarantine::Subject subject;
     ReaderTask::Kind kind{};
     Done done;
     Progress progress;
+
+    /// The policy limits how many of these there are.
+    bool scheduled() const { return kind == ReaderTask::Kind::read || kind == ReaderTask::Kind::derive; }
   };
 
   struct Process {
     std::shared_ptr<Channel> channel;
     boost::asio::steady_timer timer;  // For its task, or for its idleness.
     std::optional<Task> task{};
+    TimePoint busy_since{};
+    std::string path{};  // Of its last task.
     bool hung = false;
+    bool stuck = false;  // It has outlived SIGKILL, in a system call that cannot be interrupted.
   };
 
-  bool may_start(const Task& task) const;
+  std::optional<ReadResult> verdict(const Task& task, TimePoint now) const;
+  void start(Task task);
+  void refuse_later(Task task, ReadResult result);
+  void on_timer(pid_t pid);
+  void lose_task(Process& process, const std::string& cause);
   void assign_tasks();
   pid_t spawn();
   void on_outcome(pid_t pid, Payload payload);
-  void kill_after(pid_t pid, std::chrono::seconds wait);
+  void wake_after(pid_t pid, std::chrono::seconds wait);
   void kill(pid_t pid);
   void await_exits();
   void on_exit(pid_t pid, int status);
-  static void complete(const Task& task, ReaderOutcome outcome);
+  void complete(const Task& task, ReaderOutcome outcome);
 
   boost::asio::io_context& io_;
   const Descriptor& arena_;
-  std::size_t max_readers_;
+  std::size_t max_reads_;
+  std::uint64_t decoding_bytes_;
   std::chrono::seconds task_timeout_;
   std::string cache_folder_;
   boost::asio::signal_set exits_;
   std::map<pid_t, Process> readers_;
   std::vector<pid_t> idle_;  // Most recently used last.
-  std::list<Task> queue_;
+  std::list<Task> scheduled_;
+  std::list<Task> others_;
+  boost::asio::steady_timer patience_;  // For when a running one of the others will count as slow.
+  Quarantine quarantine_;
+  std::map<std::string, TimePoint> logged_;  // When each file's damage last was.
   std::uint64_t lost_ = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -43,6 +44,16 @@ Descriptor take_lock(const std::string& socket_path) {
 }
 
 }  // namespace
+
+Descriptor activated_socket() {
+  const int sockets = ::sd_listen_fds(1);
+  if (sockets <= 0) return {};
+  if (sockets > 1 || ::sd_is_socket_unix(SD_LISTEN_FDS_START, SOCK_STREAM, 1, nullptr, 0) <= 0) {
+    throw Error(ErrorCode::bad_request,
+                "the socket unit must have one ListenStream, with a path, and Accept=no");
+  }
+  return Descriptor(SD_LISTEN_FDS_START);
+}
 
 SocketFile::SocketFile(std::string path) : path_(std::move(path)) {
   if (std::filesystem::path(path_).parent_path() == default_socket_folder()) {

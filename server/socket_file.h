@@ -7,6 +7,9 @@
 
 namespace brickcache {
 
+/// The socket that systemd listens at for us, if it does. It stays systemd's to remove.
+Descriptor activated_socket();
+
 class SocketFile {
  public:
   /// Replaces a socket that a dead daemon left behind. Throws if a live one has the path, or if something

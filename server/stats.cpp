@@ -10,12 +10,14 @@
 namespace brickcache {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
 /// One figure, with its place in both outputs. A metric whose name ends in "_total" is a counter.
 struct Figure {
   std::string pointer;
   std::string metric;
   const char* help;
-  std::uint64_t value;
+  Json value;
   std::vector<prometheus::ClientMetric::Label> labels{};
 };
 
@@ -40,8 +42,13 @@ std::vector<Figure> figures_of(const Snapshot& now) {
       {"/packed/packs", "packs_total", "Blocks packed.", cache.packed.packs},
       {"/packed/unpacks", "unpacks_total", "Blocks unpacked.", cache.packed.unpacks},
       {"/requests/open", "open_requests", "Requests not yet answered.", cache.open_requests},
-      {"/readers/running", "readers", "Reader processes.", now.readers},
-      {"/readers/lost", "readers_lost_total", "Readers that crashed or hung in a task.", now.readers_lost},
+      {"/readers/running", "readers", "Reader processes.", now.readers.running},
+      {"/readers/busy", "readers_busy", "Readers that have a task.", now.readers.busy},
+      {"/readers/lost", "readers_lost_total", "Readers that crashed or hung in a task.", now.readers.lost},
+      {"/readers/stuck", "readers_stuck", "Readers that were killed, and that the kernel does not let go.",
+       now.readers.stuck},
+      {"/thread_cpu_seconds", "scheduler_cpu_seconds_total",
+       "Processor time of the thread that answers clients.", now.stages.thread_seconds},
       {"/uploads/bytes", "uploaded_bytes_total", "Bytes sent from blocks towards slots.",
        cache.uploads.bytes},
   };
@@ -55,6 +62,34 @@ std::vector<Figure> figures_of(const Snapshot& now) {
   refusals("failed", cache.failed);
   refusals("cancelled", cache.cancelled);
   refusals("timed_out", cache.timed_out);
+
+  for (std::size_t code = 1; code < kErrorCodes; ++code) {
+    const std::string kind(name_of(static_cast<ErrorCode>(code)));
+    figures.push_back({"/errors/" + kind,
+                       "errors_total",
+                       "Bricks, opens, other messages and clients that were refused.",
+                       now.measures.errors[code],
+                       {{"kind", kind}}});
+  }
+  for (std::size_t i = 0; i < kStageNames.size(); ++i) {
+    const std::string stage = kStageNames[i];
+    figures.push_back({"/stage_seconds/" + stage,
+                       "stage_seconds_total",
+                       "Time for which a stage held up the open requests.",
+                       now.stages.total_seconds[i],
+                       {{"stage", stage}}});
+  }
+  const QueueDepths& queues = cache.queues;
+  for (const auto& [name, depth] :
+       {std::pair<std::string, std::uint64_t>{"admission", queues.admission_batches},
+        {"opening", now.readers.waiting_tasks},
+        {"reading", queues.reading_bricks},
+        {"deriving", queues.deriving_chunks},
+        {"packing", queues.packing_blocks},
+        {"uploading", queues.uploading_bricks}}) {
+    figures.push_back(
+        {"/queues/" + name, "queue_depth", "What waits for a stage, or is in it.", depth, {{"queue", name}}});
+  }
 
   const auto uploads = [&](const std::string& path, std::uint64_t value) {
     figures.push_back({"/uploads/" + path + "_bricks",
@@ -86,13 +121,59 @@ std::vector<Figure> figures_of(const Snapshot& now) {
   figures.push_back({"/gpu/bricks", "resident_bricks", "Bricks in slots.", cache.resident_bricks});
   figures.push_back({"/host/segments_pinning", "segments_pinning",
                      "Segments in use that are still being pinned.", now.segments_pinning});
+  figures.push_back({"/host/segments_unpinned", "segments_unpinned", "Segments that could not be pinned.",
+                     now.segments_unpinned});
   return figures;
+}
+
+struct Latency {
+  std::string name;
+  const char* help;
+  const Histogram& histogram;
+};
+
+std::array<Latency, 4> latencies_of(const Measures& measures) {
+  return {{{"grant", "From the request for a brick to its grant.", measures.grants},
+           {"open", "From the request to open a volume to its answer.", measures.opens},
+           {"read", "A reader's job of up to 4 MiB.", measures.reads},
+           {"upload", "A lane's run of copies into slots.", measures.uploads}}};
+}
+
+/// A file's name may be any bytes, but JSON and metrics must be UTF-8.
+std::string json_text(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Json json_of(const Residence& residence) {
+  return {{"bricks", residence.bricks}, {"front", residence.front}, {"top", residence.top}};
+}
+
+Json json_of(const VolumeStatus& volume, Names names) {
+  const auto [z, y, x] = volume.shape;
+  Json json{{"id", volume.id},
+            {"shape", {z, y, x}},
+            {"dtype", traits_of(volume.type).name},
+            {"time", volume.spec.time},
+            {"channel", volume.spec.channel},
+            {"handles", volume.handles},
+            {"gpu_bytes", volume.gpu_bytes},
+            {"host_bytes", volume.host_bytes}};
+  if (names == Names::shown)
+    json.update({{"path", volume.spec.path}, {"array", volume.spec.array.substr(0, 256)}});
+  Json& levels = json["levels"] = Json::array();
+  for (const LevelStatus& level : volume.levels) {
+    levels.push_back({{"level", level.index},
+                      {"labels", level.labels},
+                      {"bricks", {level.bricks.z, level.bricks.y, level.bricks.x}},
+                      {"gpu", json_of(level.gpu)},
+                      {"host", json_of(level.host)}});
+  }
+  return json;
 }
 
 }  // namespace
 
-std::string stats_json(const Snapshot& snapshot) {
-  using Json = nlohmann::ordered_json;
+std::string stats_json(const Snapshot& snapshot, Names names) {
   const DeviceInfo& device = snapshot.daemon.device;
   Json json{{"version", BRICKCACHE_VERSION},
             {"backend", name_of(device.backend)},
@@ -101,10 +182,32 @@ std::string stats_json(const Snapshot& snapshot) {
             {"brick", snapshot.daemon.brick.size},
             {"ghost", snapshot.daemon.brick.ghost}};
   for (const Figure& figure : figures_of(snapshot)) json[Json::json_pointer(figure.pointer)] = figure.value;
-  return json.dump();
+  Json& bottleneck =
+      json["bottleneck"] = {{"stage", snapshot.stages.bottleneck}, {"advice", snapshot.stages.advice}};
+  for (std::size_t i = 0; i < kStageNames.size(); ++i)
+    bottleneck["shares"][kStageNames[i]] = snapshot.stages.recent_shares[i];
+  json["latency"]["bounds_seconds"] = Histogram::kBoundsSeconds;
+  for (const Latency& latency : latencies_of(snapshot.measures))
+    json["latency"][latency.name] = {{"counts", latency.histogram.counts},
+                                     {"sum_seconds", latency.histogram.sum_seconds}};
+
+  Json& clients = json["client_list"] = Json::array();
+  for (const auto& [pid, program, usage] : snapshot.clients) {
+    clients.push_back({{"id", usage.id},
+                       {"pid", pid},
+                       {"quota_used_bytes", usage.charged_bytes},
+                       {"queued_bricks", usage.queued_bricks},
+                       {"interactive", usage.interactive}});
+    if (names == Names::shown) clients.back()["program"] = program;
+  }
+  if (snapshot.resident_volumes) {
+    Json& volumes = json["volume_list"] = Json::array();
+    for (const VolumeStatus& volume : *snapshot.resident_volumes) volumes.push_back(json_of(volume, names));
+  }
+  return json_text(json);
 }
 
-std::string stats_metrics(const Snapshot& snapshot) {
+std::string stats_metrics(const Snapshot& snapshot, Names names) {
   std::vector<Figure> figures = figures_of(snapshot);
   const DeviceInfo& device = snapshot.daemon.device;
   figures.push_back(
@@ -113,6 +216,15 @@ std::string stats_metrics(const Snapshot& snapshot) {
        "The daemon's version and device.",
        1,
        {{"version", BRICKCACHE_VERSION}, {"backend", name_of(device.backend)}, {"device", device.name}}});
+  for (const VolumeStatus& volume : snapshot.open_volumes) {
+    figures.push_back({"",
+                       "volume_handles",
+                       "How often a volume is open.",
+                       volume.handles,
+                       {{"volume", std::to_string(volume.id)}}});
+    if (names == Names::shown)
+      figures.back().labels.push_back({"path", Json::parse(json_text(volume.spec.path)).get<std::string>()});
+  }
   std::vector<prometheus::MetricFamily> families;
   for (const Figure& figure : figures) {
     const std::string name = "brickcache_" + figure.metric;
@@ -124,7 +236,18 @@ std::string stats_metrics(const Snapshot& snapshot) {
     }
     prometheus::ClientMetric& metric = family->metric.emplace_back();
     metric.label = figure.labels;
-    metric.counter.value = metric.gauge.value = static_cast<double>(figure.value);
+    metric.counter.value = metric.gauge.value = figure.value.get<double>();
+  }
+  for (const auto& [name, help, histogram] : latencies_of(snapshot.measures)) {
+    families.push_back(
+        {"brickcache_" + name + "_duration_seconds", help, prometheus::MetricType::Histogram, {}});
+    auto& out = families.back().metric.emplace_back().histogram;
+    out.sample_sum = histogram.sum_seconds;
+    for (std::size_t i = 0; i < histogram.counts.size(); ++i) {
+      out.sample_count += histogram.counts[i];
+      out.bucket.push_back(
+          {out.sample_count, i < Histogram::kBoundsSeconds.size() ? Histogram::kBoundsSeconds[i] : INFINITY});
+    }
   }
   return prometheus::TextSerializer().Serialize(families);
 }

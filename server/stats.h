@@ -1,24 +1,49 @@
-// The daemon's figures, as JSON and as Prometheus text. Neither names any file.
+// The daemon's figures, as JSON and as Prometheus text.
 #pragma once
 
 #include <string>
 
-#include "cache/policy/scheduler.h"
+#include "server/measures.h"
+#include "server/stage_clock.h"
+#include "server/volume_status.h"
 
 namespace brickcache {
 
+struct ClientStatus {
+  pid_t pid = 0;
+  std::string program;
+  ClientUsage usage;
+};
+
+struct ReaderCounters {
+  std::uint64_t running = 0;
+  std::uint64_t busy = 0;
+  std::uint64_t lost = 0;
+  std::uint64_t stuck = 0;
+  std::uint64_t waiting_tasks = 0;
+};
+
+/// It shares nothing that changes, so any thread may read it.
 struct Snapshot {
   DaemonInfo daemon;
   MemoryPlan plan;
   CacheCounters cache;
+  Measures measures;
+  StageTimes stages;
+  ReaderCounters readers;
   std::uint64_t volumes = 0;
-  std::uint64_t readers = 0;
-  std::uint64_t readers_lost = 0;
   std::uint64_t segments_pinning = 0;
-  std::uint64_t uptime_seconds = 0;
+  std::uint64_t segments_unpinned = 0;
+  double uptime_seconds = 0;
+  std::vector<ClientStatus> clients;
+  std::vector<VolumeStatus> open_volumes;
+  std::shared_ptr<const std::vector<VolumeStatus>> resident_volumes{};  ///< If they were asked for.
 };
 
-std::string stats_json(const Snapshot& snapshot);
-std::string stats_metrics(const Snapshot& snapshot);
+/// Paths, arrays' names and clients' programs.
+enum class Names : bool { withheld, shown };
+
+std::string stats_json(const Snapshot& snapshot, Names names);
+std::string stats_metrics(const Snapshot& snapshot, Names names);
 
 }  // namespace brickcache

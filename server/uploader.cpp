@@ -23,21 +23,30 @@ Uploader::Uploader(boost::asio::io_context& io, Backend& backend, const MemoryPl
       arena_(arena),
       segment_used_(blocks_.segments) {}
 
-void Uploader::upload(Upload upload, std::function<void()> done) {
+void Uploader::upload(Upload upload, std::function<void(const SharedError&)> done) {
   // Two hand-overs between threads would take as long as a lone brick's copy does.
   const bool at_once = in_lanes_ == 0 && segments_pinning_ == 0 && !upload.whole_block &&
                        upload.copies.size() == 1 && brick_voxels_ * upload.width <= kMaxAtOnceBytes;
   ++in_lanes_;
   auto copy = [this, upload = std::move(upload), done = std::move(done)] {
+    SharedError failure;
     try {
       backend_.copy(upload);
-      post(io_, [this, done] {
-        --in_lanes_;
-        done();
-      });
     } catch (const Error& error) {
-      post(io_, [error] { throw Error(error.code(), std::string("the GPU is lost: ") + error.what()); });
+      failure = std::make_shared<Error>(error);
     }
+    post(io_, [this, done, failure, lost = failure && !backend_.recover(upload.lane)] {
+      if (lost) {
+        throw Error(
+            ErrorCode::device,
+            fmt::format(
+                "the GPU is lost: {}. Look at nvidia-smi and the kernel's log, then start the daemon again",
+                failure->what()));
+      }
+      if (failure) spdlog::warn("{}. Those bricks failed, and can be asked for again", failure->what());
+      --in_lanes_;
+      done(failure);
+    });
   };
   if (at_once) {
     copy();
@@ -57,6 +66,7 @@ void Uploader::will_use(std::uint64_t block_offset) {
     } catch (const Error& error) {
       spdlog::warn("{}; uploads from it will be slower. A smaller --host-memory may avoid this",
                    error.what());
+      post(io_, [this] { ++segments_unpinned_; });
     }
     post(io_, [this] { --segments_pinning_; });
   });

@@ -18,13 +18,15 @@ class Uploader {
  public:
   Uploader(boost::asio::io_context& io, Backend& backend, const MemoryPlan& plan, std::span<std::byte> arena);
 
-  /// `done` runs on the daemon's thread. A failed copy means a lost device, and is thrown there instead.
-  void upload(Upload upload, std::function<void()> done);
+  /// `done` runs on the daemon's thread, with the error if the copy failed. If the device is lost, that is
+  /// thrown there instead.
+  void upload(Upload upload, std::function<void(const SharedError&)> done);
 
   /// Starts to pin the segment that holds this block, the first time that one is used.
   void will_use(std::uint64_t block_offset);
 
   std::size_t segments_pinning() const { return segments_pinning_; }
+  std::size_t segments_unpinned() const { return segments_unpinned_; }
 
  private:
   boost::asio::io_context& io_;
@@ -34,6 +36,7 @@ class Uploader {
   std::span<std::byte> arena_;
   std::vector<bool> segment_used_;
   std::size_t segments_pinning_ = 0;
+  std::size_t segments_unpinned_ = 0;
   std::size_t in_lanes_ = 0;
   boost::asio::thread_pool lanes_{kLanes};
   boost::asio::thread_pool pinner_{1};

@@ -2,13 +2,13 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
-add_library(test_support STATIC support/daemon_test.cpp support/dense_volume.cpp support/expectations.cpp
-  support/test_volume.cpp)
+add_library(test_support STATIC support/bystander.cpp support/daemon_test.cpp support/dense_volume.cpp
+  support/expectations.cpp support/test_volume.cpp)
 target_link_libraries(test_support
   PUBLIC brickcache_tools GTest::gmock GTest::gtest_main PkgConfig::hdf5 nlohmann_json::nlohmann_json)
 target_compile_definitions(test_support PRIVATE $<$<BOOL:${WITH_CUDA}>:BRICKCACHE_WITH_CUDA>)
 # Only the voxel generators need to be fast; the rest compiles much faster so.
-add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
+add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
 
 function(add_tests name)
   add_executable(${name} ${ARGN})
@@ -36,11 +36,34 @@ add_tests(render_tests
   tools/render_command_test.cpp)
 target_link_libraries(render_tests PRIVATE brickcache_drawing)
 
-# Each format is tested against the files that its own Python library writes.
-foreach(format changes hdf5 pictures raw remote tiff zarr)
-  add_test(NAME Formats.${format} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/formats
-    COMMAND ${PROJECT_BINARY_DIR}/venv/bin/python3 -B -m pytest -q -rs -p no:cacheprovider test_${format}.py)
-  set_tests_properties(Formats.${format} PROPERTIES
+add_tests(fault_tests
+  faults/cache_folder_test.cpp faults/clients_test.cpp faults/gpu_faults_test.cpp faults/limits_test.cpp
+  faults/nth_call_test.cpp faults/readers_test.cpp faults/soak_test.cpp faults/watching_test.cpp)
+
+
+# These get into a daemon from outside, below its sanitizer.
+function(add_stand_in name source)
+  add_library(${name} MODULE ${source})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(${name} PRIVATE -fno-sanitize=all)
+  set_target_properties(${name} PROPERTIES LINK_OPTIONS "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand-ins)
+  add_dependencies(fault_tests ${name})
+endfunction()
+add_stand_in(faults faults/libfaults.cpp)
+if(WITH_CUDA)
+  add_stand_in(failing_driver faults/failing_driver.cpp)
+  target_include_directories(failing_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  set_target_properties(failing_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
+endif()
+
+set(BRICKCACHE_TEST_PYTHON ${PROJECT_BINARY_DIR}/venv/bin/python3 CACHE FILEPATH "It has pyproject.toml's test group")
+target_compile_definitions(test_support PRIVATE BRICKCACHE_TEST_PYTHON="${BRICKCACHE_TEST_PYTHON}")
+file(GLOB scripts RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */test_*.py)
+foreach(script ${scripts})
+  string(REGEX REPLACE "(.*)/test_(.*)\\.py" "\\1.\\2" name ${script})
+  add_test(NAME ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+    COMMAND ${BRICKCACHE_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
+  set_tests_properties(${name} PROPERTIES
     TIMEOUT 300 ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endforeach()
 
@@ -52,4 +75,11 @@ if(WITH_CUDA)
     target_link_libraries(${program} PRIVATE brickcache::client)
     add_dependencies(gpu_tests ${program})
   endforeach()
+endif()
+
+add_executable(fuzz fuzz/decoders.cpp fuzz/files.cpp fuzz/main.cpp fuzz/messages.cpp fuzz/texts.cpp)
+target_link_libraries(fuzz PRIVATE brickcache_drawing brickcache_server PkgConfig::xxhash)
+if(BRICKCACHE_SANITIZE MATCHES fuzzer)
+  target_compile_definitions(fuzz PRIVATE BRICKCACHE_LIBFUZZER)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 endif()

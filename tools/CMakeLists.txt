@@ -1,6 +1,7 @@
 add_library(brickcache_tools STATIC
-  child_process.cpp deriving.cpp generate.cpp info.cpp interrupt.cpp npy_file.cpp output_file.cpp preload.cpp
-  private_daemon.cpp progress.cpp read.cpp region.cpp selection.cpp stats.cpp synthetic.cpp)
+  child_process.cpp deriving.cpp evict.cpp generate.cpp info.cpp interrupt.cpp npy_file.cpp output_file.cpp
+  preload.cpp private_daemon.cpp progress.cpp read.cpp region.cpp selection.cpp stats.cpp synthetic.cpp
+  soak/soak.cpp soak/soak_client.cpp soak/soak_files.cpp)
 target_link_libraries(brickcache_tools
   PUBLIC brickcache_client nlohmann_json::nlohmann_json PRIVATE Boost::headers PkgConfig::hdf5 PkgConfig::deflate PkgConfig::lz4)
 

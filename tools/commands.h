@@ -66,6 +66,13 @@ struct BenchCall {
   bool json = false;
 };
 
+struct SoakCall {
+  std::string device = "auto";
+  int seconds = 600;
+  std::size_t clients = 64;
+  std::string folder = std::filesystem::temp_directory_path();
+};
+
 struct RenderCall {
   Look look;
   int orbit = 0;
@@ -83,6 +90,10 @@ void run_derive(const VolumeCall& call);
 void run_render(const std::vector<std::vector<VolumeCall>>& times, const RenderCall& call);
 void run_stats(const std::string& socket, bool json, bool watch);
 void run_generate(VoxelCoord shape, const std::string& output);
+/// An empty path stands for everything.
+void run_evict(const std::string& socket, const std::string& path, bool gpu_only);
 void run_bench(BenchCall call);
+void run_soak(const SoakCall& call);
+void run_soak_client(const std::string& socket, const std::string& folder, std::size_t index);
 
 }  // namespace brickcache

@@ -53,7 +53,9 @@ class CommandLine {
     add_triple(generate, "--shape", shape_, "In voxels (default: 640,640,640)");
     add_output(generate, "OUT.h5");
 
+    add_evict();
     add_bench();
+    add_soak();
   }
 
   int run(int argc, char** argv) {
@@ -164,6 +166,38 @@ class CommandLine {
         ->check(CLI::ExistingDirectory);
   }
 
+  void add_evict() {
+    CLI::App& evict =
+        add_command("evict", "Drop a file's bricks from the cache, but for those that are leased", [this] {
+          if (volume_.spec.path.empty() && !all_)
+            throw Error(ErrorCode::bad_request, "name a file or a folder to evict, or give --all");
+          run_evict(volume_.socket, volume_.spec.path, gpu_only_);
+        });
+    CLI::Option* path =
+        evict.add_option("path", volume_.spec.path, "A file or a URL, or a folder for all files below it");
+    evict.add_flag("--all", all_, "Every file")->excludes(path);
+    evict.add_flag("--gpu-only", gpu_only_, "Keep what is in host memory");
+    add_socket(evict);
+  }
+
+  void add_soak() {
+    CLI::App& soak = add_command(
+        "soak", "Run many checking clients against a small private daemon, and kill one every second",
+        [this] {
+          soak_client_ ? run_soak_client(volume_.socket, soak_.folder, *soak_client_) : run_soak(soak_);
+        });
+    soak.add_option("--device", soak_.device, "As for brickcached (default: auto)")
+        ->type_name("auto|host|cuda[:N]");
+    soak.add_option("--seconds", soak_.seconds, "How long, after a tenth as long to warm up (default: 600)")
+        ->check(CLI::Range(1, 1'000'000));
+    soak.add_option("--clients", soak_.clients, "How many (default: 64)")->check(CLI::Range(1, 128));
+    soak.add_option("--dir", soak_.folder, "Where to put 200 MiB of volumes meanwhile (default: $TMPDIR)")
+        ->check(CLI::ExistingDirectory);
+    // It starts its clients with these.
+    CLI::Option* client = soak.add_option("--as-client", soak_client_)->check(CLI::Range(0, 127))->group("");
+    soak.add_option("--socket", volume_.socket)->needs(client)->group("");
+  }
+
   void add_socket(CLI::App& command) {
     command
         .add_option("--socket", volume_.socket,
@@ -211,7 +245,11 @@ class CommandLine {
   std::string output_;
   std::string tier_ = "gpu";
   BenchCall bench_;
+  SoakCall soak_;
+  std::optional<std::size_t> soak_client_;
   RenderCall render_;
+  bool all_ = false;
+  bool gpu_only_ = false;
   bool derive_ = false;
   bool json_ = false;
   bool watch_ = false;

@@ -14,6 +14,7 @@ std::vector<std::string> daemon_command(const std::string& socket, const std::st
                                         const std::vector<std::string>& options) {
   std::vector<std::string> command{sibling_program("brickcached"), "--socket", socket};
   command.insert(command.end(), options.begin(), options.end());
+  if (std::ranges::count(options, "--config") == 0) command.insert(command.end(), {"--config", "/dev/null"});
   if (std::ranges::count(options, "--cache-dir") == 0)
     command.insert(command.end(), {"--cache-dir", cache_folder});
   return command;

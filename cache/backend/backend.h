@@ -27,6 +27,9 @@ class Backend {
   /// Returns when other processes can see the bricks. Lanes may run at once, each on its own thread.
   virtual void copy(const Upload& upload) = 0;
 
+  /// After a copy has thrown: waits until its lane writes no more. False if the device is lost.
+  virtual bool recover(std::size_t lane) = 0;
+
   /// Makes copies from this part of the arena fast. It is slow, and runs beside the lanes; copies are
   /// right without it.
   virtual void pin(std::span<std::byte> segment) = 0;

@@ -77,6 +77,12 @@ class CudaBackend final : public Backend {
     if (!upload.packed.empty()) lane.unpacker->check();
   }
 
+  // An error that ruins the context comes back from every later call.
+  bool recover(std::size_t lane) override {
+    const CudaDevice::Scope scope(cuda_);
+    return cuda_.cuStreamSynchronize(lanes_[lane].stream.get()) == CUDA_SUCCESS;
+  }
+
   void pin(std::span<std::byte> segment) override {
     // The page faults are most of the cost. Taken here, they do not hold the driver's locks.
     populate(segment);

@@ -36,6 +36,7 @@ class HostBackend final : public Backend {
     }
   }
 
+  bool recover(std::size_t /*lane*/) override { return true; }
   void pin(std::span<std::byte> /*segment*/) override {}
 
  private:

@@ -24,6 +24,7 @@ struct BatchOrder {
   std::optional<ValueRange> visible{};
   bool wait_for_slots = true;
   std::int64_t as_of_ns = 0;  ///< When its handle was opened. The policy only keeps it.
+  TimePoint submitted{};      ///< Likewise.
 };
 
 /// The one final answer to a want.
@@ -41,6 +42,7 @@ struct Reply {
   ClientId client{};
   BatchId batch{};
   std::vector<Answer> answers;
+  TimePoint submitted;
 };
 
 }  // namespace brickcache

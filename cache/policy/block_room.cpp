@@ -39,6 +39,15 @@ void BlockTier::evicted(Extent& extent) {
   }
 }
 
+void BlockTier::evict_all(const LevelFilter& chosen) {
+  pool_.evict_all([&](const Extent& extent) {
+    return chosen(static_cast<const BlockExtent&>(extent).packed
+                      ? static_cast<const PackedBlock&>(extent).contents.key.level
+                      : static_cast<const Block&>(extent).key.level);
+  });
+  tiles_.evict_all(chosen);
+}
+
 void BlockTier::erase(Block& block) {
   last_found_ = nullptr;
   unlist_idle(block);

@@ -77,6 +77,14 @@ void BlockTier::want_in(Block& block, NodeId brick, const Manner& manner) {
   mark_changed(block);
 }
 
+bool BlockTier::within_share(const Demand& demand, NodeId block) const {
+  if (demand.held_bytes == 0) return true;
+  std::uint64_t bytes = demand.level->layout.block(block).bytes;
+  for (const auto& [id, other] : demands_)
+    bytes += other.level->file == demand.level->file ? other.held_bytes : 0;
+  return bytes <= level_share(plan_.blocks.bytes());
+}
+
 /// Strictly in order: small blocks that passed a large one could keep it out for ever.
 bool BlockTier::place_most_urgent(std::vector<SettledBrick>& settled) {
   Demand* best = nullptr;
@@ -85,10 +93,7 @@ bool BlockTier::place_most_urgent(std::vector<SettledBrick>& settled) {
         (best != nullptr && best->queue.front_urgency() < demand.queue.front_urgency()))
       continue;
     const NodeKey& key = demand.queue.front().key;
-    if (packed_.busy(key)) continue;
-    const std::uint64_t bytes = demand.level->layout.block(key.node).bytes;
-    if (demand.held_bytes == 0 || demand.held_bytes + bytes <= level_share(plan_.blocks.bytes()))
-      best = &demand;
+    if (!packed_.busy(key) && within_share(demand, key.node)) best = &demand;
   }
   if (best == nullptr) return false;
   Unplaced& unplaced = best->queue.front();
@@ -316,6 +321,13 @@ void BlockTier::finish(JobId id, ReadResult result) {
     mark_changed(block);
     let_go_if_idle(block);
   }
+}
+
+void BlockTier::for_each_block(const std::function<void(const BlockContents&)>& visit) const {
+  for (const auto& [key, block] : blocks_) visit(block);
+  packed_.for_each([&](const BlockContents& contents) {
+    if (!blocks_.contains(contents.key)) visit(contents);
+  });
 }
 
 TierCounters BlockTier::counters() const {

@@ -6,7 +6,8 @@
 // - A block is held while any brick of it is wanted or pinned, or a reader may write to it.
 // - A failure is not remembered. A tile that fails whole stays absent; a block that got part of one is
 //   dropped once it is let go.
-// - One level holds 7/8 of the pool at most, so a slow or hung file leaves room for the others.
+// - One file holds 7/8 of the pool at most, besides a first block for each of its levels. So one that is slow
+//   or hung leaves room for the others.
 #pragma once
 
 #include <list>
@@ -90,6 +91,13 @@ class BlockTier {
   void dispatch(std::vector<PackJob>& jobs) { packed_.dispatch(jobs); }
   void finish_packing(JobId id, PackedSizes sizes);
 
+  /// Evicts the chosen levels' blocks and tiles, but for those that are held.
+  void evict_all(const LevelFilter& chosen);
+
+  /// Each block once, whether it is plain, packed or both.
+  void for_each_block(const std::function<void(const BlockContents&)>& visit) const;
+
+  std::size_t packing_jobs() const { return packed_.jobs(); }
   const PackedCounters& packed() const { return packed_.counters(); }
   LruClock& clock() { return pool_.clock(); }
   TierCounters counters() const;
@@ -142,6 +150,7 @@ class BlockTier {
   Demand& demand_of(const SharedLevel& level);
   void retire_if_idle(const Demand& demand);
   Block* find(const NodeKey& key);
+  bool within_share(const Demand& demand, NodeId block) const;
   bool place_most_urgent(std::vector<SettledBrick>& settled);
   bool place(Demand& demand, Unplaced& unplaced, const Manner& manner);
   void forget(Unplaced& unplaced);

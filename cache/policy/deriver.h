@@ -48,6 +48,9 @@ class Deriver {
   std::uint64_t bytes_to_read(LevelId stored) const;
   std::uint64_t chunks_built() const { return chunks_built_; }
 
+  std::size_t tasks() const { return tasks_.size(); }
+  std::size_t jobs() const { return jobs_.size(); }
+
   void check_invariants() const;
 
  private:

@@ -176,6 +176,15 @@ bool ExtentPool::evict_first(const std::function<bool(const Extent&)>& accept) {
   return victim != nullptr;
 }
 
+void ExtentPool::evict_all(const std::function<bool(const Extent&)>& accept) {
+  std::vector<Extent*> victims;
+  for (const auto& [offset, range] : ranges_) {
+    if (range.owner != nullptr && !range.owner->held() && accept(*range.owner))
+      victims.push_back(range.owner);
+  }
+  evict(victims);
+}
+
 void ExtentPool::evict(const std::vector<Extent*>& victims) {
   for (Extent* victim : victims) {
     free(*victim);

@@ -56,6 +56,8 @@ class ExtentPool {
   /// none.
   bool evict_first(const std::function<bool(const Extent&)>& accept);
 
+  void evict_all(const std::function<bool(const Extent&)>& accept);
+
   /// True if others used it lately, and a sweep should leave it alone.
   bool spared(const Extent& extent, bool for_sweep) const {
     return eviction_rank(extent, clock_.spare_after(for_sweep)).first;

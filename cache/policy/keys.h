@@ -4,6 +4,7 @@
 #include <bit>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <tuple>
 #include <utility>
@@ -27,6 +28,8 @@ using TimePoint = std::chrono::steady_clock::time_point;
 
 /// One failure often answers many requests.
 using SharedError = std::shared_ptr<const Error>;
+
+using LevelFilter = std::function<bool(LevelId)>;
 
 /// A brick or a block.
 struct NodeKey {

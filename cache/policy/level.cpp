@@ -42,6 +42,7 @@ SharedLevel derive_level(LevelId id, const SharedLevel& finer, VoxelCoord factor
     derivation.scale = below->scale * factor;
   }
   level->derived = std::move(derivation);
+  level->file = finer->file;
   return level;
 }
 

@@ -39,6 +39,7 @@ struct Level {
       : id(level_id),
         layout(level_layout),
         zeros(layout.occupied(), max_nodes),
+        file(static_cast<std::uint64_t>(level_id)),
         max_families_(max_nodes / 8) {}
 
   /// The bricks whose cores make up the level.
@@ -58,6 +59,10 @@ struct Level {
   LevelLayout layout;
   ZeroMap zeros;
   std::optional<Derivation> derived;
+
+  /// The same for all levels, time points and channels of a file. They hang together, so they have one share
+  /// of the readers and blocks.
+  std::uint64_t file;
 
   /// While this is set, requests wait to learn which parts of the file were ever written.
   bool surveying = false;

@@ -220,7 +220,7 @@ Upload Loader::start_copies(std::size_t lane, std::vector<Load*> loads, bool who
   return upload;
 }
 
-void Loader::finish_upload(std::size_t lane) {
+void Loader::finish_upload(std::size_t lane, const SharedError& error) {
   const Lane done = std::exchange(lanes_[lane], {});
   if (done.packed_block) blocks_.end_sending(*done.packed_block);
   for (Load* load : done.loads) {
@@ -231,8 +231,8 @@ void Loader::finish_upload(std::size_t lane) {
                                         [&](Waiter* waiter) { again.push_back(waiter); });
     const SharedLevel level = again.empty() ? nullptr : load->level;
     const Manner manner = load->manner;
-    end(*load, {.slot = slot});
-    slots_.let_go(slot);
+    end(*load, error ? Arrival{.error = error} : Arrival{.slot = slot});
+    error ? slots_.discard(slot) : slots_.let_go(slot);
     for (Waiter* waiter : again) join(*waiter, level, manner);
   }
 }
@@ -240,6 +240,18 @@ void Loader::finish_upload(std::size_t lane) {
 bool Loader::uploading(std::size_t width) const {
   return std::ranges::any_of(
       lanes_, [&](const Lane& lane) { return !lane.loads.empty() && lane.loads.front()->width() == width; });
+}
+
+std::size_t Loader::ready_bricks() const {
+  std::size_t bricks = 0;
+  for (const auto& queue : ready_) bricks += queue.size();
+  return bricks;
+}
+
+std::size_t Loader::copying_bricks() const {
+  std::size_t bricks = 0;
+  for (const Lane& lane : lanes_) bricks += lane.loads.size();
+  return bricks;
 }
 
 Waiter* Loader::starved() {
@@ -271,10 +283,7 @@ std::size_t Loader::check_invariants() const {
     copying += is_copying ? 1 : 0;
     sent += load.holds_block ? 0 : 1;
   });
-  std::size_t in_lanes = 0;
-  for (const auto& lane : lanes_) in_lanes += lane.loads.size();
-  for (const auto& queue : ready_) ready -= queue.size();
-  invariant(ready == 0 && in_lanes == copying, "the load totals add up");
+  invariant(ready == ready_bricks() && copying == copying_bricks(), "the load totals add up");
   invariant(loads_.size() - sent == blocks_.check_invariants(), "each load holds its block");
   return copying;
 }

@@ -75,7 +75,8 @@ class Loader {
 
   /// Starts the most urgent copies on the free lanes. True if `collect` has something new to do.
   bool start_uploads(std::vector<Upload>& uploads);
-  void finish_upload(std::size_t lane);
+  /// With an error, nothing is believed of the lane's slots, and their bricks fail.
+  void finish_upload(std::size_t lane, const SharedError& error);
 
   void start_reads(std::vector<ReadJob>& jobs) { blocks_.dispatch(jobs); }
   void start_packing(std::vector<PackJob>& jobs) { blocks_.dispatch(jobs); }
@@ -87,6 +88,12 @@ class Loader {
   /// A waiter whose brick is ready while every slot it could have is held, and no copy in flight will
   /// change that. The least urgent one, or null.
   Waiter* starved();
+
+  void evict_blocks(const LevelFilter& chosen) { blocks_.evict_all(chosen); }
+
+  std::size_t loads() const { return loads_.size(); }
+  std::size_t ready_bricks() const;
+  std::size_t copying_bricks() const;
 
   LruClock& block_clock() { return blocks_.clock(); }
   const BlockTier& blocks() const { return blocks_; }

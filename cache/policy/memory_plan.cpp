@@ -17,6 +17,7 @@ constexpr std::uint64_t kSegmentBytes = 512 * kMiB;  // Pinned in one call.
 constexpr std::uint64_t kMinHostBytes = 16 * kMiB;   // Its decoding share holds any grouped tile.
 constexpr std::uint64_t kReaderBytes = 4 * kMiB;     // A reader's heap, without the chunk in hand.
 constexpr std::uint64_t kSlotRecordBytes = 160;      // A slot's record, index entry and lease.
+constexpr std::uint64_t kRequestBytes = 400;         // A request, its load and its answer.
 constexpr std::uint64_t kMinSlabs = 2;
 
 // A reader needs up to two private copies of the chunk in hand. Those (2/24) and the readers' own heaps
@@ -77,6 +78,10 @@ void plan_host(MemoryPlan& plan) {
   plan.decoding_bytes = std::min(budget / kDecodingShare, kMaxChunkBytes);
   // More than one for each core would only push each other's chunks out of its cache.
   plan.readers = std::clamp<std::size_t>(plan.decoding_bytes / kReaderBytes, 1, plan.budgets.cores);
+  // What the readers' heaps leave of their share.
+  const std::uint64_t spare =
+      plan.decoding_bytes - std::min(plan.decoding_bytes, plan.readers * kReaderBytes);
+  plan.max_queued_bricks = std::max<std::size_t>(spare / kRequestBytes, kMaxQueuedBricks + kMaxBatchBricks);
   plan.max_zero_nodes = std::clamp<std::size_t>(budget / (16 * kKiB), 4096, 1 << 20);
 
   plan.packed_record_bytes = budget / record_share(plan.brick);

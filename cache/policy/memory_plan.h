@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "proto/geometry.h"
+#include "proto/request.h"
 
 namespace brickcache {
 
@@ -61,8 +61,11 @@ struct MemoryPlan {
   ArenaPlan tiles;
   std::uint64_t packed_record_bytes = 0;  ///< What is known of the packed blocks, however small they are.
   std::uint64_t decoding_bytes = 0;       ///< Tiles being decoded at once, and so the largest chunk.
-  std::size_t readers = 1;                ///< Jobs in flight for one level.
+  std::size_t readers = 1;                ///< Jobs in flight for one file.
   std::size_t max_zero_nodes = 0;         ///< Remembered for one level.
+
+  /// In the open batches of all clients.
+  std::size_t max_queued_bricks = 2 * kMaxQueuedBricks;
 
   /// Jobs in flight that derive levels.
   std::size_t derivers() const { return (readers + 1) / 2; }

@@ -77,6 +77,12 @@ class PackedTier {
   /// About what the blocks that have been moved take of the heap.
   std::uint64_t record_bytes() const { return record_bytes_; }
 
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const auto& [key, block] : blocks_) visit(block.contents);
+  }
+
+  std::size_t jobs() const { return jobs_.size(); }
   std::size_t sending() const { return sending_; }
   const PackedCounters& counters() const { return counters_; }
 

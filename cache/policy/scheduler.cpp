@@ -103,6 +103,14 @@ void Scheduler::submit(ClientId client_id, BatchId id, BatchOrder order) {
                 fmt::format("a client may have {} batches open, with {} bricks in all: wait for some to end",
                             kMaxOpenBatches, kMaxQueuedBricks));
   }
+  if (batched_requests_ + order.wants.size() > plan_.max_queued_bricks &&
+      client.batched_requests + order.wants.size() > kAssuredQueuedBricks) {
+    throw Error(
+        ErrorCode::over_limit,
+        fmt::format(
+            "all clients together may have {} bricks in open batches: wait for some to end, or keep to {}",
+            plan_.max_queued_bricks, kAssuredQueuedBricks));
+  }
   Batch& batch = client.batches[id];
   batch.id = id;
   batch.client = &client;
@@ -125,6 +133,7 @@ void Scheduler::submit(ClientId client_id, BatchId id, BatchOrder order) {
   }
   batch.order = std::move(order);
   client.batched_requests += batch.open;
+  batched_requests_ += batch.open;
   counters_.open_requests += batch.open;
   requeue(batch);
   reconsider_ = true;
@@ -167,8 +176,20 @@ std::size_t Scheduler::release(ClientId client_id, std::span<const std::uint64_t
   return unknown;
 }
 
-void Scheduler::finish_upload(std::size_t lane) {
-  loader_.finish_upload(lane);
+Evicted Scheduler::evict(const LevelFilter& chosen, bool gpu_only) {
+  const auto host_bytes = [&] {
+    return blocks().counters().used_bytes + blocks().tiles().counters().used_bytes;
+  };
+  Evicted evicted{slots_.used_bytes(), host_bytes()};
+  evicted.held_bricks = slots_.evict_all(chosen);
+  if (!gpu_only) loader_.evict_blocks(chosen);
+  evicted.gpu_bytes -= slots_.used_bytes();
+  evicted.host_bytes -= host_bytes();
+  return evicted;
+}
+
+void Scheduler::finish_upload(std::size_t lane, const SharedError& error) {
+  loader_.finish_upload(lane, error);
   deliver_arrivals();
   reconsider_ = true;
 }
@@ -378,62 +399,16 @@ SharedError Scheduler::timeout_error(const Batch& batch) const {
 void Scheduler::flush_answers() {
   for (Batch* batch : with_answers_) {
     Client& client = *batch->client;
-    work_.replies.push_back({client.id, batch->id, std::exchange(batch->answers, {})});
+    work_.replies.push_back(
+        {client.id, batch->id, std::exchange(batch->answers, {}), batch->order.submitted});
     if (batch->open > 0) continue;
     waiting_.remove(*batch);
     deadlines_.erase(batch->deadline);
     client.batched_requests -= batch->requests.size();
+    batched_requests_ -= batch->requests.size();
     client.batches.erase(BatchId{batch->id});
   }
   with_answers_.clear();
-}
-
-CacheCounters Scheduler::counters() const {
-  CacheCounters all = counters_;
-  const TileTier& tiles = loader_.blocks().tiles();
-  all.gpu.evictions = slots_.evictions();
-  all.gpu.used_bytes = slots_.used_bytes();
-  all.host = loader_.blocks().counters();
-  all.tiles = tiles.counters();
-  all.packed = loader_.blocks().packed();
-  all.uploads = loader_.counters();
-  all.resident_bricks = slots_.bricks();
-  all.derived_chunks = deriver_.chunks_built();
-  all.leases = leases_.size();
-  all.clients = clients_.size();
-  return all;
-}
-
-void Scheduler::check_invariants() const {
-  std::uint64_t holds = loader_.check_invariants() + leases_.size();
-  deriver_.check_invariants();
-  std::uint64_t open = 0;
-  std::array<std::uint64_t, kWidthClasses> loading{};
-  for (const auto& [id, client] : clients_) {
-    std::uint64_t charged = 0;
-    for (const auto& [lease, slot] : leases_.owned_by(id)) charged += slots_.bytes(slot);
-    for (const auto& [batch_id, batch] : client.batches) {
-      std::size_t queued = 0;
-      for (const Request& request : batch.requests) {
-        const bool is_loading = request.state == State::loading;
-        const bool has_slot = request.state == State::gathered && request.slot;
-        invariant(request.is_linked() == (is_loading || request.state == State::deriving),
-                  "a request that waits is with its load or its goal");
-        charged += is_loading || has_slot ? batch.charge_bytes : 0;
-        holds += has_slot ? 1 : 0;
-        loading[width_class(batch.width)] += is_loading && batch.charge_bytes > 0 ? 1 : 0;
-        queued += request.state == State::queued ? 1 : 0;
-        open += request.state == State::answered ? 0 : 1;
-      }
-      invariant(bool(batch.place) == (queued > 0), "a batch waits while a request of it is queued");
-      invariant(!batch.order.all_or_nothing || queued + batch.deriving == 0 ||
-                    queued + batch.deriving == batch.requests.size(),
-                "an all-or-nothing batch holds nothing while it waits");
-    }
-    invariant(charged == client.charged_bytes && charged <= plan_.quota_bytes, "a client keeps to its quota");
-  }
-  invariant(holds == slots_.check_invariants(), "each hold on a slot is a lease, a gathered brick or a copy");
-  invariant(open == counters_.open_requests && loading == loading_leases_, "the request totals add up");
 }
 
 }  // namespace brickcache

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "cache/policy/batch.h"
+#include "cache/policy/counters.h"
 #include "cache/policy/deriver.h"
 #include "cache/policy/lease_table.h"
 #include "cache/policy/loader.h"
@@ -30,25 +31,6 @@ struct Work {
   std::vector<Upload> uploads;
   std::vector<Reply> replies;
   bool more = false;  ///< Call `advance` again soon, even if nothing happens.
-};
-
-struct CacheCounters {
-  TierCounters gpu;
-  TierCounters host;
-  TierCounters tiles;
-  PackedCounters packed;
-  UploadCounters uploads;
-  std::uint64_t resident_bricks = 0;
-  std::uint64_t zero_bricks = 0;
-  std::uint64_t skipped_bricks = 0;
-  std::uint64_t derived_chunks = 0;
-  std::uint64_t failed = 0;
-  std::uint64_t cancelled = 0;
-  std::uint64_t timed_out = 0;
-  std::uint64_t leases = 0;
-  std::uint64_t clients = 0;
-  std::uint64_t interactive_clients = 0;
-  std::uint64_t open_requests = 0;
 };
 
 class Scheduler {
@@ -84,8 +66,11 @@ class Scheduler {
 
   void finish_read(JobId id, ReadResult result) { loader_.finish_read(id, std::move(result)); }
   void finish_packing(JobId id, PackedSizes sizes) { loader_.finish_packing(id, std::move(sizes)); }
-  void finish_upload(std::size_t lane);
+  void finish_upload(std::size_t lane, const SharedError& error = {});
   void finish_derive(JobId id, const DeriveResult& result);
+
+  /// Evicts what nobody holds of the chosen levels.
+  Evicted evict(const LevelFilter& chosen, bool gpu_only);
 
   std::uint64_t bytes_to_read(LevelId stored) const { return deriver_.bytes_to_read(stored); }
 
@@ -96,7 +81,12 @@ class Scheduler {
   Work advance(TimePoint now);
   std::optional<TimePoint> next_deadline() const;
 
+  // What there is to see, in inspection.cpp.
   CacheCounters counters() const;
+  std::vector<ClientUsage> client_usage() const;
+  Stage holding_stage() const;
+  const SlotPool& slots() const { return slots_; }
+  const BlockTier& blocks() const { return loader_.blocks(); }
 
   /// Recomputes every total from scratch. For use right after `advance`.
   void check_invariants() const;
@@ -208,6 +198,7 @@ class Scheduler {
   std::array<std::uint64_t, kWidthClasses> loading_leases_{};
   Work work_;
   CacheCounters counters_;
+  std::size_t batched_requests_ = 0;
   std::uint64_t next_client_ = 1;
   std::uint64_t next_arrival_ = 0;
   std::uint64_t first_arrival_in_advance_ = 0;  // Batches from here on are new to this `advance`.

@@ -60,6 +60,24 @@ void SlotPool::let_go(SlotId id) {
   lists.idle.push_newest(slab, clock_.now());
 }
 
+void SlotPool::discard(SlotId id) {
+  let_go(id);
+  invariant(holds(id) == 0, "a slot is leased only after its copy");
+  evict(slab_of(id).slots[place_of(id)]);
+}
+
+std::uint64_t SlotPool::evict_all(const LevelFilter& chosen) {
+  std::uint64_t held = 0;
+  for (Slab& slab : slabs_) {
+    for (Slot& slot : std::span(slab.slots).first(slab.slot_count)) {
+      if (!slot.brick || !chosen(slot.brick->level)) continue;
+      held += slot.holds > 0 ? 1 : 0;
+      if (slot.holds == 0) evict(slot);
+    }
+  }
+  return held;
+}
+
 std::uint32_t SlotPool::holds(SlotId id) const {
   return slab_of(id).slots[place_of(id)].holds;
 }

@@ -35,6 +35,21 @@ class SlotPool {
   void let_go(SlotId id);
   std::uint32_t holds(SlotId id) const;
 
+  /// Lets go of a slot whose copy failed, and forgets its brick. Nobody else may hold it.
+  void discard(SlotId id);
+
+  /// Evicts the chosen levels' bricks. Returns how many stay, because they are held.
+  std::uint64_t evict_all(const LevelFilter& chosen);
+
+  template <class Visit>
+  void for_each_brick(Visit visit) const {
+    for (const Slab& slab : slabs_) {
+      for (std::uint32_t i = 0; i < slab.slot_count; ++i) {
+        if (const auto& brick = slab.slots[i].brick) visit(*brick);
+      }
+    }
+  }
+
   std::uint64_t offset(SlotId id) const;
   std::uint64_t bytes(SlotId id) const;
 

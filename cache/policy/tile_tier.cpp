@@ -69,12 +69,29 @@ void TileTier::dispatch(std::vector<ReadJob>& jobs, std::optional<LevelId> pause
   }
 }
 
+/// True if one more job of the level's file leaves others some readers, and some room to decode in.
+bool TileTier::within_share(const Level& level) const {
+  std::size_t jobs = 0;
+  std::uint64_t bytes = level.layout.chunk_bytes();
+  for (const auto& [id, job] : jobs_) {
+    if (job.file != level.file) continue;
+    ++jobs;
+    bytes += job.decoding_bytes;
+  }
+  return jobs == 0 || (jobs < readers_ && bytes <= level_share(max_decoding_bytes_));
+}
+
+void TileTier::evict_all(const LevelFilter& chosen) {
+  pool_.evict_all([&](const Extent& extent) { return chosen(static_cast<const Tile&>(extent).key.level); });
+}
+
 TileTier::LevelQueue* TileTier::most_urgent_level(std::optional<LevelId> paused) {
   LevelQueue* best = nullptr;
   for (auto& [id, queue] : queues_) {
-    if (queue.tiles.empty() || queue.jobs >= readers_) continue;
+    if (queue.tiles.empty()) continue;
     if (id == paused && queue.tiles.front_urgency().priority <= kPreloadPriority) continue;
-    if (best == nullptr || queue.tiles.front_urgency() < best->tiles.front_urgency()) best = &queue;
+    const bool more_urgent = best == nullptr || queue.tiles.front_urgency() < best->tiles.front_urgency();
+    if (more_urgent && within_share(*queue.level)) best = &queue;
   }
   return best;
 }
@@ -83,7 +100,7 @@ bool TileTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
   const LevelLayout& layout = queue.level->layout;
   // A short queue is spread over all readers, so that one cold brick is read in parallel.
   const std::size_t max_steps = std::clamp<std::size_t>(queue.tiles.size() / readers_, 1, kMaxJobSteps);
-  Job job{queue.level->id, {}, 0};
+  Job job{queue.level->id, {}, 0, queue.level->file};
   ReadJob order{JobId{next_job_}, queue.level, {}};
   std::uint64_t job_bytes = 0;
   std::size_t pieces = 0;

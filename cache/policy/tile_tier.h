@@ -17,7 +17,7 @@
 
 namespace brickcache {
 
-/// Jobs allowed beyond one level's share, so that a file that hangs its readers leaves some for others.
+/// Jobs allowed beyond one file's share, so that a file that hangs its readers leaves some for others.
 inline constexpr std::size_t kSpareReaders = 2;
 
 /// One tile's part of one block.
@@ -50,6 +50,9 @@ class TileTier {
 
   /// Call it only once the job's reader can no longer write.
   std::vector<PastedPiece> finish(JobId id, ReadResult result);
+
+  void evict_all(const LevelFilter& chosen);
+  std::size_t jobs() const { return jobs_.size(); }
 
   /// A miss is a decode, and a hit is a piece that needed none.
   TierCounters counters() const { return {hits_, misses_, pool_.evictions(), pool_.used_bytes()}; }
@@ -89,7 +92,10 @@ class TileTier {
     LevelId level{};
     std::vector<Tile*> tiles;
     std::uint64_t decoding_bytes = 0;
+    std::uint64_t file = 0;
   };
+
+  bool within_share(const Level& level) const;
 
   LevelQueue* most_urgent_level(std::optional<LevelId> paused);
   bool start_job(LevelQueue& queue, std::vector<ReadJob>& jobs);

@@ -9,6 +9,7 @@
 #include "cache/source/formats.h"
 #include "cache/source/hdf5_layouts.h"
 #include "cache/source/header_text.h"
+#include "proto/byte_size.h"
 
 namespace brickcache {
 namespace {
@@ -19,9 +20,12 @@ struct BdvXml {
   BdvXml(const std::string& path, Files& files) {
     files.add_header(path);
     const std::string text = read_head(path, kMaxBdvXmlBytes);
+    if (text.size() == kMaxBdvXmlBytes)
+      throw Error(ErrorCode::over_limit,
+                  fmt::format("{} is longer than {}", path, size_text(kMaxBdvXmlBytes)));
     if (const auto parsed = document.load_buffer(text.data(), text.size()); !parsed)
-      throw Error(ErrorCode::unreadable, fmt::format("{} is damaged or too long: {} at byte {}", path,
-                                                     parsed.description(), parsed.offset));
+      throw Error(ErrorCode::unreadable,
+                  fmt::format("{} is damaged: {} at byte {}", path, parsed.description(), parsed.offset));
     const pugi::xml_node loader = sequence().child("ImageLoader");
     format = lower_case(loader.attribute("format").value());
     const std::string base =

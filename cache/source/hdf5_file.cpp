@@ -64,9 +64,24 @@ herr_t follow_link(const char* parent, const char* /*group*/, const char* child,
   }
 }
 
+/// libhdf5 fails alike where a parent is missing or is no group, and where it could not look.
+bool is_there(htri_t answer) {
+  if (answer >= 0) return answer > 0;
+  hid_t cause = H5I_INVALID_HID;
+  const auto keep_first = [](unsigned depth, const H5E_error2_t* entry, void* kept) -> herr_t {
+    if (depth == 0) *static_cast<hid_t*>(kept) = entry->min_num;
+    return 0;
+  };
+  const std::string why = hdf5_cause();
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &cause);
+  if (cause != H5E_NOTFOUND && cause != H5E_BADTYPE)
+    throw Error(ErrorCode::unreadable, "cannot look into it: " + why);
+  return false;
+}
+
 /// Invalid unless it is there and holds a modest number of values.
 std::pair<Hdf5Id, std::size_t> open_attribute(hid_t object, const char* name) {
-  if (H5Aexists(object, name) <= 0) return {};
+  if (!is_there(H5Aexists(object, name))) return {};
   Hdf5Id attribute = hdf5_own(H5Aopen(object, name, H5P_DEFAULT), "read an attribute");
   const hssize_t count =
       H5Sget_simple_extent_npoints(hdf5_own(H5Aget_space(attribute.get()), "read an attribute").get());
@@ -82,7 +97,7 @@ Hdf5File::Hdf5File(const std::string& path, Files& files) : files_(files) {
 }
 
 bool Hdf5File::has(const std::string& name) const {
-  return H5Lexists(id(), name.c_str(), H5P_DEFAULT) > 0;
+  return is_there(H5Lexists(id(), name.c_str(), H5P_DEFAULT));
 }
 
 Hdf5Id Hdf5File::open(const std::string& name) const {

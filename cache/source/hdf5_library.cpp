@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <cstdlib>
 #include <filesystem>
 
@@ -9,6 +10,17 @@
 #include "proto/error.h"
 
 namespace brickcache {
+
+namespace {
+
+/// libhdf5 passes over some failed allocations, and is then in no state to go on.
+void throw_if_memory_ran_out() {
+  if (errno != ENOMEM) return;
+  errno = 0;
+  throw std::bad_alloc();
+}
+
+}  // namespace
 
 void start_hdf5() {
   // A lock would shut out the file's writer. This variable overrides every other way to say so.
@@ -29,6 +41,7 @@ std::string hdf5_linked_path(const std::string& parent, const std::string& name)
 }
 
 std::string hdf5_cause() {
+  throw_if_memory_ran_out();
   std::string cause;
   const auto keep_first = [](unsigned /*depth*/, const H5E_error2_t* entry, void* text) -> herr_t {
     auto& kept = *static_cast<std::string*>(text);
@@ -44,6 +57,7 @@ std::string hdf5_cause() {
 }
 
 void hdf5_check(std::int64_t status, const char* action) {
+  throw_if_memory_ran_out();
   if (status < 0) throw Error(ErrorCode::unreadable, fmt::format("cannot {}: {}", action, hdf5_cause()));
 }
 

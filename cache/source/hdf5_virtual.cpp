@@ -1,66 +1,40 @@
 #include "cache/source/hdf5_virtual.h"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
 
 #include <algorithm>
-
-#include "cache/source/chunked.h"
 
 namespace brickcache {
 namespace {
 
 constexpr int kMaxVirtualDepth = 4;
+constexpr std::size_t kMaxVirtualSources = 20'000;
+constexpr std::size_t kMaxOpenVirtualSources = 32;
 
-std::size_t mappings_of(const Hdf5Array& array) {
-  std::size_t count = 0;
-  hdf5_check(H5Pget_virtual_count(array.creation.get(), &count), "count the virtual dataset's sources");
-  return count;
+Error of_source(const Hdf5Mapping& mapping, const Error& error) {
+  const bool of_the_whole = error.code() == ErrorCode::unsupported || error.code() == ErrorCode::over_limit;
+  return {of_the_whole ? error.code() : ErrorCode::unreadable,
+          fmt::format("its source {} in {}: {}", mapping.source_name(), mapping.source_path(), error.what())};
 }
 
-template <class Getter>
-std::string mapping_name(const Hdf5Array& array, std::size_t mapping, Getter get) {
-  std::string name(kMaxNameBytes, '\0');
-  const ssize_t length = get(array.creation.get(), mapping, name.data(), name.size());
-  hdf5_check(length, "read a source's name");
-  name.resize(std::min(name.size(), static_cast<std::size_t>(length)));
-  for (std::size_t at = 0; (at = name.find('%', at)) != std::string::npos; name.erase(at++, 1)) {
-    if (name.compare(at, 2, "%%") != 0)
-      throw Error(ErrorCode::unsupported,
-                  "virtual datasets whose sources are named by a pattern are not supported");
-  }
-  return name;
-}
-
-/// The first and last place of a selection along each axis. Empty if it has no end, or selects nothing.
-std::pair<std::vector<hsize_t>, std::vector<hsize_t>> bounds_of(hid_t space) {
-  const auto rank = static_cast<std::size_t>(std::max(H5Sget_simple_extent_ndims(space), 0));
-  std::pair bounds{std::vector<hsize_t>(rank), std::vector<hsize_t>(rank)};
-  if (rank == 0 || H5Sget_select_bounds(space, bounds.first.data(), bounds.second.data()) < 0 ||
-      std::ranges::max(bounds.second) > INT64_MAX)
-    return {};
-  return bounds;
-}
-
-/// libhdf5 keeps every source open, and one that it cannot open is fill too.
-std::size_t max_sources() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-  return std::min<std::size_t>(limit.rlim_cur / 5, 20'000);
+void fill_selection(const Hdf5Array& array, hid_t type, hid_t selection, std::byte* memory) {
+  std::uint64_t fill = 0;
+  H5D_fill_value_t defined{};
+  hdf5_check(H5Pfill_value_defined(array.creation.get(), &defined), "read the fill value");
+  if (defined == H5D_FILL_VALUE_USER_DEFINED)
+    hdf5_check(H5Pget_fill_value(array.creation.get(), type, &fill), "read the fill value");
+  hdf5_check(H5Dfill(&fill, type, memory, type, selection), "fill");
 }
 
 }  // namespace
 
-VirtualSources::VirtualSources(const Hdf5Array& array, const Axes& axes, Files& files) : files_(files) {
+VirtualSources::VirtualSources(const Hdf5Array& array, const Axes& axes, Files& files)
+    : array_(array), files_(files) {
   for (std::size_t i = 0, count = mappings_of(array); i < count; ++i) {
-    const auto [first, last] =
-        bounds_of(hdf5_own(H5Pget_virtual_vspace(array.creation.get(), i), "read a source's place").get());
-    Part part{{{}, axes.spatial(array.shape, 1)}};
+    const auto [first, last] = Hdf5Mapping(array, i).bounds();
+    Part part{i, {{}, axes.spatial(array.shape, 1)}};
     if (!first.empty()) {
-      part.box = {axes.spatial({first.begin(), first.end()}, 0),
-                  axes.spatial({last.begin(), last.end()}, 0) + VoxelCoord::all(1)};
+      part.box = {axes.spatial(first, 0), axes.spatial(last, 0) + VoxelCoord::all(1)};
       // It may be of other time points or channels.
       const StoredIndex corner = axes.position(part.box.lo);
       if (!std::ranges::equal(first, corner, std::less_equal()) ||
@@ -68,64 +42,85 @@ VirtualSources::VirtualSources(const Hdf5Array& array, const Axes& axes, Files& 
         continue;
     }
     try {
-      follow(array, i, part, 0);
+      follow({array, i}, 0);
     } catch (const Error& error) {
-      if (error.code() == ErrorCode::unsupported || error.code() == ErrorCode::over_limit) throw;
-      part.lost = std::make_shared<Error>(ErrorCode::unreadable, error.what());
+      // Any other failure comes again when the part is read, and costs only its bricks.
+      if (error.code() != ErrorCode::unreadable) throw;
     }
-    parts_.push_back(std::move(part));
+    parts_.push_back(part);
   }
   if (chunk_.size() > array.shape.size()) chunk_.clear();
   if (!chunk_.empty()) chunk_.insert(chunk_.begin(), array.shape.size() - chunk_.size(), 1);
 }
 
-void VirtualSources::follow(const Hdf5Array& array, std::size_t mapping, Part& part, int depth) {
-  if (depth == kMaxVirtualDepth || ++followed_ > max_sources())
+std::shared_ptr<const Hdf5Array> VirtualSources::open(const Hdf5Mapping& mapping) {
+  std::pair name(mapping.source_path(), mapping.source_name());
+  if (const auto found = std::ranges::find(open_, name, &OpenSource::first); found != open_.end()) {
+    open_.splice(open_.begin(), open_, found);
+  } else {
+    Files linked;
+    open_.emplace_front(name, std::make_shared<Hdf5Array>(Hdf5File(name.first, linked), name.second));
+    if (open_.size() > kMaxOpenVirtualSources) open_.pop_back();
+  }
+  return open_.front().second;
+}
+
+void VirtualSources::follow(const Hdf5Mapping& mapping, int depth) {
+  if (depth == kMaxVirtualDepth || ++followed_ > kMaxVirtualSources) {
     throw Error(ErrorCode::over_limit,
                 fmt::format("its virtual dataset has more than {} sources, or nests them more than {} deep",
-                            max_sources(), kMaxVirtualDepth));
-  const std::string own = hdf5_file_name(array.dataset.get());
-  const std::string name = mapping_name(array, mapping, H5Pget_virtual_filename);
-  const std::string dataset = mapping_name(array, mapping, H5Pget_virtual_dsetname);
-  const std::string path = part.paths.emplace_back(name == "." ? own : hdf5_linked_path(own, name));
-  files_.add_part(path);
+                            kMaxVirtualSources, kMaxVirtualDepth));
+  }
+  files_.add_part(mapping.source_path());
   try {
-    Files linked;
-    const Hdf5Array source(Hdf5File(path, linked), dataset);
-    const std::string holder = part.paths.emplace_back(hdf5_file_name(source.dataset.get()));
-    files_.add_part(holder);
-    const Hdf5Id space =
-        hdf5_own(H5Pget_virtual_srcspace(array.creation.get(), mapping), "read a source's place");
-    const std::vector<hsize_t> last = H5Sget_select_type(space.get()) == H5S_SEL_ALL
-                                          ? std::vector<hsize_t>()
-                                          : bounds_of(space.get()).second;
-    if (!last.empty() && !std::ranges::equal(last, source.shape, std::less()))
-      throw Error(ErrorCode::unreadable, "it is smaller than the part that is taken from it");
-    const Hdf5Id place =
-        hdf5_own(H5Pget_virtual_vspace(array.creation.get(), mapping), "read a source's place");
-    if (H5Sget_select_type(space.get()) == H5S_SEL_ALL &&
-        std::cmp_not_equal(bytes_in(source.shape, 1), H5Sget_select_npoints(place.get())))
-      throw Error(ErrorCode::unreadable, fmt::format("it is {}, which is not the size of its place",
-                                                     stored_shape_text(source.shape)));
-    if (chunk_.empty() && source.layout == H5D_CHUNKED) {
-      std::vector<hsize_t> shape(source.shape.size());
-      hdf5_check(H5Pget_chunk(source.creation.get(), static_cast<int>(shape.size()), shape.data()),
+    const std::shared_ptr<const Hdf5Array> source = open(mapping);
+    files_.add_part(hdf5_file_name(source->dataset.get()));
+    if (chunk_.empty() && source->layout == H5D_CHUNKED) {
+      std::vector<hsize_t> shape(source->shape.size());
+      hdf5_check(H5Pget_chunk(source->creation.get(), static_cast<int>(shape.size()), shape.data()),
                  "read the chunk shape");
       chunk_.assign(shape.begin(), shape.end());
     }
-    for (std::size_t i = 0; source.layout == H5D_VIRTUAL && i < mappings_of(source); ++i)
-      follow(source, i, part, depth + 1);
+    for (std::size_t i = 0; source->layout == H5D_VIRTUAL && i < mappings_of(*source); ++i)
+      follow({*source, i}, depth + 1);
   } catch (const Error& error) {
-    throw Error(error.code(), fmt::format("its source {} in {}: {}", dataset, path, error.what()));
+    throw of_source(mapping, error);
   }
 }
 
-void VirtualSources::require(const VoxelBox& box) const {
+void VirtualSources::read(const VoxelBox& box, hid_t in_file, hid_t in_memory, std::byte* memory) {
+  fill_selection(array_, array_.memory_type.get(), in_memory, memory);
   for (const Part& part : parts_) {
-    if ((part.box & box).empty()) continue;
-    for (const std::string& path : part.paths) files_.touch(path);
-    if (part.lost) throw Error(*part.lost);
+    if (!(part.box & box).empty()) read_mapping({array_, part.mapping}, in_file, in_memory, memory, 0);
   }
+}
+
+void VirtualSources::read_mapping(const Hdf5Mapping& mapping, hid_t in_file, hid_t in_memory,
+                                  std::byte* memory, int depth) try {
+  if (depth == kMaxVirtualDepth) throw Error(ErrorCode::unreadable, "it is nested too deep");
+  if (const auto [first, last] = mapping.bounds();
+      !first.empty() && H5Sselect_intersect_block(in_file, to_hdf5(first).data(), to_hdf5(last).data()) == 0)
+    return;
+  files_.touch(mapping.source_path());
+  const std::shared_ptr<const Hdf5Array> source = open(mapping);
+  files_.touch(hdf5_file_name(source->dataset.get()));
+  const auto [place, taken] = mapping.selections(*source);
+  if (H5Sget_select_npoints(place.get()) == 0) return;
+  const Hdf5Id to = hdf5_own(H5Sselect_project_intersection(in_file, in_memory, place.get()), "map it");
+  if (H5Sget_select_npoints(to.get()) == 0) return;
+  const Hdf5Id from = hdf5_own(H5Sselect_project_intersection(place.get(), taken.get(), in_file), "map it");
+  const hid_t type = array_.memory_type.get();
+  if (source->layout == H5D_VIRTUAL) {
+    fill_selection(*source, type, to.get(), memory);
+    for (std::size_t i = 0, count = mappings_of(*source); i < count; ++i)
+      read_mapping({*source, i}, from.get(), to.get(), memory, depth + 1);
+    return;
+  }
+  // Where a source says never to fill, libhdf5 leaves unwritten voxels as it finds them.
+  hdf5_check(H5Dfill(nullptr, type, memory, type, to.get()), "fill");
+  hdf5_check(H5Dread(source->dataset.get(), type, to.get(), from.get(), H5P_DEFAULT, memory), "read it");
+} catch (const Error& error) {
+  throw of_source(mapping, error);
 }
 
 }  // namespace brickcache

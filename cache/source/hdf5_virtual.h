@@ -1,33 +1,42 @@
-// The sources of a virtual dataset. libhdf5 reads them, but takes a lost one for fill without a word.
+// Reads a virtual dataset from its sources. libhdf5 could, but it keeps them all open, and takes one that it
+// fails to open for fill without a word.
 #pragma once
 
-#include "cache/source/hdf5_array.h"
+#include <list>
+
+#include "cache/source/hdf5_mapping.h"
 
 namespace brickcache {
 
 class VirtualSources {
  public:
-  /// Notes their files in the volume's.
+  /// Notes their files in the volume's. The array must outlive this.
   VirtualSources(const Hdf5Array& array, const Axes& axes, Files& files);
 
   /// The chunks of the first source, which the array is best read in. Empty if it has none.
   const StoredIndex& chunk() const { return chunk_; }
 
-  /// Touches the files that this part comes from. Throws if one is lost, or is not what the mapping takes it
-  /// for.
-  void require(const VoxelBox& box) const;
+  /// As H5Dread would, where `in_file` selects `box`. Throws if a source is lost, or is not what its mapping
+  /// takes it for.
+  void read(const VoxelBox& box, hid_t in_file, hid_t in_memory, std::byte* memory);
 
  private:
   struct Part {
+    std::size_t mapping = 0;
     VoxelBox box;
-    std::vector<std::string> paths{};
-    SharedError lost{};
   };
 
-  void follow(const Hdf5Array& array, std::size_t mapping, Part& part, int depth);
+  /// By its file's path and its own name.
+  using OpenSource = std::pair<std::pair<std::string, std::string>, std::shared_ptr<const Hdf5Array>>;
 
+  std::shared_ptr<const Hdf5Array> open(const Hdf5Mapping& mapping);
+  void follow(const Hdf5Mapping& mapping, int depth);
+  void read_mapping(const Hdf5Mapping& mapping, hid_t in_file, hid_t in_memory, std::byte* memory, int depth);
+
+  const Hdf5Array& array_;
   Files& files_;
   std::vector<Part> parts_;
+  std::list<OpenSource> open_;  // Most recently used first.
   StoredIndex chunk_;
   std::size_t followed_ = 0;
 };

@@ -35,7 +35,6 @@ class Hdf5Voxels final : public Array {
   std::vector<Damage> read(const VoxelView& tile) override {
     return read_chunks(chunk_grid_.step, tile.box, [&](const VoxelBox& chunk) {
       try {
-        if (sources_) sources_->require(chunk & tile.box);
         if (!chunks_ || !decode_chunk(*chunks_, chunk, tile)) read_through_library(chunk & tile.box, tile);
       } catch (const Error& error) {
         throw explain(chunk & tile.box, error);
@@ -104,7 +103,7 @@ class Hdf5Voxels final : public Array {
     return true;
   }
 
-  void read_through_library(const VoxelBox& box, const VoxelView& tile) const {
+  void read_through_library(const VoxelBox& box, const VoxelView& tile) {
     // Where a file says never to fill, libhdf5 leaves unwritten voxels as it finds them.
     zero_voxels(tile, box);
     const std::vector<hsize_t> count = to_hdf5(axes_.count(box.shape()));
@@ -120,6 +119,7 @@ class Hdf5Voxels final : public Array {
                                   to_hdf5(axes_.count(tile.box.shape())).data(), nullptr),
                  "select them");
     select(in_memory, axes_.offset(box.lo - tile.box.lo));
+    if (sources_) return sources_->read(box, in_file.get(), in_memory.get(), tile.data);
     if (H5Dread(array_.dataset.get(), array_.memory_type.get(), in_memory.get(), in_file.get(), H5P_DEFAULT,
                 tile.data) < 0) {
       throw Error(ErrorCode::unreadable, hdf5_cause());

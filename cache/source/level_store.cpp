@@ -125,24 +125,45 @@ std::uint64_t LevelStore::save(const std::string& name, ConstBytes voxels, std::
   header.checksum = checksum(name, std::as_bytes(std::span(file)).subspan(sizeof header.checksum));
   std::memcpy(file.data(), &header, sizeof header);
 
+  // Others may have filled the disk since the last trim, and half of what is here can go.
+  if (!write_entry(name, file)) {
+    trim(UINT64_MAX);
+    if (!write_entry(name, file)) {
+      throw Error(ErrorCode::system,
+                  "cannot keep its derived levels in " + root_.string() +
+                      ": the disk is full. Make room there, or choose another --cache-dir");
+    }
+  }
+  return round_up(file.size(), kDiskBlockBytes);
+}
+
+/// False if the disk is full.
+bool LevelStore::write_entry(const std::string& name, const std::vector<char>& file) const {
   const std::string failure = "cannot keep its derived levels in " + root_.string() + " (see --cache-dir)";
-  std::error_code shows_below;
-  fs::create_directories(root_.parent_path(), shows_below);
-  if (::mkdir(root_.c_str(), S_IRWXU) != 0 && errno != EEXIST) throw_errno(failure);
-  if (!is_private()) throw Error(ErrorCode::denied, failure + ": it is not a folder private to this user");
-  ::mkdir(folder_.c_str(), S_IRWXU);
+
+  const auto give_up = [&](int cause) {
+    if (cause == ENOSPC || cause == EDQUOT) return false;
+    errno = cause;
+    // The folder was deleted under us, which is allowed: the chunk counts as lost, and is made again.
+    throw_errno(failure, cause == ENOENT ? ErrorCode::not_found : ErrorCode::system);
+  };
+  std::error_code no_folder;
+  fs::create_directories(root_.parent_path(), no_folder);
+  if (no_folder) return give_up(no_folder.value());
+  if (::mkdir(root_.c_str(), S_IRWXU) != 0 && errno != EEXIST) return give_up(errno);
+  if (!is_private()) {
+    if (!fs::exists(root_, no_folder)) return give_up(ENOENT);
+    throw Error(ErrorCode::denied, failure + ": it is not a folder private to this user");
+  }
+  if (::mkdir(folder_.c_str(), S_IRWXU) != 0 && errno != EEXIST) return give_up(errno);
   const fs::path temporary = folder_ / fmt::format("00-{:08x}.part", std::random_device()());
   std::ofstream out(temporary, std::ios::binary);
   out.write(file.data(), std::ssize(file));
   out.close();
-  if (!out || ::rename(temporary.c_str(), (folder_ / name).c_str()) != 0) {
-    const int cause = errno;
-    fs::remove(temporary, shows_below);
-    errno = cause;
-    // The folder was deleted under us, which is allowed: the chunk counts as lost, and is made again.
-    throw_errno(failure, cause == ENOENT ? ErrorCode::not_found : ErrorCode::system);
-  }
-  return round_up(file.size(), kDiskBlockBytes);
+  if (out && ::rename(temporary.c_str(), (folder_ / name).c_str()) == 0) return true;
+  const int cause = errno;
+  fs::remove(temporary, no_folder);
+  return give_up(cause);
 }
 
 void LevelStore::erase() const {

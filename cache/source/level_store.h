@@ -37,6 +37,7 @@ class LevelStore {
 
  private:
   bool is_private() const;
+  bool write_entry(const std::string& name, const std::vector<char>& file) const;
   std::vector<char> read_checked(const std::string& name) const;
   std::uint64_t checksum(const std::string& name, ConstBytes bytes) const;
 

@@ -28,6 +28,7 @@ class NrrdHeader {
       const std::size_t end = std::min(text.find(line_end, data_offset), text.size());
       const std::string_view line = trimmed(std::string_view(text).substr(data_offset, end - data_offset));
       data_offset = end + 1;
+      if (end == kMaxNrrdHeaderBytes) break;
       if (line.empty()) {
         const std::string rest = lower_case(std::string_view(text).substr(std::min(end, text.size()), 4096));
         if (find("datafile").empty() && rest.find("data file:") != std::string::npos)

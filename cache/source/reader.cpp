@@ -1,12 +1,16 @@
 #include "cache/source/reader.h"
 
+#include <fmt/format.h>
 #include <malloc.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <unordered_set>
 
 #include "cache/source/derived_chunks.h"
@@ -42,9 +46,23 @@ std::vector<NodeId> nodes_over(const std::vector<VoxelBox>& written, BrickFormat
   return sorted;
 }
 
+/// Whatever size a damaged header claims, and whichever library believes it, the machine's memory is safe.
+void cap_heap(std::uint64_t decoding_bytes) {
+  constexpr std::uint64_t kForHeadersBytes = kGiB;
+  std::array<std::uint64_t, 6> pages{};  // The last is the data segment's.
+  std::ifstream statm("/proc/self/statm");
+  for (std::uint64_t& field : pages) statm >> field;
+  rlimit limit{};
+  if (!statm || ::getrlimit(RLIMIT_DATA, &limit) != 0) return;
+  limit.rlim_cur = std::min<rlim_t>(limit.rlim_cur,
+                                    pages.back() * ::getpagesize() + kForHeadersBytes + 4 * decoding_bytes);
+  ::setrlimit(RLIMIT_DATA, &limit);
+}
+
 }  // namespace
 
 ReaderOutcome Reader::run(const ReaderTask& task) {
+  errno = 0;  // libhdf5's failed allocations are told by it, and another file may have left ENOMEM there.
   ReaderOutcome failed;
   try {
     scratch_.limit_bytes = task.kind == ReaderTask::Kind::open ? task.limit_bytes : UINT64_MAX;
@@ -53,8 +71,8 @@ ReaderOutcome Reader::run(const ReaderTask& task) {
     return outcome;
   } catch (const Error& error) {
     failed.result.error = std::make_shared<Error>(error);
-  } catch (const std::bad_alloc&) {
-    failed.result.error = std::make_shared<Error>(ErrorCode::system, "its reader ran out of memory");
+  } catch (const std::system_error& error) {
+    failed.result.error = std::make_shared<Error>(ErrorCode::system, error.what());
   }
   // What it keeps of its files may be of another state than the daemon knows.
   sources_.remove_if([&](const OpenSource& open) { return open.ref == task.source; });
@@ -89,6 +107,12 @@ Reader::OpenSource& Reader::open(const VolumeSpec& spec) {
     throw;
   }
   fresh.files.require_unchanged();
+  // A library may pass over a part that it failed to read. Two readers that then disagree must not share
+  // blocks.
+  const VolumeInfo& info = fresh.source.info;
+  for (const LevelInfo& level : info.levels)
+    fresh.files.add_text(fmt::format("{} {} {} {}", traits_of(info.type).name, to_string(level.shape),
+                                     info.time_points, info.channels));
   fresh.ref = {fresh.source.info.spec, fresh.files.fingerprint()};
   sources_.splice(sources_.begin(), opening);
   return fresh;
@@ -127,6 +151,14 @@ ReaderOutcome Reader::describe(const ReaderTask& task) {
   const OpenSource& fresh = open(spec);
   ReaderOutcome outcome;
   outcome.info = fresh.source.info;
+  // The daemon adds to it, and must still be able to send it.
+  std::size_t text_bytes =
+      fresh.source.info.spacing_unit.size() + fresh.source.info.codec.size() + fresh.ref.spec.array.size();
+  for (const std::string& name : fresh.source.info.axis_names) text_bytes += name.size();
+  if (text_bytes > 16 * kMaxNameBytes) {
+    throw Error(ErrorCode::over_limit, "the names of its array, axes and unit are past the limit of " +
+                                           size_text(16 * kMaxNameBytes));
+  }
   outcome.fingerprint = fresh.ref.fingerprint;
   outcome.lazy = fresh.files.lazy();
   outcome.as_of_ns = fresh.files.as_of_ns;
@@ -249,33 +281,43 @@ ReaderOutcome Reader::preview(const ReaderTask& task) {
   return outcome;
 }
 
-int reader_main(const std::string& cache_folder) {
+bool is_reader_call(int argc, char** argv) {
+  return argc == 4 && std::string_view(argv[1]) == kReaderArgument;
+}
+
+// The libraries cannot be trusted after a failed allocation, so the reader ends, and another takes over.
+int reader_main(char** argv) try {
+  std::set_new_handler([] { std::_Exit(kReaderOutOfMemory); });
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::prctl(PR_SET_NAME, "brick-reader");
+  cap_heap(std::stoull(argv[3]));
+  // When memory runs out, the kernel should end a reader, which costs one job, and not the daemon.
+  std::ofstream("/proc/self/oom_score_adj") << 800;
   // Or a reader that is handed a job takes the daemon's core, and the others wait for theirs.
   const sched_param no_priority{};
   ::sched_setscheduler(0, SCHED_BATCH, &no_priority);
   // Chunk buffers come and go at one size: keep them, rather than fault them in each time.
   ::mallopt(M_MMAP_THRESHOLD, 16 * kMiB);
   ::mallopt(M_TRIM_THRESHOLD, 4 * kMiB);
-  const Descriptor socket(kReaderSocket);
   const Mapping arena(Descriptor(kReaderArena), Mapping::Access::write);
-  Reader reader(arena.bytes(), {.cache_folder = cache_folder, .progress = [&](std::uint64_t bytes_left) {
+  Reader reader(arena.bytes(), {.cache_folder = argv[2], .progress = [&](std::uint64_t bytes_left) {
                                   ReaderOutcome sign_of_life;
                                   sign_of_life.unfinished = true;
                                   sign_of_life.bytes = bytes_left;
-                                  send_all(socket.get(), encode_outcome(sign_of_life));
+                                  send_all(kReaderSocket, encode_outcome(sign_of_life));
                                 }});
   FrameReader frames;
   Descriptor none;
   for (;;) {
     while (const auto payload = frames.next()) {
-      if (!send_all(socket.get(), encode_outcome(reader.run(decode_task(*payload))))) return 0;
+      if (!send_all(kReaderSocket, encode_outcome(reader.run(decode_task(*payload))))) return 0;
     }
-    const ssize_t received = receive_some(socket.get(), frames.space(), none);
+    const ssize_t received = receive_some(kReaderSocket, frames.space(), none);
     if (received <= 0) return 0;
     frames.commit(static_cast<std::size_t>(received));
   }
+} catch (const std::bad_alloc&) {
+  std::_Exit(kReaderOutOfMemory);
 }
 
 }  // namespace brickcache

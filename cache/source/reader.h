@@ -14,7 +14,7 @@ class Reader {
  public:
   Reader(std::span<std::byte> arena, Scratch scratch) : arena_(arena), scratch_(std::move(scratch)) {}
 
-  /// Reports a failure in the outcome instead of throwing.
+  /// Reports a failure in the outcome, unless it is `bad_alloc`.
   ReaderOutcome run(const ReaderTask& task);
 
  private:
@@ -46,7 +46,9 @@ class Reader {
   std::list<OpenSource> sources_;    // Most recently used first.
 };
 
+bool is_reader_call(int argc, char** argv);
+
 /// Serves tasks until the daemon closes the socket.
-int reader_main(const std::string& cache_folder);
+int reader_main(char** argv);
 
 }  // namespace brickcache

@@ -9,11 +9,13 @@
 
 namespace brickcache {
 
-/// A reader is the daemon's own program, started with this argument and the cache folder, and with these
-/// descriptors.
+/// A reader is the daemon's own program, started with this argument, the cache folder and the size of the
+/// largest chunk, and with these descriptors.
 inline constexpr const char* kReaderArgument = "--reader";
 inline constexpr int kReaderSocket = 3;
 inline constexpr int kReaderArena = 4;
+
+inline constexpr int kReaderOutOfMemory = 12;  ///< An exit status.
 
 /// Enough to read or build a derived level without opening the file.
 struct DerivedLevel {

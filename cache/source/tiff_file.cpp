@@ -8,11 +8,14 @@
 
 #include "cache/source/chunked.h"
 #include "cache/source/header_text.h"
+#include "proto/byte_size.h"
 
 namespace brickcache {
 namespace {
 
 constexpr std::size_t kMaxTiffPages = 1 << 20;
+
+constexpr std::size_t kMaxTiffDescriptionBytes = 64 << 20;
 
 /// libtiff's first complaint since it was last cleared. A reader has one thread.
 std::string& tiff_complaint() {
@@ -26,9 +29,22 @@ void keep_complaint(const char* /*module*/, const char* format, va_list argument
   if (tiff_complaint().empty()) tiff_complaint() = text.data();
 }
 
-/// A JPEG stream that is cut short only draws a warning, and is filled with grey.
-void keep_jpeg_warning(const char* module, const char* format, va_list arguments) {
-  if (module != nullptr && std::string_view(module) == "JPEGLib") keep_complaint(module, format, arguments);
+/// Its complaint about a tag that it could not read, and without which the pages would be taken for another
+/// volume.
+std::string& lost_tag() {
+  static std::string text;
+  return text;
+}
+
+/// These only draw a warning. A JPEG stream that is cut short is filled with grey.
+void keep_grave_warning(const char* module, const char* format, va_list arguments) {
+  if (module != nullptr && std::string_view(module) == "JPEGLib")
+    return keep_complaint(module, format, arguments);
+  std::array<char, 400> buffer{};
+  std::vsnprintf(buffer.data(), buffer.size(), format, arguments);
+  const std::string_view text = buffer.data();
+  if (text.ends_with("\"ImageDescription\"; tag ignored") || text.ends_with("\"SubIFD\"; tag ignored"))
+    lost_tag() = text;
 }
 
 template <class Value>
@@ -47,12 +63,21 @@ std::string to_string(const PageFormat& format) {
 
 TiffFile::TiffFile(const std::string& path) : path_(path) {
   TIFFSetErrorHandler(keep_complaint);
-  TIFFSetWarningHandler(keep_jpeg_warning);
+  TIFFSetWarningHandler(keep_grave_warning);
+  lost_tag().clear();
   tiff_complaint().clear();
   // Not mapped, since a file that is cut short would then crash the reader.
   TIFF* opened = TIFFOpen(path.c_str(), "rmO");
   if (opened == nullptr) fail("open");
   tiff_ = {opened, TIFFClose};
+  const char* description = "";
+  TIFFGetField(opened, TIFFTAG_IMAGEDESCRIPTION, &description);
+  if (!lost_tag().empty() || std::strlen(description) > kMaxTiffDescriptionBytes) {
+    const bool damaged = lost_tag().starts_with("IO error") || lost_tag().starts_with("Inco");
+    throw Error(damaged ? ErrorCode::unreadable : ErrorCode::over_limit,
+                fmt::format("the description in {} is damaged, or longer than {}: {}", path,
+                            size_text(kMaxTiffDescriptionBytes), lost_tag()));
+  }
 }
 
 void TiffFile::fail(const std::string& action) const {

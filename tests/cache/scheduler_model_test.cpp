@@ -24,6 +24,7 @@ class RandomRun {
       const bool in_strips = width_of(type) <= 4 && chance(4);
       std::size_t level = world_.add_volume(volume, in_strips ? std::nullopt : std::optional(tile), damage);
       widest_ = level;
+      world_.volumes[level].level->file = pick(3);
       while (type != VoxelType::float32 && chance(2))
         level = world_.add_coarser(level, {chance(3) ? 1 : 2, 2, 2});
     }
@@ -52,7 +53,8 @@ class RandomRun {
       using enum Simulation::Fault;
       world_.finish_read(pick(world_.reads.size()), chance(60) ? error : chance(30) ? crash : none);
     } else if (dice < 70 && !world_.uploads.empty()) {
-      world_.finish_upload(pick(world_.uploads.size()));
+      world_.finish_upload(pick(world_.uploads.size()),
+                           chance(40) ? Simulation::Fault::error : Simulation::Fault::none);
     } else if (dice >= 70 && dice < 95 && !world_.leases.empty()) {
       world_.release(any_of(world_.leases));
     } else if (dice == 95 && !world_.batches.empty()) {
@@ -61,6 +63,10 @@ class RandomRun {
       world_.cancel(id, {&index, pick(2)});
     } else if (dice == 96) {
       world_.wait(10ms);
+    } else if (dice == 97 && chance(8)) {
+      world_.scheduler.evict(
+          [level = LevelId{pick(world_.volumes.size())}](LevelId id) { return id == level; }, chance(2));
+      world_.advance();
     } else if (dice == 97) {
       world_.scheduler.set_interactive(client, chance(6));
     } else if (dice == 98 && chance(3)) {

@@ -273,6 +273,13 @@ TEST_F(SchedulerTest, ACrashFailsNothingUnlessItRepeats) {
 
 TEST_F(SchedulerTest, AFileThatHangsItsReadersLeavesReadersAndBlocksForOthers) {
   ask(a_, kAll, order(Target::host, true));
+  // Its other channels hang with it.
+  const std::uint64_t file = world_.volumes[volume_].level->file;
+  for (int channel = 1; channel < 3; ++channel) {
+    volume_ = world_.add_volume({VoxelCoord::all(16)}, VoxelCoord::all(4));
+    world_.volumes[volume_].level->file = file;
+    ask(a_, kAll, order(Target::host, true));
+  }
   const std::size_t stuck = world_.reads.size();
   volume_ = world_.add_volume({VoxelCoord::all(8)}, VoxelCoord::all(4));
   const BatchId other = ask(b_, kOne);

@@ -268,7 +268,7 @@ void Simulation::begin_upload(Upload upload) {
   uploads.push_back(std::move(upload));
 }
 
-void Simulation::finish_upload(std::size_t index) {
+void Simulation::finish_upload(std::size_t index, Fault fault) {
   const Upload upload = std::move(uploads[index]);
   uploads.erase(uploads.begin() + static_cast<std::ptrdiff_t>(index));
   for (const BrickCopy& copy : upload.copies) {
@@ -277,8 +277,10 @@ void Simulation::finish_upload(std::size_t index) {
                                                    : unpacked(copy.block_offset, upload.packed).data();
     copy_voxels({block, {{}, copy.block_shape}, upload.width},
                 {&pool_[copy.slot_offset], brick, upload.width}, brick);
+    if (fault != Fault::none) poison(pool_, copy.slot_offset, plan.brick.voxels());
   }
-  scheduler.finish_upload(upload.lane);
+  scheduler.finish_upload(
+      upload.lane, fault == Fault::none ? nullptr : std::make_shared<Error>(ErrorCode::system, "fault"));
   advance();
 }
 

@@ -58,7 +58,7 @@ class Simulation {
   void release(LeaseId id);
   void disconnect(ClientId client);
   void finish_read(std::size_t index, Fault fault = Fault::none);
-  void finish_upload(std::size_t index);
+  void finish_upload(std::size_t index, Fault fault = Fault::none);
   void finish_packing(std::size_t index, std::uint32_t percent = 45);
   void finish_derive(std::size_t index, Fault fault = Fault::none);
   void wait(std::chrono::milliseconds time);

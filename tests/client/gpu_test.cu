@@ -2,6 +2,7 @@
 #include <cuda.h>
 #include <dlfcn.h>
 
+#include <csignal>
 #include <cstring>
 #include <future>
 #include <numeric>
@@ -240,6 +241,18 @@ TEST_F(SlowKernel, ALeaseDroppedWithoutAStreamWaitsForIt) {
   dropping.get();
   EXPECT_EQ(wrong_voxels(), 0U);
   EXPECT_TRUE(reaches("/leases", 0));
+}
+
+TEST_F(SlowKernel, ItFinishesOnTheRightVoxelsAfterTheDaemonIsKilledAndReplaced) {
+  daemon_->process().signal(SIGKILL);
+  daemon_->process().wait();
+  EXPECT_TRUE(fails_with([&] { volume_->acquire({{1, 1, 1}}); }, ErrorCode::disconnected));
+  start();
+  EXPECT_EQ(flood(), 0U);
+  open_gate();
+  EXPECT_EQ(wrong_voxels(), 0U);
+  EXPECT_TRUE(holds(connect().open({flood_path_}).acquire({{1, 2, 3}}),
+                    {VoxelCoord::all(256), VoxelType::uint16, 2}));
 }
 
 TEST_F(SlowKernel, ClosingTheConnectionWaitsForIt) {

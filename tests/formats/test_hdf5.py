@@ -207,3 +207,33 @@ def test_netcdf_coordinates_that_are_packed_or_rounded_and_its_default_marker(ca
     info = cache.info(tmp_path / "v.nc")
     assert info["spacing"] == [None, pytest.approx(30.1, abs=0.1), pytest.approx(0.5)]
     assert info["missing_value"] == netCDF4.default_fillvals["f4"]
+
+
+def test_virtual_datasets_that_grow_interleave_nest_and_leave_gaps(cache, tmp_path):
+    def source(name, depth, seed):
+        data = noise((depth, 40, 50), "i2", seed)
+        write(tmp_path / name, data, chunks=(1, 40, 50), maxshape=(None, 40, 50))
+        return h5py.VirtualSource(name, "v", data.shape, maxshape=(None, 40, 50))
+
+    # Three writers take two frames in turn, and have got differently far.
+    growing = h5py.VirtualLayout((1, 40, 50), "i2", maxshape=(None, 40, 50))
+    for i, depth in enumerate((13, 8, 11)):
+        place = h5py.h5s.create_simple((1, 40, 50), (h5py.h5s.UNLIMITED, 40, 50))
+        place.select_hyperslab((2 * i, 0, 0), (h5py.h5s.UNLIMITED, 1, 1), (6, 1, 1), (2, 40, 50))
+        taken = source(f"{i}.h5", depth, i)[0 : h5py.h5s.UNLIMITED]
+        growing.dcpl.set_virtual(place, f"{i}.h5".encode(), b"v", taken.sel.id)
+    with h5py.File(tmp_path / "growing.h5", "w") as file:
+        file.create_virtual_dataset("v", growing, fillvalue=-7)
+    outer = h5py.VirtualLayout((2, 20, 45, 60), "f4")
+    inner = h5py.VirtualSource("growing.h5", "v", (37, 40, 50))
+    outer[1, :18, 5:, 3:28] = inner[1::2, :, ::2]
+    outer[1, 19, :40, :50] = source("3.h5", 1, 3)[0]
+    with h5py.File(tmp_path / "outer.h5", "w") as file:
+        file.create_virtual_dataset("v", outer, fillvalue=0.5)
+    with h5py.File(tmp_path / "growing.h5") as file:
+        frames = file["v"][:]
+    assert len(frames) == 37 and (frames[36] > 0).all() and (frames[33] == -7).all()
+    cache.check(frames, tmp_path / "growing.h5")
+    expected = np.full((20, 45, 60), 0.5, "f4")
+    expected[:18, 5:, 3:28], expected[19, :40, :50] = frames[1::2, :, ::2], noise((1, 40, 50), "i2", 3)
+    cache.check(expected, tmp_path / "outer.h5", "--axes", "tzyx", "--time", 1)

@@ -11,7 +11,7 @@
 #include <future>
 
 #include "proto/descriptor.h"
-#include "tests/support/daemon_test.h"
+#include "tests/support/bystander.h"
 
 namespace brickcache::test {
 namespace {
@@ -72,6 +72,7 @@ TEST_F(Files, TheUnwrittenPartsOfAHugeArrayCostNoReading) {
 
 TEST_F(Files, AChangedFileIsNeverStaleAndNeverMixed) {
   start();
+  const Bystander bystander(daemon_->socket());
   const Client client = connect();
   const TestVolume before{{32, 32, 1024}};
   const TestVolume after{before.shape, before.type, 2};
@@ -163,6 +164,7 @@ TEST_F(Files, ThousandsOfDifferentErrorsWithLongPathsAllArrive) {
 
 TEST_F(Files, ATruncatedOrDeletedFileGivesAnErrorNotZeros) {
   start();
+  const Bystander bystander(daemon_->socket());
   for (const bool deleted : {false, true}) {
     const std::string path = file_of({VoxelCoord::all(64)}, std::nullopt);
     const Volume volume = connect().open({path});
@@ -173,6 +175,7 @@ TEST_F(Files, ATruncatedOrDeletedFileGivesAnErrorNotZeros) {
 
 TEST_F(Files, AFileIsNotLockedAndNothingIsWrittenBesideIt) {
   start();
+  const Bystander bystander(daemon_->socket());
   const TemporaryFolder data;
   const TestVolume expected{VoxelCoord::all(40)};
   expected.write(data / "v.h5");
@@ -181,6 +184,8 @@ TEST_F(Files, AFileIsNotLockedAndNothingIsWrittenBesideIt) {
   const Descriptor file(::open((data / "v.h5").c_str(), O_RDWR | O_CLOEXEC));
   EXPECT_EQ(::flock(file.get(), LOCK_EX | LOCK_NB), 0);
   expect_all_bricks(connect().open({data / "v.h5"}), expected);
+  ::flock(file.get(), LOCK_UN);
+  EXPECT_NO_THROW(owned(H5Fopen((data / "v.h5").c_str(), H5F_ACC_RDWR, H5P_DEFAULT)));
   EXPECT_EQ(std::distance(fs::directory_iterator(data / ""), {}), 1);
 }
 

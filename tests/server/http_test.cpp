@@ -19,7 +19,7 @@ using testing::StartsWith;
 class Http : public DaemonTest {
  protected:
   void SetUp() override {
-    start({"--http", "127.0.0.1:0"});
+    start({"--http", "0", "--http-host", "gpu7,Gpu7.example"});
     expect_all_bricks(connect().open({file_of(expected_)}), expected_);
   }
 
@@ -75,12 +75,15 @@ TEST_F(Http, EverythingElseIsRefused) {
   EXPECT_THAT(fetch("HEAD /healthz", "[::1]:80"), AllOf(StartsWith("HTTP/1.1 200"), EndsWith("\r\n\r\n")));
   EXPECT_THAT(fetch("GET /etc/passwd"), StartsWith("HTTP/1.1 404"));
   EXPECT_THAT(fetch("POST /stats"), StartsWith("HTTP/1.1 405"));
-  EXPECT_THAT(fetch("GET /stats", "rebound.example"), StartsWith("HTTP/1.1 403"));
+  for (const char* host : {"rebound.example", "localhost.rebound.example:80", "127.0.0.1.rebound.example"})
+    EXPECT_THAT(fetch("GET /stats", host), StartsWith("HTTP/1.1 403"));
+  EXPECT_THAT(fetch("GET /stats", "gpu7.example:9464"), StartsWith("HTTP/1.1 200"));
   EXPECT_THAT(fetch("nonsense"), StartsWith("HTTP/1.1 400"));
 }
 
-TEST_F(Http, AStalledClientDelaysNobody) {
-  const Descriptor stalled = send("GET /met");
+TEST_F(Http, StalledClientsDelayNobody) {
+  std::vector<Descriptor> stalled(100);
+  for (Descriptor& each : stalled) each = send("GET /met");
   EXPECT_THAT(fetch("GET /healthz"), StartsWith("HTTP/1.1 200"));
   expect_all_bricks(connect().open({file_of(expected_)}), expected_);
 }

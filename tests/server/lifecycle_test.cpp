@@ -17,7 +17,7 @@ using testing::HasSubstr;
 class Lifecycle : public DaemonTest {
  protected:
   Finished run_daemon(std::vector<std::string> options) const {
-    options.insert(options.end(), {"--socket", folder_ / "socket"});
+    options.insert(options.end(), {"--socket", folder_ / "socket", "--config", "/dev/null"});
     return run_program("brickcached", options);
   }
 };
@@ -25,7 +25,7 @@ class Lifecycle : public DaemonTest {
 TEST_F(Lifecycle, ItStartsWithNoArgumentsInAPrivateFolder) {
   const auto with_runtime_folder = [&](const std::vector<std::string>& program) {
     std::vector<std::string> command{"/usr/bin/env", "-u", "BRICKCACHE_SOCKET",
-                                     "XDG_RUNTIME_DIR=" + folder_ / ""};
+                                     "XDG_RUNTIME_DIR=" + folder_ / "", "XDG_CONFIG_HOME=" + folder_ / ""};
     command.insert(command.end(), program.begin(), program.end());
     return command;
   };

@@ -3,78 +3,29 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/octree.h"
-#include "proto/unix_socket.h"
-#include "proto/wire.h"
-#include "tests/support/daemon_test.h"
+#include "tests/support/bystander.h"
+#include "tests/support/raw_client.h"
 
 namespace brickcache::test {
 namespace {
 
-class RawClient {
- public:
-  explicit RawClient(const std::string& path) : socket_(connect_to(path)) {}
-
-  bool send(Payload bytes) const { return send_all(socket_.get(), bytes); }
-
-  template <class Reply, class Body>
-  Reply ask(const Body& body) {
-    send(encode(++id_, body));
-    return receive<Reply>();
-  }
-
-  /// Throws a failure that the daemon sent, or `disconnected` at the end of the stream.
-  template <class Reply>
-  Reply receive() {
-    for (;;) {
-      if (const auto payload = frames_.next()) {
-        const auto& message = verified<wire::Message>(*payload);
-        if (message.body_type() == wire::Body::Failure) throw from_wire(body_of<wire::FailureT>(message));
-        return body_of<Reply>(message);
-      }
-      const ssize_t received = receive_some(socket_.get(), frames_.space(), pool_);
-      if (received <= 0) throw Error(ErrorCode::disconnected, "end of stream");
-      frames_.commit(static_cast<std::size_t>(received));
-    }
-  }
-
-  wire::WelcomeT greet(std::uint32_t version = kProtocolVersion) {
-    wire::HelloT hello;
-    hello.version = version;
-    return ask<wire::WelcomeT>(hello);
-  }
-
-  /// Greets, opens, and returns a request for the first brick.
-  wire::AcquireT prepare(const std::string& path) {
-    greet();
-    wire::AcquireT acquire;
-    acquire.volume = ask<wire::OpenedT>(to_wire(VolumeSpec{path})).volume;
-    acquire.wants = {{NodeId::of_brick({}).bits(), 0, 0}};
-    acquire.timeout_ms = 60'000;
-    return acquire;
-  }
-
-  bool got_descriptor() const { return bool(pool_); }
-
- private:
-  Descriptor socket_;
-  Descriptor pool_;
-  FrameReader frames_;
-  std::uint64_t id_ = 0;
-};
-
 class Protocol : public DaemonTest {
  protected:
-  void SetUp() override { start(); }
+  void SetUp() override {
+    start();
+    bystander_.emplace(daemon_->socket());
+  }
 
   /// Whatever one client did, the next is served.
   void TearDown() override {
+    bystander_.reset();
     expect_all_bricks(connect().open({path_}), expected_);
     DaemonTest::TearDown();
   }
 
   TestVolume expected_{VoxelCoord::all(40)};
   std::string path_ = file_of(expected_);
+  std::optional<Bystander> bystander_;
 };
 
 TEST_F(Protocol, AnotherVersionIsToldBothVersionsAndGetsNoPool) {
@@ -97,9 +48,9 @@ TEST_F(Protocol, BrokenFramingEndsTheServiceButNotTheLeases) {
       client.send(junk);
       EXPECT_TRUE(fails_with([&] { client.receive<wire::DoneT>(); }, ErrorCode::protocol));
       EXPECT_TRUE(fails_with([&] { client.receive<wire::DoneT>(); }, ErrorCode::disconnected));
-      EXPECT_EQ(figure("/leases"), 1U) << "its kernels may still be running";
+      EXPECT_EQ(connect().evict(path_).held_bricks, 1U) << "its kernels may still be running";
     }
-    EXPECT_TRUE(reaches("/leases", 0));
+    EXPECT_TRUE(eventually([&] { return connect().evict(path_).held_bricks == 0; }));
   }
 }
 
@@ -133,7 +84,26 @@ TEST_F(Protocol, AnothersLeaseCannotBeReleased) {
   wire::ReleaseT release;
   release.leases = {owner.ask<wire::AnswersT>(owner.prepare(path_)).grants.at(0).lease()};
   EXPECT_TRUE(fails_with([&] { other.ask<wire::DoneT>(release); }, ErrorCode::bad_request));
-  EXPECT_EQ(figure("/leases"), 1U);
+  EXPECT_EQ(connect().evict(path_).held_bricks, 1U);
+}
+
+TEST_F(Protocol, ABrickWantedTwiceIsLeasedTwiceAndASecondReleaseFreesNothing) {
+  RawClient client(daemon_->socket());
+  wire::AcquireT acquire = client.prepare(path_);
+  acquire.wants.push_back(acquire.wants[0]);
+  acquire.all_or_nothing = true;
+  const std::vector grants = client.ask<wire::AnswersT>(acquire).grants;
+  ASSERT_EQ(grants.size(), 2U);
+  EXPECT_EQ(grants[0].offset(), grants[1].offset());
+  wire::ReleaseT release;
+  release.leases = {grants[0].lease(), grants[0].lease()};
+  EXPECT_TRUE(fails_with([&] { client.ask<wire::DoneT>(release); }, ErrorCode::bad_request, {"1 of"}));
+  EXPECT_EQ(connect().evict(path_).held_bricks, 1U);
+  // The next lease takes the place of the first in the daemon's table.
+  acquire.wants = {{NodeId::of_brick({0, 0, 1}).bits(), 0, 0}};
+  client.ask<wire::AnswersT>(acquire);
+  EXPECT_TRUE(fails_with([&] { client.ask<wire::DoneT>(release); }, ErrorCode::bad_request, {"2 of"}));
+  EXPECT_EQ(connect().evict(path_).held_bricks, 2U);
 }
 
 TEST_F(Protocol, HalfAMessageHoldsUpNobody) {
@@ -150,18 +120,6 @@ TEST_F(Protocol, AClientThatNeverReadsIsDroppedBeforeItFillsTheDaemon) {
   EXPECT_TRUE(eventually([&] { return daemon_->log().find("unread") != std::string::npos; }));
 }
 
-TEST_F(Protocol, TheLimitOnQueuedBricksIsKept) {
-  RawClient client(daemon_->socket());
-  wire::AcquireT acquire = client.prepare(path_);
-  acquire.wants.assign(kMaxBatchBricks, acquire.wants[0]);
-  for (std::uint64_t id = 100; id < 105; ++id) client.send(encode(id, acquire));
-  EXPECT_TRUE(fails_with(
-      [&] {
-        for (;;) client.receive<wire::AnswersT>();
-      },
-      ErrorCode::over_limit));
-}
-
 /// Runs `check` as another user, in a child process.
 bool as_another_user(const std::function<bool()>& check) {
   const pid_t child = ::fork();
@@ -175,6 +133,7 @@ TEST_F(Protocol, BothSidesRefuseAnotherUser) {
   const std::string socket = daemon_->socket();
   EXPECT_EQ(std::filesystem::status(socket).permissions(), std::filesystem::perms(0600));
   if (::geteuid() != 0) GTEST_SKIP() << "only root can act as another user";
+  bystander_.reset();  // A child of a process with threads may do very little.
   ASSERT_EQ(::chmod((folder_ / "").c_str(), 0711), 0);
   ASSERT_EQ(::chmod(socket.c_str(), 0666), 0);
   EXPECT_TRUE(as_another_user([&] {
@@ -183,6 +142,30 @@ TEST_F(Protocol, BothSidesRefuseAnotherUser) {
   }));
   EXPECT_TRUE(as_another_user(
       [&] { return fails_with([&] { Client{socket}; }, ErrorCode::denied, {"belongs to user 0"}); }));
+}
+
+TEST_F(Protocol, WhatAnotherUserPlantsAtTheDefaultPathIsNotUsed) {
+  if (::geteuid() != 0) GTEST_SKIP() << "only root can act as another user";
+  bystander_.reset();
+  const TemporaryFolder runtime;
+  const std::string planted = runtime / "brickcache/socket";
+  std::filesystem::permissions(runtime / "", std::filesystem::perms::all);
+  ASSERT_EQ(::seteuid(65534), 0);
+  std::filesystem::create_directory(runtime / "brickcache");
+  const Descriptor impostor = listen_at(planted);
+  ASSERT_EQ(::seteuid(0), 0);
+  const auto by_default = [&](const std::string& program, const std::string& argument) {
+    ChildProcess process({"/usr/bin/env", "-u", "BRICKCACHE_SOCKET", "XDG_RUNTIME_DIR=" + runtime / ".",
+                          sibling_program(program), argument},
+                         runtime / "log", runtime / "log");
+    EXPECT_EQ(process.wait(), 1);
+    return contents_of(runtime / "log");
+  };
+  EXPECT_THAT(by_default("brickcache", "stats"), testing::HasSubstr("belongs to user 65534"));
+  char overheard = 0;
+  EXPECT_EQ(::read(Descriptor(::accept(impostor.get(), nullptr, nullptr)).get(), &overheard, 1), 0);
+  EXPECT_THAT(by_default("brickcached", "--config=/dev/null"),
+              testing::HasSubstr("not a folder private to this user"));
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ Finished run_program(const std::string& name, std::vector<std::string> arguments
 }
 
 std::string test_python() {
-  return sibling_program("../venv/bin/python3");
+  return BRICKCACHE_TEST_PYTHON;
 }
 
 testing::AssertionResult holds(const Lease& lease, const TestVolume& volume) {

@@ -46,6 +46,13 @@ testing::AssertionResult same_bytes(std::span<const std::byte> got, std::span<co
 /// Waits up to 30 s for something that another process does.
 bool eventually(const std::function<bool()>& condition);
 
+/// A sanitizer has an allocator of its own, which can be neither capped nor made to fail.
+#ifdef BRICKCACHE_SANITIZED
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
 /// Why this back end cannot be tested here, or "".
 std::string why_unavailable(BackendKind backend);
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -15,6 +16,20 @@ import pytest
 def noise(shape, dtype="u2", seed=0):
     """Never zero, and different from voxel to voxel."""
     return np.random.default_rng(seed).integers(1, 120, shape).astype(dtype)
+
+
+def eventually(condition):
+    """Its first result that is true, within a minute."""
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return result
+
+
+def needs(*programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    return pytest.mark.skipif(bool(missing), reason=f"not installed: {' '.join(missing)}")
 
 
 class Cache:
@@ -81,7 +96,7 @@ def daemon(folder, *options, **variables):
         "--brick",
         "32",
     ]
-    command += ["--socket", folder / "socket", "--cache-dir", folder / "cache", *options]
+    command += ["--socket", folder / "socket", "--cache-dir", folder / "cache", "--config", os.devnull, *options]
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
     environment = {**inherited, "HDF5_PLUGIN_PATH": str(folder), "no_proxy": "*", **variables}
     with open(folder / "log", "w") as log, subprocess.Popen(command, stderr=log, env=environment) as process:

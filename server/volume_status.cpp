@@ -1,0 +1,135 @@
+#include "server/volume_status.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "server/catalog.h"
+
+namespace brickcache {
+namespace {
+
+constexpr std::int64_t kMaxCellsAlong = 32;
+
+/// Counts one level's bricks as seen from two sides.
+class Shadows {
+ public:
+  explicit Shadows(const BrickBox& cores)
+      : cores_(cores),
+        grid_{BrickCoord::per_axis([&](int i) { return ceil_div(cores.hi[i], kMaxCellsAlong); })},
+        cells_(grid_.cells_touching(cores).hi) {}
+
+  void add(BrickCoord brick) {
+    ++bricks_;
+    if (!cores_.contains(brick)) return;
+    for (const int axis : {0, 1}) {
+      counts_[axis].resize(static_cast<std::size_t>(cells_[axis] * cells_.x));
+      ++counts_[axis][brick[axis] / grid_.step[axis] * cells_.x + brick.x / grid_.step.x];
+    }
+  }
+
+  std::uint64_t bricks() const { return bricks_; }
+  Residence residence() const { return {bricks_, rows_along(1), rows_along(0)}; }
+
+ private:
+  struct CellUnit;
+
+  std::vector<std::string> rows_along(int axis) const {
+    std::vector<std::string> rows(static_cast<std::size_t>(cells_[axis]),
+                                  std::string(static_cast<std::size_t>(cells_.x), '0'));
+    for (std::int64_t i = 0; i < std::ssize(counts_[axis]); ++i) {
+      Coord<CellUnit> cell{0, 0, i % cells_.x};
+      cell[axis] = i / cells_.x;
+      const BrickCoord shape = (grid_.cell(cell) & cores_).shape();
+      const std::int64_t behind = shape[axis] * shape.x * cores_.hi[1 - axis];
+      const std::int64_t count = counts_[axis][i];
+      rows[cell[axis]][cell.x] = static_cast<char>('0' + (count == 0 ? 0 : 1 + 8 * count / behind));
+    }
+    return rows;
+  }
+
+  BrickBox cores_;
+  Grid<CellUnit, BrickUnit> grid_;
+  Coord<CellUnit> cells_;
+  std::uint64_t bricks_ = 0;
+  std::array<std::vector<std::int64_t>, 2> counts_;
+};
+
+struct Tally {
+  std::size_t volume;
+  LevelStatus level;
+  std::uint64_t brick_bytes;
+  Shadows gpu;
+  Shadows host;
+};
+
+}  // namespace
+
+VolumeStatus status_of(const CatalogEntry& entry) {
+  VolumeStatus status{entry.id, entry.info.spec, entry.info.type, entry.info.levels[0].shape, entry.handles};
+  status.spec.path = shown_path(status.spec.path);
+  return status;
+}
+
+std::vector<VolumeStatus> resident_volumes(const std::vector<const CatalogEntry*>& entries,
+                                           const Scheduler& scheduler) {
+  std::vector<VolumeStatus> volumes;
+  std::unordered_map<LevelId, Tally> tallies;
+  for (const CatalogEntry* entry : entries) {
+    for (const auto& [labels, levels] : entry->pyramids) {
+      for (std::size_t i = 0; i < levels.size(); ++i) {
+        const Level& level = *levels[i];
+        const Shadows none(level.cores());
+        tallies.emplace(level.id, Tally{volumes.size(),
+                                        {i, labels && level.derived, level.cores().hi, {}, {}},
+                                        level.layout.brick().voxels() * level.layout.width(),
+                                        none,
+                                        none});
+      }
+    }
+    volumes.push_back(status_of(*entry));
+  }
+  scheduler.slots().for_each_brick([&](const NodeKey& brick) {
+    if (const auto found = tallies.find(brick.level); found != tallies.end())
+      found->second.gpu.add(brick.node.coord());
+  });
+  scheduler.blocks().for_each_block([&](const BlockContents& block) {
+    const auto found = tallies.find(block.key.level);
+    if (found == tallies.end()) return;
+    auto brick = block.bricks.begin();
+    block.layout.bricks.for_each([&](BrickCoord at) {
+      if (brick++->missing_pieces == 0) found->second.host.add(at);
+    });
+  });
+
+  std::vector<std::vector<const Tally*>> resident(volumes.size());
+  for (const auto& [id, tally] : tallies) {
+    if (tally.gpu.bricks() + tally.host.bricks() == 0) continue;
+    volumes[tally.volume].gpu_bytes += tally.gpu.bricks() * tally.brick_bytes;
+    volumes[tally.volume].host_bytes += tally.host.bricks() * tally.brick_bytes;
+    resident[tally.volume].push_back(&tally);
+  }
+  std::vector<std::size_t> order;
+  for (std::size_t i = 0; i < volumes.size(); ++i) {
+    if (volumes[i].handles > 0 || !resident[i].empty()) order.push_back(i);
+  }
+  std::ranges::sort(order, std::greater(), [&](std::size_t i) {
+    return std::tuple(volumes[i].gpu_bytes, volumes[i].host_bytes, volumes[i].id);
+  });
+  order.resize(std::min(order.size(), kMaxShownVolumes));
+  std::vector<VolumeStatus> shown;
+  for (const std::size_t i : order) {
+    std::vector<LevelStatus>& levels = shown.emplace_back(std::move(volumes[i])).levels;
+    std::ranges::sort(resident[i], {},
+                      [](const Tally* each) { return std::pair(each->level.index, each->level.labels); });
+    // So that the figures fit a message, however many levels there are.
+    resident[i].resize(std::min<std::size_t>(resident[i].size(), 12));
+    for (const Tally* tally : resident[i]) {
+      LevelStatus& level = levels.emplace_back(tally->level);
+      level.gpu = tally->gpu.residence();
+      level.host = tally->host.residence();
+    }
+  }
+  return shown;
+}
+
+}  // namespace brickcache

@@ -1,0 +1,117 @@
+// The cuda back end over a driver that fails. Voxels are read by `brickcache`, through the same stand-in.
+#include "tests/faults/fault_test.h"
+#include "tests/support/raw_client.h"
+
+namespace brickcache::test {
+namespace {
+
+using testing::HasSubstr;
+
+class GpuFaults : public FaultTest {
+ protected:
+  void SetUp() override {
+    if (!std::filesystem::exists(stand_ins_ + "/libcuda.so.1"))
+      GTEST_SKIP() << "this build has no cuda back end";
+    const char* others = std::getenv("LD_LIBRARY_PATH");
+    driver_ =
+        with_variable("LD_LIBRARY_PATH", stand_ins_ + (others != nullptr ? std::string(":") + others : ""));
+  }
+
+  /// Too small for staging, so that it needs no kernel.
+  void start_on_gpu() { start_with_faults({"--device", "cuda", "--gpu-memory", "8M"}); }
+
+  /// Its errors, which are none if the voxels were right.
+  std::string read_all() const {
+    const Finished run =
+        run_program("brickcache", {"read", path_, "-o", folder_ / "out.npy", "--socket", daemon_->socket()});
+    if (run.status != 0) return run.errors;
+    const Voxels voxels = expected_.voxels(expected_.box());
+    const std::string file = contents_of(folder_ / "out.npy");
+    EXPECT_TRUE(same_bytes(std::as_bytes(std::span(file)).last(voxels.size()), voxels));
+    return "";
+  }
+
+  std::string stand_ins_ = sibling_program("../stand-ins");
+  Handle<const char*> driver_;
+  TestVolume expected_{{20, 40, 70}};
+  std::string path_ = file_of(expected_);
+};
+
+TEST_F(GpuFaults, ACopyThatFailsOnceCostsItsBricksAndLeavesNoneHalfWritten) {
+  start_on_gpu();
+  std::int64_t passes = 0;
+  for (;; ++passes) {
+    connect().evict();
+    // Other voxels each time, so that what a slot held before cannot pass for them.
+    expected_.seed += 1;
+    path_ = file_of(expected_);
+    faults().arm(Call::gpu_copy, passes);
+    const std::string errors = read_all();
+    if (faults().failures == 0) break;
+    EXPECT_THAT(errors, HasSubstr("out of memory"));
+    ASSERT_EQ(read_all(), "") << "after " << passes;
+  }
+  EXPECT_GT(passes, 6);
+}
+
+TEST_F(GpuFaults, CopiesThatFailForGoodEndTheDaemonAndItsClientsAreTold) {
+  std::int64_t passes = 0;
+  for (;; ++passes) {
+    faults().arm(Call::none);
+    start_on_gpu();
+    faults().arm(Call::gpu_copy, passes, true);
+    const std::string errors = read_all();
+    if (faults().failures == 0) break;
+    EXPECT_THAT(errors, HasSubstr("has gone away"));
+    EXPECT_EQ(daemon_->process().wait(), 1);
+    EXPECT_THAT(daemon_->log(), HasSubstr("the GPU is lost"));
+  }
+  EXPECT_GT(passes, 6);
+}
+
+TEST_F(GpuFaults, WithoutPinnedMemoryItIsSlowerAndAsRight) {
+  start_on_gpu();
+  faults().arm(Call::gpu_pin, 0, true);
+  EXPECT_EQ(read_all(), "");
+  EXPECT_TRUE(reaches("/host/segments_unpinned", 1));
+  EXPECT_THAT(daemon_->log(), HasSubstr("A smaller --host-memory"));
+}
+
+TEST_F(GpuFaults, WhateverTheDriverRefusesAtTheStartIsNamedAndLeavesNoSocket) {
+  std::string causes;
+  for (std::int64_t passes = 0; !daemon_; ++passes) {
+    faults().arm(Call::gpu_any, passes);
+    try {
+      start_on_gpu();
+      EXPECT_EQ(faults().failures, 0) << "a failure was passed over";
+    } catch (const Error& error) {
+      ASSERT_THAT(error.what(), testing::ContainsRegex("error: cannot .*: out of memory"));
+      ASSERT_FALSE(std::filesystem::exists(folder_ / "socket"));
+      causes += error.what();
+    }
+  }
+  EXPECT_THAT(causes, HasSubstr("allocate 8.0 MiB for --gpu-memory"));
+  faults().arm(Call::none);
+  EXPECT_TRUE(fails_with([&] { start({"--device", "cuda", "--gpu-memory", "1G"}); }, ErrorCode::disconnected,
+                         {"has 64.0 MiB free"}));
+}
+
+TEST_F(GpuFaults, AClientThatIsKilledDuringItsCopiesLeavesThemTheirSlots) {
+  start_on_gpu();
+  std::optional<RawClient> client(daemon_->socket());
+  wire::AcquireT acquire = client->prepare(path_);
+  acquire.wants.emplace_back(NodeId::of_brick({0, 0, 1}).bits(), 0, 0);
+  acquire.bulk = true;
+  faults().hold_gpu_copies = true;
+  client->send(encode(99, acquire));
+  ASSERT_TRUE(something_hangs());
+  kill_as_a_process(client->socket(), [&] { client.reset(); });
+  EXPECT_TRUE(reaches("/clients", 1));
+  EXPECT_EQ(connect().evict().held_bricks, 2U);
+  faults().hold_gpu_copies = false;
+  EXPECT_EQ(read_all(), "");
+  EXPECT_TRUE(eventually([&] { return connect().evict().held_bricks == 0; }));
+}
+
+}  // namespace
+}  // namespace brickcache::test

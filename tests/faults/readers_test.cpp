@@ -1,0 +1,141 @@
+// Files that crash or hang their readers.
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <future>
+
+#include "tests/faults/fault_test.h"
+
+namespace brickcache::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Readers : public FaultTest {
+ protected:
+  TestVolume expected_{{32, 32, 32 * 200}};
+  std::string path_ = file_of(expected_);
+};
+
+TEST_F(Readers, AChunkThatCrashesThemCostsTwoHoweverOftenItIsAskedFor) {
+  start_with_faults();
+  const Bystander bystander(daemon_->socket());
+  const Volume volume = connect().open({path_});
+  set_trap(Trap::crash, path_, std::filesystem::file_size(path_) - 1000);
+  for (int round = 0; round < 10; ++round) {
+    connect().evict(path_);
+    for (const BrickResult& result :
+         all_results(volume.acquire_async(requests_for({{0, 0, 180}, {1, 1, 200}})))) {
+      // A tile has two of these chunks, and a ghost layer reaches into it.
+      EXPECT_TRUE(result.index >= 17
+                      ? is_error(result.error.get(), ErrorCode::unreadable, {path_, "crashed its reader"})
+                      : holds(result.lease, expected_))
+          << result.index;
+    }
+  }
+  EXPECT_EQ(figure("/readers/lost"), 2U);
+}
+
+TEST_F(Readers, AFileThatAlwaysCrashesThemIsLeftAloneAndLaterTriedAgain) {
+  start_with_faults();
+  const Bystander bystander(daemon_->socket());
+  const Client client = connect();
+  const Volume volume = client.open({path_});
+  set_trap(Trap::crash, path_);
+  for (const BrickResult& result : all_results(volume.acquire_async(requests_for(volume.bricks()))))
+    ASSERT_TRUE(is_error(result.error.get(), ErrorCode::unreadable, {path_}));
+  for (int i = 0; i < 100; ++i)
+    ASSERT_TRUE(fails_with([&] { client.open({path_}); }, ErrorCode::unreadable, {path_}));
+  EXPECT_LT(figure("/readers/lost"), 25U) << "of 300 tries";
+  faults().trap = Trap::none;
+  expected_.write(path_, VoxelCoord::all(32));
+  EXPECT_TRUE(eventually(
+      [&] { return !fails_with([&] { client.open({path_}); }, ErrorCode::unreadable, {"left alone"}); }));
+  EXPECT_TRUE(holds(client.open({path_}).acquire({{}}), expected_));
+}
+
+TEST_F(Readers, AFileThatHangsThemInEveryChannelFailsOnlyItsOwnBricks) {
+  start_with_faults({"--read-timeout", "5"});
+  const Bystander bystander(daemon_->socket());
+  // Two of its chunks would be all that may be decoded at once.
+  const std::string path = folder_ / "channels.h5";
+  TestArray(create_file(path).get(), {6, 4, 1024, 1365},
+            {H5T_NATIVE_UINT32, {1, 1, 1024, 1365}, [](hid_t creation) {
+               H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY);
+               H5Pset_fill_time(creation, H5D_FILL_TIME_NEVER);
+             }});
+  const Client client = connect();
+  std::vector<Volume> channels;
+  for (std::uint64_t channel = 0; channel < 6; ++channel)
+    channels.push_back(client.open({.path = path, .axes = "czyx", .channel = channel}));
+  set_trap(Trap::hang, path, 1 << 20);
+  std::vector<Batch> batches;
+  for (const Volume& channel : channels)
+    batches.push_back(channel.acquire_async(requests_for({{}, {1, 1, 1}}, 0, kVisiblePriority)));
+  ASSERT_TRUE(something_hangs());
+  EXPECT_TRUE(bystander.is_served());
+  EXPECT_EQ(figure("/readers/lost"), 0U) << "it did not have to wait for the timeout";
+  ASSERT_TRUE(eventually([&] { return figure("/readers/lost") > 0; }));
+  faults().trap = Trap::none;
+  EXPECT_TRUE(is_error(batches[0].wait().at(0).error.get(), ErrorCode::unreadable, {path, "more than 5 s"}));
+}
+
+TEST_F(Readers, OpensThatHangLeaveRoomForOthers) {
+  start_with_faults();
+  set_trap(Trap::hang, path_);
+  std::vector<std::future<void>> opens;
+  for (int i = 0; i < 6; ++i) {
+    const std::string name = folder_ / ("name-" + std::to_string(i));
+    std::filesystem::create_symlink(path_, name);
+    opens.push_back(std::async(std::launch::async, [this, name] { connect().open({name}); }));
+  }
+  EXPECT_TRUE(eventually([&] { return faults().hanging == 6; }));
+  {
+    const Bystander newcomer(daemon_->socket());
+  }
+  faults().trap = Trap::none;
+  for (auto& open : opens) open.get();
+  EXPECT_EQ(figure("/readers/lost"), 0U);
+}
+
+// A traced process cannot be reaped until its tracer lets it. To the daemon that is what a reader in a dead
+// mount looks like.
+TEST_F(Readers, OneThatCannotBeKilledDelaysNeitherAnswersNorTheDaemonsEnd) {
+  start_with_faults({"--read-timeout", "1"});
+  const Client client = connect();
+  client.open({path_});
+  const pid_t reader = readers().at(0);
+  if (::ptrace(PTRACE_SEIZE, reader, nullptr, nullptr) != 0) GTEST_SKIP() << "tracing is not allowed here";
+  set_trap(Trap::hang, path_);
+  EXPECT_TRUE(fails_with([&] { client.open({path_}); }, ErrorCode::unreadable, {"does not answer"}));
+  EXPECT_TRUE(fails_with([&] { client.open({path_}); }, ErrorCode::unreadable, {"stuck"}));
+  EXPECT_EQ(figure("/readers/stuck"), 1U);
+  {
+    const Bystander newcomer(daemon_->socket());
+  }
+  daemon_->process().signal(SIGTERM);
+  EXPECT_TRUE(eventually([&] { return !daemon_->process().running(); }));
+  ::waitpid(reader, nullptr, __WALL);
+  EXPECT_EQ(daemon_->process().wait(), 0);
+}
+
+TEST_F(Readers, OneThatCannotBeKilledKeepsItsBlockUntilItHasEnded) {
+  start_with_faults({"--read-timeout", "1"});
+  const Client client = connect();
+  const Volume volume = client.open({path_});
+  const pid_t reader = readers().at(0);
+  if (::ptrace(PTRACE_SEIZE, reader, nullptr, nullptr) != 0) GTEST_SKIP() << "tracing is not allowed here";
+  set_trap(Trap::hang, path_);
+  EXPECT_TRUE(fails_with([&] { volume.acquire({{}}, {.timeout = 500ms}); }, ErrorCode::timed_out));
+  EXPECT_TRUE(reaches("/readers/stuck", 1));
+  client.evict();
+  EXPECT_GT(figure("/host/used_bytes"), 0U);
+  faults().trap = Trap::none;
+  ::waitpid(reader, nullptr, __WALL);
+  EXPECT_TRUE(reaches("/host/used_bytes", 0));
+  EXPECT_TRUE(holds(volume.acquire({{}}), expected_));
+}
+
+}  // namespace
+}  // namespace brickcache::test

@@ -1,0 +1,55 @@
+// The decoders of chunks, and of the cache folder's entries.
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <fstream>
+
+#include "cache/source/compressors.h"
+#include "cache/source/level_store.h"
+#include "tests/fuzz/targets.h"
+
+namespace brickcache::fuzz {
+
+void decode_chunk(std::string_view input) {
+  ConstBytes in = std::as_bytes(std::span(input));
+  const std::uint64_t which = take_big_endian(in, 1) % 10;
+  const std::size_t room = take_big_endian(in, 2);
+  if (which == 9) return load_cache_entry(input.substr(3));
+  std::array<unsigned, 5> settings{};
+  for (unsigned& setting : std::span(settings).last(3))
+    setting = static_cast<unsigned>(take_big_endian(in, 4));
+  const auto decode = [&](Bytes out) -> std::size_t {
+    const std::array plain{inflate_zlib, inflate_gzip,     decode_zstd,    decode_blosc,
+                           decode_lzf,   decode_sized_lz4, decode_hdf5_lz4};
+    if (which < plain.size()) return plain.at(which)(in, out);
+    if (which == 7) return decode_bitshuffle(in, out, settings);
+    const std::size_t bytes = std::min(in.size(), out.size());
+    fletcher32(in);
+    unshuffle(in.first(bytes), out.first(bytes), 1 + settings[2] % 32);
+    return bytes;
+  };
+  std::vector first(room, std::byte{0x5a});
+  std::vector second(room, std::byte{0xa5});
+  const std::size_t bytes = decode(first);
+  invariant(bytes <= room && decode(second) == bytes, "a decoder keeps to its room");
+  first.resize(bytes);
+  second.resize(bytes);
+  invariant(first == second, "a decoder writes all the bytes that it reports");
+}
+
+void load_cache_entry(std::string_view input) {
+  const std::filesystem::path cache = scratch_folder() + "/entries";
+  const LevelStore store(cache, {}, {});
+  std::array<std::byte, 64> voxels{};
+  store.save("entry", voxels, 2, {});
+  const std::filesystem::path folder = *std::filesystem::directory_iterator(cache / "levels-1");
+  const std::string names = folder.filename().string() + "entry";
+  const std::uint64_t checksum =
+      XXH3_64bits_withSeed(input.data(), input.size(), XXH3_64bits(names.data(), names.size()));
+  std::ofstream(folder / "entry").write(reinterpret_cast<const char*>(&checksum), sizeof checksum) << input;
+  if (!store.load("entry", voxels, 2)) throw Error(ErrorCode::unreadable, "the entry is damaged");
+}
+
+}  // namespace brickcache::fuzz
