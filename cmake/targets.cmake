@@ -5,7 +5,7 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${BRICKCACHE_WERROR})
 add_compile_definitions(BRICKCACHE_VERSION="${PROJECT_VERSION}")
 
 if(BRICKCACHE_SANITIZE)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${BRICKCACHE_SANITIZE};-fno-sanitize-recover=all;-g1>")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${BRICKCACHE_SANITIZE};-fno-sanitize-recover=all;-g1;-O1>")
   add_compile_definitions(BRICKCACHE_SANITIZED)
   add_link_options(-fsanitize=${BRICKCACHE_SANITIZE})
 endif()

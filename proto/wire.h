@@ -26,7 +26,7 @@ const Root& verified(Payload payload) {
 
 template <class Body>
 Frame encode(std::uint64_t id, const Body& body) {
-  using Table = typename Body::TableType;
+  using Table = Body::TableType;
   flatbuffers::FlatBufferBuilder builder;
   const auto packed = Table::Pack(builder, &body);
   builder.Finish(wire::CreateMessage(builder, id, wire::BodyTraits<Table>::enum_value, packed.Union()));

@@ -5,6 +5,7 @@
 
 #include <charconv>
 
+#include "cache/source/header_text.h"
 #include "proto/command_line.h"
 #include "proto/unix_socket.h"
 #include "server/config_file.h"
@@ -85,7 +86,7 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
                  "Where to listen (default: $BRICKCACHE_SOCKET, else a private path)")
       ->type_name("PATH");
   add_parsed(app, "--device", "auto|host|cuda[:N]", "Where the slots live (default: auto)",
-             [&](const std::string& text) { parse_device(text, options); });
+             [&](const std::string& text) { parse_device(lower_case(text), options); });
   add_size(
       app, "--gpu-memory", options.gpu_bytes,
       "Budget for slots and staging (default: half of free GPU memory, or 1/8 of available host memory)");

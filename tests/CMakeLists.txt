@@ -9,6 +9,9 @@ target_link_libraries(test_support
 target_compile_definitions(test_support PRIVATE $<$<BOOL:${WITH_CUDA}>:BRICKCACHE_WITH_CUDA>)
 # Only the voxel generators need to be fast; the rest compiles much faster so.
 add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
+if(BRICKCACHE_SANITIZE)
+  add_compile_options(-O0)
+endif()
 
 function(add_tests name)
   add_executable(${name} ${ARGN})
@@ -39,7 +42,6 @@ target_link_libraries(render_tests PRIVATE brickcache_drawing)
 add_tests(fault_tests
   faults/cache_folder_test.cpp faults/clients_test.cpp faults/gpu_faults_test.cpp faults/limits_test.cpp
   faults/nth_call_test.cpp faults/readers_test.cpp faults/soak_test.cpp faults/watching_test.cpp)
-
 
 # These get into a daemon from outside, below its sanitizer.
 function(add_stand_in name source)

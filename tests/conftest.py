@@ -96,7 +96,15 @@ def daemon(folder, *options, **variables):
         "--brick",
         "32",
     ]
-    command += ["--socket", folder / "socket", "--cache-dir", folder / "cache", "--config", os.devnull, *options]
+    command += [
+        "--socket",
+        folder / "socket",
+        "--cache-dir",
+        folder / "cache",
+        "--config",
+        os.devnull,
+        *options,
+    ]
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
     environment = {**inherited, "HDF5_PLUGIN_PATH": str(folder), "no_proxy": "*", **variables}
     with open(folder / "log", "w") as log, subprocess.Popen(command, stderr=log, env=environment) as process:

@@ -67,7 +67,8 @@ function showRates(now, before) {
     ["Errors a second", rate(errors), count],
   ];
   fill("rates", ...rates.map(([name, value, text]) => {
-    trends.set(name, [...(trends.get(name) || []), value || 0].slice(-HISTORY_POINTS));
+    // The first sample has none before it, and so no rates.
+    trends.set(name, trends.has(name) ? [...trends.get(name), value || 0].slice(-HISTORY_POINTS) : []);
     const figure = element("div", "large", Number.isFinite(value) ? text(value) : "–");
     return element("div", "", figure, element("div", "soft", name), sparkline(trends.get(name)));
   }));

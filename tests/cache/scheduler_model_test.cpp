@@ -100,7 +100,7 @@ class RandomRun {
   }
 
   template <class Map>
-  typename Map::key_type any_of(const Map& map) {
+  Map::key_type any_of(const Map& map) {
     return std::next(map.begin(), static_cast<std::ptrdiff_t>(pick(map.size())))->first;
   }
 

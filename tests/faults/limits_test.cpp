@@ -16,7 +16,7 @@ class Limits : public FaultTest {
   void SetUp() override {
     start_with_faults();
     cap_heap(400 * kMiB);
-    bystander_.emplace(daemon_->socket());
+    bystander_ = std::make_unique<Bystander>(daemon_->socket());
   }
 
   void TearDown() override {
@@ -55,7 +55,7 @@ class Limits : public FaultTest {
   }
 
   std::string path_ = file_of({VoxelCoord::all(40)});
-  std::optional<Bystander> bystander_;
+  std::unique_ptr<Bystander> bystander_;
 };
 
 TEST_F(Limits, AMessageIsRefusedByItsHeader) {
@@ -86,6 +86,7 @@ TEST_F(Limits, OfOneClientsBatches) {
 TEST_F(Limits, OfAllClientsQueuesWhichStillLetsSmallOnesIn) {
   std::list<RawClient> clients;
   std::vector<wire::AcquireT> batches;
+  batches.reserve(40);
   for (int i = 0; i < 40; ++i)
     batches.push_back(waiting_batch(clients.emplace_back(daemon_->socket()), kMaxBatchBricks - 1));
   set_trap(Trap::hang, path_);
@@ -214,7 +215,7 @@ TEST_F(Limits, OutOfMemoryItShedsRequestsAndLives) {
   // It would need most of its reserve to get this much back.
   cap_heap(-20 * kMiB);
   for (std::uint64_t id = 10; id < 14; ++id) client.send(encode(id, acquire));
-  const wire::AnswersT answers = client.receive<wire::AnswersT>();
+  const auto answers = client.receive<wire::AnswersT>();
   EXPECT_THAT(answers.refusals.at(0)->failure->message, testing::HasSubstr("out of memory"));
   cap_heap(400 * kMiB);
   const Bystander newcomer(daemon_->socket());

@@ -67,10 +67,12 @@ TEST_F(Readers, AFileThatHangsThemInEveryChannelFailsOnlyItsOwnBricks) {
              }});
   const Client client = connect();
   std::vector<Volume> channels;
+  channels.reserve(6);
   for (std::uint64_t channel = 0; channel < 6; ++channel)
     channels.push_back(client.open({.path = path, .axes = "czyx", .channel = channel}));
   set_trap(Trap::hang, path, 1 << 20);
   std::vector<Batch> batches;
+  batches.reserve(channels.size());
   for (const Volume& channel : channels)
     batches.push_back(channel.acquire_async(requests_for({{}, {1, 1, 1}}, 0, kVisiblePriority)));
   ASSERT_TRUE(something_hangs());

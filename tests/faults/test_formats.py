@@ -61,7 +61,9 @@ def test_a_failed_call_is_an_error_and_is_not_remembered(faulty, tmp_path, monke
         done = faulty.run("read", path, "-o", tmp_path / "out.npy")
         switch.call = 0
         if done.returncode == 0:
-            np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), expected, f"after {passes}", strict=True)
+            np.testing.assert_array_equal(
+                np.load(tmp_path / "out.npy"), expected, f"after {passes}", strict=True
+            )
         else:
             refusals += 1
             faulty.check(expected, path)

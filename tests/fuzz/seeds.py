@@ -207,7 +207,9 @@ def chunks():
 
     def stored(**options):
         with h5py.File("chunk.h5", "w") as file:
-            return file.create_dataset("v", data=V, chunks=V.shape, **options).id.read_direct_chunk((0, 0, 0))[1]
+            return file.create_dataset("v", data=V, chunks=V.shape, **options).id.read_direct_chunk(
+                (0, 0, 0)
+            )[1]
 
     yield seed(0, zlib.compress(V))
     for which, codec in ((1, numcodecs.GZip), (2, numcodecs.Zstd), (3, numcodecs.Blosc), (5, numcodecs.LZ4)):
@@ -220,10 +222,20 @@ def chunks():
     yield b"\x09" + bytes(10) + numcodecs.LZ4().encode(bytes(64))[4:]
 
 
-FORMATS = {"nrrd": nrrds, "nifti": niftis, "mrc": mrcs, "tiff": tiffs, "zarr": zarrs, "hdf5": hdf5s, "bdv": bdvs}
+FORMATS = {
+    "nrrd": nrrds,
+    "nifti": niftis,
+    "mrc": mrcs,
+    "tiff": tiffs,
+    "zarr": zarrs,
+    "hdf5": hdf5s,
+    "bdv": bdvs,
+}
 TARGETS = {name: packed(writer) for name, writer in FORMATS.items()} | {
     "codecs": chunks(),
-    "protocol": [bytes([0, 128, 3, 9, flags, 3, 0, 0, 1, 7, 2, 0, 0, 128, 5, 10, 3, 0]) for flags in (0, 8, 16)],
+    "protocol": [
+        bytes([0, 128, 3, 9, flags, 3, 0, 0, 1, 7, 2, 0, 0, 128, 5, 10, 3, 0]) for flags in (0, 8, 16)
+    ],
     "replies": [bytes([which]) + bytes(100 * which) for which in range(6)] + [bytes(600)],
     "texts": [bytes([which]) + text.encode() for which, text in enumerate(TEXTS)],
 }

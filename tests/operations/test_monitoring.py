@@ -54,10 +54,17 @@ def test_prometheus_scrapes_the_metrics(busy, tmp_path):
     target = urllib.parse.urlsplit(url_of(busy)).netloc
     job = {"job_name": "brickcache", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
     (tmp_path / "p.yml").write_text(json.dumps({"rule_files": [str(ALERTS)], "scrape_configs": [job]}))
-    server = ["prometheus", "--config.file=p.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:0"]
+    server = [
+        "prometheus",
+        "--config.file=p.yml",
+        "--storage.tsdb.path=data",
+        "--web.listen-address=127.0.0.1:0",
+    ]
     log = tmp_path / "prometheus.log"
     with (
-        subprocess.Popen(["stdbuf", "-o0", *command], stdout=os.open(tmp_path / "pipe", os.O_WRONLY)) as holder,
+        subprocess.Popen(
+            ["stdbuf", "-o0", *command], stdout=os.open(tmp_path / "pipe", os.O_WRONLY)
+        ) as holder,
         subprocess.Popen(server, cwd=tmp_path, stderr=log.open("w")) as prometheus,
     ):
         try:
@@ -88,7 +95,13 @@ def test_prometheus_scrapes_the_metrics(busy, tmp_path):
 
 @needs("chromium")
 def test_the_status_page_shows_the_daemon_and_keeps_names_as_text(busy, tmp_path):
-    browser = ["chromium", "--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={tmp_path}/profile"]
+    browser = [
+        "chromium",
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        f"--user-data-dir={tmp_path}/profile",
+    ]
     browser += ["--no-proxy-server", "--disable-background-networking", "--enable-logging=stderr"]
     browser += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--virtual-time-budget=2500"]
     done = subprocess.run([*browser, "--dump-dom", url_of(busy)], capture_output=True, text=True, check=True)

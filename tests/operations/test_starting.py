@@ -36,6 +36,7 @@ def stats(home, *options):
         CLEAN.encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r").encode(),
+        CLEAN.replace(" = ", "\xa0=\xa0").replace("host", "Host\xa0").encode(),
         "# mine\n\n; too\n\tDevice=host # no GPU\nGPU_Memory = '24 MiB' ; small\nBRICK\t16\nsocket: ~/é s".encode(),
         '--device host\n--gpu-memory=24M\n--brick 16\n--socket "~/é s"\n--http-paths\n'.encode(),
     ],

@@ -89,11 +89,11 @@ class Soak {
   std::string log_of(std::size_t index) const { return folder_ / fmt::format("client-{}", index); }
 
   void crowd(steady_clock::duration time) {
-    std::vector<std::optional<ChildProcess>> clients(call_.clients);
+    std::vector<std::unique_ptr<ChildProcess>> clients(call_.clients);
     const auto replace = [&](std::size_t index) {
       clients[index].reset();
       board_->due[index] = (steady_clock::now() + std::chrono::minutes(2)).time_since_epoch().count();
-      clients[index].emplace(
+      clients[index] = std::make_unique<ChildProcess>(
           std::vector<std::string>{"/proc/self/exe", "soak", "--as-client", std::to_string(index), "--socket",
                                    daemon_.socket(), "--dir", folder_ / "."},
           log_of(index), log_of(index));

@@ -66,7 +66,8 @@ class SoakClient {
 
   void reconnect() {
     open_.clear();
-    client_.emplace(socket_);
+    client_.reset();
+    client_ = std::make_unique<Client>(socket_);
     for (const SoakVolume& each : volumes_) open_.push_back(client_->open(each.spec));
   }
 
@@ -182,7 +183,7 @@ class SoakClient {
   std::vector<SoakVolume> volumes_;
   std::vector<std::vector<Mapping>> expected_;
   std::mt19937_64 random_{std::random_device()()};
-  std::optional<Client> client_;
+  std::unique_ptr<Client> client_;
   std::vector<Volume> open_;
   std::size_t which_ = 0;
   std::uint16_t level_ = 0;
