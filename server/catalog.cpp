@@ -48,7 +48,7 @@ Catalog::Key Catalog::key_of(const VolumeInfo& info, const ReaderOutcome& outcom
   return key;
 }
 
-void Catalog::open(const VolumeSpec& spec, Opened opened, ReaderPool::Progress progress) {
+void Catalog::open(ClientId client, const VolumeSpec& spec, Opened opened, ReaderPool::Progress progress) {
   check_names(spec);
   const auto enter = [this, path = shown_path(spec.path), labels = spec.labels,
                       opened = std::move(opened)](const ReaderOutcome& outcome) {
@@ -76,7 +76,7 @@ void Catalog::open(const VolumeSpec& spec, Opened opened, ReaderPool::Progress p
   };
   readers_.require_room();
   readers_.run({.kind = ReaderTask::Kind::open, .source = {spec, {}}, .limit_bytes = cache_bytes_}, described,
-               std::move(progress));
+               std::move(progress), client);
 }
 
 void Catalog::recheck(const SharedEntry& entry, std::shared_ptr<std::vector<std::vector<UsedFile>>> lots,

@@ -46,7 +46,7 @@ class Catalog {
           Events events);
 
   /// Always looks at the files. Throws `bad_request` at once for a name that cannot be a file's.
-  void open(const VolumeSpec& spec, Opened opened, ReaderPool::Progress progress);
+  void open(ClientId client, const VolumeSpec& spec, Opened opened, ReaderPool::Progress progress);
 
   /// Before a volume's first bricks are read, learns which parts of it were never written. Requests wait
   /// for that only briefly.

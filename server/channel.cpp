@@ -36,7 +36,7 @@ void Channel::on_received(error_code failure, std::size_t bytes) {
   if (failure == boost::asio::error::eof || failure == boost::asio::error::connection_reset) {
     close();
     handlers_.closed();
-  } else if (failure) {
+  } else if (failure && failure != boost::asio::error::operation_aborted) {
     // The peer is still there, and may be reading its slots. Only a later read can tell when it has gone.
     break_off({ErrorCode::system, "the daemon cannot read its socket: " + failure.message()});
     pause_.expires_after(std::chrono::milliseconds(100));
@@ -108,6 +108,15 @@ void Channel::flush() {
 void Channel::hang_up() {
   hung_up_ = true;
   if (sending_.empty() && socket_.is_open()) flush();
+}
+
+void Channel::empty_buffers() {
+  if (!socket_.is_open()) return;
+  emptied_ = true;
+  queued_ = Frame();
+  ::shutdown(socket_.native_handle(), SHUT_WR);
+  error_code ignored;
+  ignored = socket_.cancel(ignored);
 }
 
 void Channel::close() {

@@ -33,10 +33,15 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   std::size_t unsent_bytes() const { return queued_.size() + sending_.size(); }
 
-  std::size_t buffered_bytes() const { return queued_.capacity() + sending_.capacity() + frames_.capacity(); }
+  std::size_t buffered_bytes() const {
+    return emptied_ ? 0 : queued_.capacity() + sending_.capacity() + frames_.capacity();
+  }
 
   /// Tells `broken`, once, and hangs up. With much unsent, only what is already on its way goes first.
   void break_off(const Error& why);
+
+  /// After `break_off`: frees the buffers without waiting for the peer, who may then not learn why.
+  void empty_buffers();
 
   /// Calls no handler again.
   void close();
@@ -58,6 +63,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   Frame queued_;
   Frame sending_;
   bool hung_up_ = false;
+  bool emptied_ = false;
 };
 
 }  // namespace brickcache

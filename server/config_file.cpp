@@ -64,11 +64,12 @@ std::vector<Setting> parse_config(std::string_view text) {
     std::string name = lower_case(line.substr(0, name_end));
     std::ranges::replace(name, '_', '-');
     std::string_view rest = without_blanks(line.substr(name_end));
+    const bool bare = rest.empty() || rest.find_first_of("#;") == 0;
     if (rest.starts_with('=') || (name_end < line.size() && line[name_end] == ':') || rest.starts_with(": "))
       rest = without_blanks(rest.substr(1));
     if (const auto earlier = std::ranges::find(settings, name, &Setting::name); earlier != settings.end())
       refuse_line(number, fmt::format("{:?} is set in line {} too: remove one of them", name, earlier->line));
-    settings.push_back({number, std::move(name), std::string(value_in(rest, number))});
+    settings.push_back({number, std::move(name), std::string(value_in(rest, number)), bare});
   }
   return settings;
 }

@@ -11,6 +11,7 @@ struct Setting {
   int line = 0;
   std::string name;  ///< In lower case, with hyphens.
   std::string value;
+  bool bare = false;  ///< The name stands alone, with no `=`.
 };
 
 /// Throws `bad_request`, naming the line.

@@ -51,7 +51,7 @@ void Connection::drop(const Error& why) {
                why.what());
   refuse(0, why);
   served_ = false;
-  engine_.scheduler().stop_serving(id_);
+  engine_.stop_serving(id_);
   volumes_.clear();
 }
 
@@ -155,11 +155,12 @@ void Connection::open(const wire::Message& message) {
     self->volumes_.emplace(opened.volume, OpenVolume{entry, labels, entry->as_of_ns, count_handle(*entry)});
     self->channel_->send(encode(id, opened));
   };
-  engine_.catalog().open(spec, reply, [weak = weak_from_this(), id = message.id()](std::uint64_t bytes_left) {
-    wire::ProgressT progress;
-    progress.bytes_to_read = bytes_left;
-    if (const auto self = weak.lock()) self->channel_->send(encode(id, progress));
-  });
+  engine_.catalog().open(id_, spec, reply,
+                         [weak = weak_from_this(), id = message.id()](std::uint64_t bytes_left) {
+                           wire::ProgressT progress;
+                           progress.bytes_to_read = bytes_left;
+                           if (const auto self = weak.lock()) self->channel_->send(encode(id, progress));
+                         });
   ++opening_;
 }
 
@@ -167,9 +168,9 @@ void Connection::preview(const wire::Message& message) {
   const SharedLevel& stored = volume(body_of<wire::GetPreviewT>(message).volume).entry->stored[0];
   if (opening_ >= kMaxOpenVolumes) throw Error(ErrorCode::over_limit, "too many previews are on their way");
   ++opening_;
-  engine_.preview(stored, [weak = weak_from_this(), id = message.id()](const ReaderOutcome& outcome) {
+  engine_.preview(id_, stored, [weak = weak_from_this(), id = message.id()](const ReaderOutcome& outcome) {
     const auto self = weak.lock();
-    if (!self) return;
+    if (!self || !self->served_) return;
     --self->opening_;
     const SharedError& error = outcome.result.error;
     error ? self->refuse(id, *error) : self->channel_->send(encode(id, to_wire(outcome.preview)));

@@ -23,8 +23,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void start(std::function<void()> ended, std::function<void()> swollen);
 
   std::size_t buffered_bytes() const { return channel_->buffered_bytes(); }
-  bool served() const { return served_; }
-  void break_off(const Error& why) { channel_->break_off(why); }
+
+  /// Stops serving it, and frees what is buffered for it.
+  void shed(const Error& why) {
+    channel_->break_off(why);
+    channel_->empty_buffers();
+  }
 
   ClientId id() const { return id_; }
   void send(const Reply& reply);

@@ -97,16 +97,18 @@ void Engine::start_derive(DeriveJob job) {
   });
 }
 
-void Engine::preview(const SharedLevel& stored, ReaderPool::Done done) {
+void Engine::preview(ClientId client, const SharedLevel& stored, ReaderPool::Done done) {
   readers_.require_room();
-  read(task_for(ReaderTask::Kind::preview, *stored), stored, std::move(done));
+  read(task_for(ReaderTask::Kind::preview, *stored), stored, std::move(done), client);
 }
 
 /// For the tasks that take voxels from the volume's own files.
-void Engine::read(const ReaderTask& task, const SharedLevel& level, ReaderPool::Done done) {
+void Engine::read(const ReaderTask& task, const SharedLevel& level, ReaderPool::Done done,
+                  std::optional<ClientId> owner) {
   const std::shared_ptr<UsedFiles> used = level->source->used;
   readers_.run(
-      task, [this, level, used, number = used->begin_read(), done = std::move(done)](ReaderOutcome outcome) {
+      task,
+      [this, level, used, number = used->begin_read(), done = std::move(done)](ReaderOutcome outcome) {
         const std::int64_t newest_before_ns = used->newest_ns();
         const std::string name = shown_path(level->source->ref.spec.path);
         used->note(outcome, name);
@@ -119,7 +121,8 @@ void Engine::read(const ReaderTask& task, const SharedLevel& level, ReaderPool::
         count_written(outcome.bytes, level);
         done(std::move(outcome));
         used->end_read(number);
-      });
+      },
+      {}, owner);
 }
 
 void Engine::count_written(std::uint64_t bytes, const SharedLevel& level) {
@@ -156,7 +159,13 @@ ClientId Engine::add_client(pid_t pid) {
   return id;
 }
 
+void Engine::stop_serving(ClientId id) {
+  readers_.abandon(id);
+  scheduler_.stop_serving(id);
+}
+
 void Engine::remove_client(ClientId id) {
+  readers_.abandon(id);
   clients_.erase(id);
   scheduler_.remove_client(id);
   advance();
@@ -177,7 +186,7 @@ Snapshot Engine::snapshot(bool with_volumes) {
                     .plan = plan_,
                     .cache = scheduler_.counters(),
                     .measures = measures_,
-                    .stages = stages_.times(now),
+                    .stages = stages_.times(now, readers_.counters().waiting_tasks > 0),
                     .readers = readers_.counters(),
                     .volumes = catalog_.size(),
                     .segments_pinning = uploader_.segments_pinning(),

@@ -34,12 +34,13 @@ class Engine {
   Snapshot snapshot(bool with_volumes);
 
   ClientId add_client(pid_t pid);
+  void stop_serving(ClientId id);
   void remove_client(ClientId id);
 
   /// An empty path stands for everything.
   Evicted evict(const std::string& path, bool gpu_only);
 
-  void preview(const SharedLevel& stored, ReaderPool::Done done);
+  void preview(ClientId client, const SharedLevel& stored, ReaderPool::Done done);
 
   /// Lets the policy act on what it has been told. Call it after each run of events.
   void advance();
@@ -47,7 +48,8 @@ class Engine {
  private:
   void start_read(ReadJob job);
   void start_derive(DeriveJob job);
-  void read(const ReaderTask& task, const SharedLevel& level, ReaderPool::Done done);
+  void read(const ReaderTask& task, const SharedLevel& level, ReaderPool::Done done,
+            std::optional<ClientId> owner = {});
   void count_written(std::uint64_t bytes, const SharedLevel& level);
   void watch_deadline();
 

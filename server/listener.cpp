@@ -97,18 +97,17 @@ void Listener::admit(Descriptor socket) {
 
 void Listener::limit_buffers() {
   limit_posted_ = false;
+  const auto bytes_of = [](const auto& each) { return each.second->buffered_bytes(); };
   std::size_t total_bytes = 0;
-  Connection* largest = nullptr;
-  for (const auto& [id, connection] : connections_) {
-    if (!connection->served()) continue;
-    total_bytes += connection->buffered_bytes();
-    if (largest == nullptr || connection->buffered_bytes() > largest->buffered_bytes())
-      largest = connection.get();
+  for (const auto& each : connections_) total_bytes += bytes_of(each);
+  while (total_bytes > kMaxBufferedBytes) {
+    const auto largest = std::ranges::max_element(connections_, {}, bytes_of);
+    if (bytes_of(*largest) == 0) return;
+    total_bytes -= std::min(total_bytes, bytes_of(*largest));
+    largest->second->shed(
+        {ErrorCode::over_limit, "all clients' unread replies and unfinished messages are past the limit of " +
+                                    size_text(kMaxBufferedBytes) + ", and this client has the most"});
   }
-  if (total_bytes <= kMaxBufferedBytes) return;
-  largest->break_off(
-      {ErrorCode::over_limit, "all clients' unread replies and unfinished messages are past the limit of " +
-                                  size_text(kMaxBufferedBytes) + ", and this client has the most"});
 }
 
 }  // namespace brickcache

@@ -52,12 +52,23 @@ Budgets choose_budgets(const DaemonOptions& options, const Device& device) {
   // Shared memory is taken as it is touched, so such a daemon would start well and be killed later.
   if (const std::uint64_t bytes = budgets.host_bytes + (on_gpu ? 0 : budgets.gpu_bytes);
       bytes > memory.limit_bytes) {
-    throw Error(ErrorCode::over_limit,
+    throw Error(ErrorCode::bad_request,
                 fmt::format("{} {}, but this process may use {} of host memory",
                             on_gpu ? "--host-memory is" : "--host-memory and --gpu-memory come to",
                             size_text(bytes), size_text(memory.limit_bytes)));
   }
   return budgets;
+}
+
+MemoryPlan plan_for(const DaemonOptions& options, const Device& device) {
+  const Budgets budgets = choose_budgets(options, device);
+  try {
+    return plan_memory(options.brick, budgets);
+  } catch (const Error& error) {
+    // A default may be larger at the next try; a setting will not.
+    const bool set = options.gpu_bytes || options.host_bytes || options.quota_bytes;
+    throw Error(set ? ErrorCode::bad_request : error.code(), error.what());
+  }
 }
 
 /// Each client and reader takes a descriptor, and the usual soft limit is low only for the sake of select().
@@ -87,7 +98,7 @@ void serve(const DaemonOptions& options) {
   std::optional<SocketFile> socket;
   if (!activated) socket.emplace(options.socket);
   const std::unique_ptr<Device> device = choose_device(options);
-  const MemoryPlan plan = plan_memory(options.brick, choose_budgets(options, *device));
+  const MemoryPlan plan = plan_for(options, *device);
   Engine engine(io, *device, plan, {options.read_timeout, options.cache_folder, options.cache_bytes});
   std::optional<HttpEndpoint> http;
   if (options.http.address) {
@@ -117,6 +128,9 @@ int main(int argc, char** argv) try {
   if (const int* status = std::get_if<int>(&options)) return *status;
   serve(std::get<DaemonOptions>(options));
   return 0;
+} catch (const brickcache::Error& error) {
+  spdlog::error("{}", error.what());
+  return error.code() == brickcache::ErrorCode::bad_request ? 2 : EXIT_FAILURE;
 } catch (const std::exception& error) {
   spdlog::error("{}", error.what());
   return EXIT_FAILURE;

@@ -51,7 +51,7 @@ std::string path_in_config(const std::string& value, const std::string& config) 
 }
 
 void apply_config(CLI::App& app, const std::string& path) {
-  for (const auto& [line, name, value] : read_config(path)) {
+  for (const auto& [line, name, value, bare] : read_config(path)) {
     try {
       CLI::Option* option = name == "config" || name == "help" || name == "version"
                                 ? nullptr
@@ -59,7 +59,7 @@ void apply_config(CLI::App& app, const std::string& path) {
       if (option == nullptr)
         throw Error(ErrorCode::bad_request, fmt::format("there is no setting {:?}: --help lists them", name));
       const bool is_flag = option->get_expected_max() == 0;
-      if (value.empty() && !is_flag) throw Error(ErrorCode::bad_request, name + " has no value");
+      if (value.empty() && !(is_flag && bare)) throw Error(ErrorCode::bad_request, name + " has no value");
       if (option->count() > 0) continue;
       const bool is_path = name == "socket" || name == "cache-dir";
       option->add_result(is_path         ? path_in_config(value, path)
@@ -104,7 +104,9 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
   add_size(app, "--cache-size", options.cache_bytes, "The most that they may take there (default: 32G)");
   add_parsed(app, "--http", "ADDRESS:PORT",
              "Serve a status page, /metrics, /stats and /healthz (default: no port is opened)",
-             [&](const std::string& text) { options.http.address = parse_http_address(text); });
+             [&](const std::string& text) {
+               if (lower_case(text) != "none") options.http.address = parse_http_address(text);
+             });
   app.add_flag("--http-paths", options.http.paths,
                "Show files' paths and clients' programs there, to anyone who can reach the port");
   app.add_option("--http-host", options.http.hosts,
@@ -126,6 +128,7 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
     fmt::print(stderr, "brickcached: {}: {}\n", options.config, error.what());
     return kExitWrongCall;
   }
+  for (std::string& host : options.http.hosts) host = std::string(trimmed(host));
   options.socket = resolve_socket_path(options.socket);
   options.cache_folder =
       std::filesystem::absolute(options.cache_folder.empty() ? default_cache_folder() : options.cache_folder);

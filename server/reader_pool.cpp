@@ -28,6 +28,10 @@ constexpr std::size_t kMaxWaitingOpens = 8192;
 constexpr std::chrono::seconds kTimeToDie{2};
 constexpr std::chrono::seconds kLogPause{60};
 
+ReadResult unwanted() {
+  return {{}, std::make_shared<Error>(ErrorCode::cancelled, "its client has gone")};
+}
+
 /// A copy whose number cannot be one that the child's descriptors are moved to.
 Descriptor copy_above_reserved(int fd) {
   Descriptor copy(::fcntl(fd, F_DUPFD_CLOEXEC, kReaderArena + 1));
@@ -100,10 +104,31 @@ ReaderCounters ReaderPool::counters() const {
           others_.size()};
 }
 
-void ReaderPool::run(const ReaderTask& task, Done done, Progress progress) {
-  Task queued{encode_task(task), Quarantine::Subject(task), task.kind, std::move(done), std::move(progress)};
+void ReaderPool::run(const ReaderTask& task, Done done, Progress progress, std::optional<ClientId> owner) {
+  Task queued{encode_task(task), Quarantine::Subject(task), task.kind,
+              std::move(done),   std::move(progress),       owner};
   (queued.scheduled() ? scheduled_ : others_).push_back(std::move(queued));
   assign_tasks();
+}
+
+void ReaderPool::abandon(ClientId owner) {
+  others_.remove_if([&](const Task& task) {
+    if (task.owner != owner) return false;
+    refuse_later(task, unwanted());
+    return true;
+  });
+  for (auto& [pid, process] : readers_) {
+    if (auto& task = process.task; task && task->owner == owner) task->abandoned = true;
+  }
+  assign_tasks();
+}
+
+void ReaderPool::end_an_abandoned_task() {
+  for (const auto& [pid, process] : readers_) {
+    if (const auto& task = process.task; !task || !task->abandoned) continue;
+    if (!process.channel->closed()) kill(pid);
+    return;
+  }
 }
 
 std::optional<ReadResult> ReaderPool::verdict(const Task& task, TimePoint now) const {
@@ -165,6 +190,7 @@ void ReaderPool::assign_tasks() {
     }
     next = others_.erase(next);
   }
+  if (!others_.empty() && running.size() >= kReadersForSlowOpens) end_an_abandoned_task();
 }
 
 void ReaderPool::start(Task task) {
@@ -225,11 +251,11 @@ void ReaderPool::complete(const Task& task, ReaderOutcome outcome) {
     if (!error) return;
     // A failed open is the caller's business, and a changed file or a lost chunk mends itself.
     const bool lasting = error->code() != ErrorCode::changed && error->code() != ErrorCode::not_found;
-    if (lasting && task.scheduled()) {
+    if (lasting && task.scheduled() && !outcome.result.crashed) {
       const TimePoint now = std::chrono::steady_clock::now();
       std::erase_if(logged_, [&](const auto& each) { return now - each.second > kLogPause; });
       if (logged_.emplace(path, now).second)
-        spdlog::warn("bricks of {:?} fail: {:?}. `brickcache preload` on it shows how many", path,
+        spdlog::warn("bricks of {:?} fail: {:?}. Once that is mended, clients can ask again", path,
                      error->what());
     }
     error = std::make_shared<Error>(error->code(), path + ": " + error->what());
@@ -306,13 +332,14 @@ void ReaderPool::lose_task(Process& process, const std::string& cause) {
   if (!process.task) return;
   Task task = std::move(*process.task);
   process.task.reset();
+  if (task.abandoned && !process.hung) return refuse_later(std::move(task), unwanted());
   ++lost_;
   quarantine_.note_loss(task.subject, !process.hung, std::chrono::steady_clock::now());
   spdlog::warn("{:?}: {}. If that goes on, check the file, its storage and the memory limit", process.path,
                cause);
   const ReadResult result{{}, std::make_shared<Error>(ErrorCode::unreadable, cause), !process.hung};
-  // The opens that waited behind a hung one would only hang in their turn.
-  if (process.hung && task.kind == ReaderTask::Kind::open) {
+  // Opens and previews that waited behind a hung one would only hang in their turn.
+  if (process.hung && task.owner) {
     others_.remove_if([&](const Task& other) {
       if (other.kind != task.kind || other.subject.path != process.path) return false;
       refuse_later(other, result);

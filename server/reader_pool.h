@@ -35,7 +35,10 @@ class ReaderPool {
   ~ReaderPool();
 
   /// `progress` hears how much is left of a stream that the task unpacks.
-  void run(const ReaderTask& task, Done done, Progress progress = {});
+  void run(const ReaderTask& task, Done done, Progress progress = {}, std::optional<ClientId> owner = {});
+
+  /// The client's waiting tasks end as `cancelled`. Those that run go on until their readers are needed.
+  void abandon(ClientId owner);
 
   /// Call it before a task that a client asks for. Throws `over_limit` if too many are waiting.
   void require_room() const;
@@ -49,6 +52,8 @@ class ReaderPool {
     ReaderTask::Kind kind{};
     Done done;
     Progress progress;
+    std::optional<ClientId> owner;
+    bool abandoned = false;
 
     /// The policy limits how many of these there are.
     bool scheduled() const { return kind == ReaderTask::Kind::read || kind == ReaderTask::Kind::derive; }
@@ -70,6 +75,7 @@ class ReaderPool {
   void on_timer(pid_t pid);
   void lose_task(Process& process, const std::string& cause);
   void assign_tasks();
+  void end_an_abandoned_task();
   pid_t spawn();
   void on_outcome(pid_t pid, Payload payload);
   void wake_after(pid_t pid, std::chrono::seconds wait);

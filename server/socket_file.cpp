@@ -36,9 +36,15 @@ Descriptor take_lock(const std::string& socket_path) {
   const std::string path = lock_path(socket_path);
   Descriptor lock(
       ::open(path.c_str(), O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, S_IRUSR | S_IWUSR));
-  if (!lock) throw_errno("cannot create " + path);
+  if (!lock)
+    throw_errno(errno == ENOENT ? "the folder of " + socket_path + " is missing" : "cannot create " + path);
   if (::flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
   if (errno != EWOULDBLOCK) throw_errno("cannot lock " + path);
+  if (!std::filesystem::exists(socket_path)) {
+    throw Error(ErrorCode::denied, "a daemon is already running for " + socket_path +
+                                       ", but it is still starting or its socket was deleted: fuser on " +
+                                       path + " names it");
+  }
   throw Error(ErrorCode::denied,
               "a daemon is already running at " + socket_path + ": stop it, or use another --socket");
 }

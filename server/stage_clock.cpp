@@ -44,7 +44,7 @@ void StageClock::enter(Stage stage, TimePoint now) {
   recent_ = present_;
 }
 
-StageTimes StageClock::times(TimePoint now) const {
+StageTimes StageClock::times(TimePoint now, bool opens_wait) const {
   const Mark& start = now - recent_.time >= std::chrono::seconds(1) ? recent_ : earlier_;
   const double window = std::max(Seconds(now - start.time).count(), 1e-6);
   StageTimes times{mark_at(now).seconds, {}, thread_seconds()};
@@ -63,6 +63,10 @@ StageTimes StageClock::times(TimePoint now) const {
   const auto stage = static_cast<std::size_t>(shares[longest] > 0 ? longest : 0);
   times.bottleneck = kStageNames[stage];
   times.advice = kAdvice[stage];
+  if (stage == 0 && opens_wait) {
+    times.bottleneck = "opening";
+    times.advice = "Opens wait for others that are slow. Look for storage or a server that does not answer.";
+  }
   return times;
 }
 

@@ -23,7 +23,7 @@ class StageClock {
   explicit StageClock(TimePoint now) : present_{now}, recent_{now}, earlier_{now} {}
 
   void enter(Stage stage, TimePoint now);
-  StageTimes times(TimePoint now) const;
+  StageTimes times(TimePoint now, bool opens_wait) const;
 
  private:
   struct Mark {

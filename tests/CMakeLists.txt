@@ -30,7 +30,8 @@ target_link_libraries(unit_tests PRIVATE brickcache_backend brickcache_source Pk
 
 add_tests(daemon_tests
   client/client_test.cpp server/files_test.cpp server/http_test.cpp server/lifecycle_test.cpp
-  server/packing_test.cpp server/parts_test.cpp server/protocol_test.cpp tools/bench_test.cpp tools/command_test.cpp)
+  server/packing_test.cpp server/parts_test.cpp server/protocol_test.cpp server/stage_clock_test.cpp
+  tools/bench_test.cpp tools/command_test.cpp)
 target_link_libraries(daemon_tests PRIVATE brickcache_server PkgConfig::deflate)
 
 add_tests(render_tests

@@ -64,9 +64,9 @@ class StatsText {
     line("a second    {:.0f} bricks, {} uploaded, {:.0f} tiles decoded, {:.0f} errors", grants / seconds,
          size_text(static_cast<std::uint64_t>(growth("/uploads/bytes") / seconds)),
          growth("/tiles/misses") / seconds, (growth("/errors") - growth("/errors/cancelled")) / seconds);
-    line("just now    {} slot hits, {} mean wait for a brick",
-         lookups > 0 ? fmt::format("{:.0f}%", 100 * growth("/gpu/hits") / lookups) : "no",
-         grants > 0 ? fmt::format("{:.2f} ms", 1e3 * growth("/latency/grant/sum_seconds") / grants) : "no");
+    line("just now    slot hits {}, mean wait for a brick {}",
+         lookups > 0 ? fmt::format("{:.0f}%", 100 * growth("/gpu/hits") / lookups) : "-",
+         grants > 0 ? fmt::format("{:.2f} ms", 1e3 * growth("/latency/grant/sum_seconds") / grants) : "-");
   }
 
   void add_bottleneck() {

@@ -78,11 +78,11 @@ void BlockTier::want_in(Block& block, NodeId brick, const Manner& manner) {
 }
 
 bool BlockTier::within_share(const Demand& demand, NodeId block) const {
-  if (demand.held_bytes == 0) return true;
-  std::uint64_t bytes = demand.level->layout.block(block).bytes;
+  std::uint64_t held_bytes = 0;
   for (const auto& [id, other] : demands_)
-    bytes += other.level->file == demand.level->file ? other.held_bytes : 0;
-  return bytes <= level_share(plan_.blocks.bytes());
+    held_bytes += other.level->file == demand.level->file ? other.held_bytes : 0;
+  return held_bytes == 0 ||
+         held_bytes + demand.level->layout.block(block).bytes <= level_share(plan_.blocks.bytes());
 }
 
 /// Strictly in order: small blocks that passed a large one could keep it out for ever.

@@ -62,8 +62,9 @@ void plan_device(MemoryPlan& plan) {
   const std::uint64_t slab_bytes = slots.slabs * slots.slab_bytes();
   plan.quota_bytes = std::min(plan.budgets.quota_bytes.value_or(slab_bytes / 2), slab_bytes);
   if (plan.quota_bytes < slots.slab_bytes()) {
-    throw Error(ErrorCode::over_limit, fmt::format("--quota must hold one brick: give {} or more",
-                                                   size_argument(slots.slab_bytes())));
+    throw Error(ErrorCode::over_limit,
+                fmt::format("--quota must hold one brick of the widest type: give {} or more",
+                            size_argument(slots.slab_bytes())));
   }
 }
 

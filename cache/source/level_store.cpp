@@ -153,7 +153,9 @@ bool LevelStore::write_entry(const std::string& name, const std::vector<char>& f
   if (::mkdir(root_.c_str(), S_IRWXU) != 0 && errno != EEXIST) return give_up(errno);
   if (!is_private()) {
     if (!fs::exists(root_, no_folder)) return give_up(ENOENT);
-    throw Error(ErrorCode::denied, failure + ": it is not a folder private to this user");
+    throw Error(ErrorCode::denied, failure +
+                                       ": it is not a folder private to this user. Make it so with chmod "
+                                       "700, or use another --cache-dir");
   }
   if (::mkdir(folder_.c_str(), S_IRWXU) != 0 && errno != EEXIST) return give_up(errno);
   const fs::path temporary = folder_ / fmt::format("00-{:08x}.part", std::random_device()());

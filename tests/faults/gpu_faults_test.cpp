@@ -96,6 +96,28 @@ TEST_F(GpuFaults, WhateverTheDriverRefusesAtTheStartIsNamedAndLeavesNoSocket) {
                          {"has 64.0 MiB free"}));
 }
 
+TEST_F(GpuFaults, TheHealthCheckFailsWhileTheDaemonsThreadHangsInTheDriver) {
+  start_with_faults({"--device", "cuda", "--gpu-memory", "8M", "--http", "0"});
+  const std::string log = daemon_->log();
+  const std::size_t url = log.find("http://");
+  const auto health = [&] {
+    ChildProcess({"/usr/bin/env", "curl", "-si", "--noproxy", "*",
+                  log.substr(url, log.find(',', url) - url) + "healthz"},
+                 folder_ / "out", folder_ / "err")
+        .wait();
+    return contents_of(folder_ / "out");
+  };
+  const Volume volume = connect().open({path_});
+  all_results(volume.preload(requests_for(volume.bricks()), Target::host));
+  ASSERT_TRUE(reaches("/host/segments_pinning", 0));
+  faults().hold_gpu_copies = true;
+  const Batch lone_brick = volume.acquire_async(requests_for({{}, {1, 1, 1}}));
+  ASSERT_TRUE(something_hangs());
+  EXPECT_THAT(health(), testing::StartsWith("HTTP/1.1 503"));
+  faults().hold_gpu_copies = false;
+  EXPECT_THAT(health(), testing::StartsWith("HTTP/1.1 200"));
+}
+
 TEST_F(GpuFaults, AClientThatIsKilledDuringItsCopiesLeavesThemTheirSlots) {
   start_on_gpu();
   std::optional<RawClient> client(daemon_->socket());

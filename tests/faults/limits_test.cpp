@@ -113,6 +113,28 @@ TEST_F(Limits, OfAllClientsUnreadReplies) {
       eventually([&] { return daemon_->log().find("past the limit of 256.0 MiB") != std::string::npos; }));
 }
 
+TEST_F(Limits, OfAllClientsUnfinishedMessagesWhoseMemoryComesBack) {
+  const Frame whole = make_frame(Frame(kMaxMessageBytes));
+  std::list<RawClient> clients;
+  for (int i = 0; i < 160; ++i)
+    clients.emplace_back(daemon_->socket()).send(std::span(whole).first(whole.size() - 8));
+  EXPECT_TRUE(eventually([&] { return figure("/errors/over_limit") >= 160 - 64; }));
+  const std::string status = contents_of(fmt::format("/proc/{}/status", daemon_->process().pid()));
+  EXPECT_TRUE(kSanitized || std::stoull(status.substr(status.find("RssAnon:") + 8)) * kKiB < 350 * kMiB)
+      << status;
+}
+
+TEST_F(Limits, OfAReadersHeapAndItIsTheFirstToBeKilledForMemory) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizer's allocator cannot be capped";
+  bystander_.reset();
+  start();
+  connect().open({path_});
+  rlimit cap{};
+  ASSERT_EQ(::prlimit(readers().at(0), RLIMIT_DATA, nullptr, &cap), 0);
+  EXPECT_LT(cap.rlim_cur, 5 * kGiB / 4);
+  EXPECT_EQ(contents_of(fmt::format("/proc/{}/oom_score_adj", readers().at(0))), "800\n");
+}
+
 TEST_F(Limits, OfClients) {
   std::list<RawClient> clients;
   while (clients.size() + 2 < kMaxClients) clients.emplace_back(daemon_->socket()).greet();

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "tests/faults/fault_test.h"
+#include "tests/support/raw_client.h"
 
 namespace brickcache::test {
 namespace {
@@ -81,6 +82,47 @@ TEST_F(Readers, AFileThatHangsThemInEveryChannelFailsOnlyItsOwnBricks) {
   ASSERT_TRUE(eventually([&] { return figure("/readers/lost") > 0; }));
   faults().trap = Trap::none;
   EXPECT_TRUE(is_error(batches[0].wait().at(0).error.get(), ErrorCode::unreadable, {path, "more than 5 s"}));
+}
+
+TEST_F(Readers, AFileThatHangsThemAtEveryTimePointLeavesBlocksForOthers) {
+  start_with_faults({"--host-memory", "64M"});
+  const std::string path = folder_ / "series.raw";
+  std::ofstream(path).close();
+  std::filesystem::resize_file(path, std::uint64_t{64} * 256 * 256 * 256 * 2);
+  const Client client = connect();
+  std::list<Volume> times;
+  for (std::uint64_t time = 0; time < 64; ++time) {
+    times.push_back(client.open(
+        {.path = path, .axes = "tzyx", .time = time, .shape = {64, 256, 256, 256}, .dtype = "uint16"}));
+  }
+  const TestVolume other{VoxelCoord::all(256)};
+  const Volume healthy = connect().open({file_of(other)});
+  set_trap(Trap::hang, path);
+  std::list<Batch> batches;
+  for (const Volume& time : times) batches.push_back(time.acquire_async(requests_for({{}, {1, 1, 1}})));
+  ASSERT_TRUE(something_hangs());
+  client.stats_json();
+  EXPECT_GT(figure("/host/used_bytes"), figure("/host/capacity_bytes") / 2);
+  EXPECT_TRUE(holds(healthy.acquire({{1, 1, 1}}, {.timeout = std::chrono::seconds(20)}), other));
+}
+
+TEST_F(Readers, TheHungOpensOfAClientThatHasGoneHoldUpNobody) {
+  start_with_faults();
+  set_trap(Trap::hang, path_);
+  {
+    RawClient client(daemon_->socket());
+    client.greet();
+    for (std::uint64_t id = 10; id < 50; ++id) {
+      const std::string name = folder_ / ("name-" + std::to_string(id));
+      std::filesystem::create_symlink(path_, name);
+      client.send(encode(id, to_wire(VolumeSpec{name})));
+    }
+    ASSERT_TRUE(eventually([&] { return faults().hanging == 16; }));
+    EXPECT_THAT(connect().stats_json(), testing::HasSubstr(R"("stage":"opening")"));
+  }
+  EXPECT_TRUE(reaches("/queues/opening", 0));
+  const Bystander newcomer(daemon_->socket());
+  EXPECT_EQ(figure("/readers/lost"), 0U);
 }
 
 TEST_F(Readers, OpensThatHangLeaveRoomForOthers) {

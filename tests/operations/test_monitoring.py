@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import termios
 import urllib.parse
 import urllib.request
 from pathlib import Path
@@ -134,3 +135,20 @@ def test_a_name_stays_on_its_line_of_the_log(cache, tmp_path):
         cache.refusal(path)
     (line,) = [line for line in cache.log().splitlines() if "onerror" in line]
     assert re.match(r"\d{4}-.* warning: bricks of .*\\n<img.*\\x1b.* fail", line)
+
+
+def test_watching_in_a_terminal_shows_rates_and_fits_the_window(cache, tmp_path):
+    path = tmp_path / "a\x9b\u202eb.raw"
+    path.write_bytes(bytes(range(8)))
+    cache.read(path, "--shape", "2,2,2", "--dtype", "uint8")
+    assert "a\\xc2\\x9b\\xe2\\x80\\xaeb.raw" in cache.output("stats")
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (12, 200))
+    command = ["brickcache", "stats", "--watch", "--socket", cache.folder / "socket"]
+    with subprocess.Popen(command, stdout=terminal) as watch:
+        shown = b""
+        while shown.count(b"\x1b[2J") < 3:
+            shown += os.read(screen, 4096)
+        watch.terminate()
+    frame = shown.split(b"\x1b[2J")[2].decode()
+    assert frame.count("\n") == 11 and "a second    0 bricks" in frame and "bottleneck" in frame

@@ -60,6 +60,7 @@ def test_a_configuration_reads_the_same_however_it_was_saved(tmp_path, content):
         (b"gpu-memory = 1,5G", ["line 1", "1,5G"]),
         (b"http-paths = perhaps", ["line 1", "perhaps"]),
         (b"cache-dir =", ["no value"]),
+        (b"http-paths = # true", ["no value"]),
         (b"cache-dir = $HOME/x", ["not expanded"]),
         (b'cache-dir = "/x', ["quote"]),
         (b"[gpu0]", ["no sections"]),

@@ -19,7 +19,7 @@ using testing::StartsWith;
 class Http : public DaemonTest {
  protected:
   void SetUp() override {
-    start({"--http", "0", "--http-host", "gpu7,Gpu7.example"});
+    start({"--http", "0", "--http-host", "gpu7, Gpu7.example"});
     expect_all_bricks(connect().open({file_of(expected_)}), expected_);
   }
 

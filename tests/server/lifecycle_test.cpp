@@ -125,7 +125,7 @@ TEST_F(Lifecycle, WhatTheMachineCannotGiveIsAnError) {
            {{"--device", "host", "--host-memory", "900T"}, "may use"},
            {{"--device", "host", "--gpu-memory", "1M"}, "--gpu-memory 2M or more"}}) {
     const Finished run = run_daemon(options);
-    EXPECT_EQ(run.status, 1);
+    EXPECT_EQ(run.status, options[1] == "host" ? 2 : 1) << "systemd tries again only after a 1";
     EXPECT_THAT(run.errors, HasSubstr(cause));
     EXPECT_FALSE(fs::exists(folder_ / "socket"));
   }

@@ -90,6 +90,7 @@ TEST_F(Command, ReadWritesARegionAsNpy) {
 }
 
 TEST_F(Command, ReadStreamsAnOutputLargerThanItsMemory) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizer's allocator cannot be capped";
   const TestVolume volume{{300, 700, 1500}, VoxelType::uint8};
   const std::string path = file_of(volume, VoxelCoord{1, 700, 1500});
   ChildProcess process(
