@@ -43,7 +43,9 @@ ZarrCodec bytes_codec(std::string name, const json& configuration) {
   if (std::ranges::count(words_of("blosc zstd gzip zlib lz4 crc32c shuffle"), name) == 0)
     refuse_zarr("codec", name);
   if (configuration.value("location", json()) == "start") refuse_zarr("codec", name + " at the start");
-  return {name, configuration.value("elementsize", 4U)};
+  const json width = configuration.value("elementsize", json(4U));
+  if (!width.is_number_unsigned() || width > 65536) refuse_zarr("element size", width.dump());
+  return {name, width.get<unsigned>()};
 }
 
 std::uint16_t half_bits_of(double value) {
@@ -56,6 +58,18 @@ std::uint16_t half_bits_of(double value) {
                                    std::lrint(std::ldexp(std::abs(value), 10 - exponent))));
 }
 
+std::uint64_t integer_fill_bits(const json& fill, const VoxelTraits& type) {
+  const long double value = fill.is_number_unsigned()  ? static_cast<long double>(fill.get<std::uint64_t>())
+                            : fill.is_number_integer() ? static_cast<long double>(fill.get<std::int64_t>())
+                                                       : fill.get<double>();
+  const long double end = std::ldexp(1.0L, 8 * static_cast<int>(type.width) - (type.kind == 'i' ? 1 : 0));
+  if (value != std::floor(value) || value >= end || value < (type.kind == 'i' ? -end : 0)) {
+    throw Error(ErrorCode::unreadable, fmt::format("its fill_value, {}, is no {}", fill.dump(), type.name));
+  }
+  return value < 0 ? static_cast<std::uint64_t>(static_cast<std::int64_t>(value))
+                   : static_cast<std::uint64_t>(value);
+}
+
 std::uint64_t fill_bits(const json& fill, StoredType stored) {
   if (fill.is_null() || fill.is_boolean()) return fill == true ? 1 : 0;
   const std::string text = fill.is_string() ? fill.get<std::string>() : "";
@@ -64,8 +78,7 @@ std::uint64_t fill_bits(const json& fill, StoredType stored) {
       std::from_chars(text.data() + 2, text.data() + text.size(), bits, 16).ec == std::errc())
     return bits;
   if (!stored.half && traits_of(stored.type).kind != 'f')
-    return fill.is_number_unsigned() ? fill.get<std::uint64_t>()
-                                     : static_cast<std::uint64_t>(fill.get<std::int64_t>());
+    return integer_fill_bits(fill, traits_of(stored.type));
   const double value = fill.is_string() ? number_in(text, "fill_value") : fill.get<double>();
   return stored.half           ? half_bits_of(value)
          : stored.width() == 4 ? std::bit_cast<std::uint32_t>(static_cast<float>(value))

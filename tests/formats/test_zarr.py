@@ -137,3 +137,23 @@ def test_derived_levels_leave_out_the_missing_value(cache, tmp_path):
     data[0, 0, :3] = 10, 15, 7
     zarr.create_array(tmp_path / "v", data=data, attributes={"_FillValue": -999})
     assert cache.read(tmp_path / "v", "--level", 1)[0, 0, :3].tolist() == [13, 7, -999]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill", "fits"),
+    [("|u1", 255.0, True), ("|i1", -128, True), ("<u8", 2**64 - 1, True), ("<i8", -(2**63), True)]
+    + [
+        ("|u1", 256, False),
+        ("|u1", -1, False),
+        ("|i1", 128, False),
+        ("<u2", 1.5, False),
+        ("<u8", 1e30, False),
+    ],
+)
+def test_a_fill_value_must_fit_its_type(cache, tmp_path, dtype, fill, fits):
+    metadata = {"zarr_format": 2, "shape": [2] * 3, "chunks": [2] * 3, "dtype": dtype, "fill_value": fill}
+    (tmp_path / ".zarray").write_text(json.dumps({**metadata, "order": "C", "compressor": None}))
+    if fits:
+        cache.check(np.full([2] * 3, fill, dtype), tmp_path)
+    else:
+        assert "fill_value" in cache.refusal(tmp_path)
