@@ -5,10 +5,21 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${BRICKCACHE_WERROR})
 add_compile_definitions(BRICKCACHE_VERSION="${PROJECT_VERSION}")
 
 if(BRICKCACHE_SANITIZE)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${BRICKCACHE_SANITIZE};-fno-sanitize-recover=all;-g1;-O1>")
+  # The check of virtual calls needs a pipe, and raises a false alarm in a daemon that is out of descriptors.
+  set(checks -fsanitize=${BRICKCACHE_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all -g1 -O1)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${checks}>")
   add_compile_definitions(BRICKCACHE_SANITIZED)
   add_link_options(-fsanitize=${BRICKCACHE_SANITIZE})
 endif()
+
+# For targets that touch no voxels. Under a sanitizer, optimising them takes far longer than it saves.
+function(compile_quickly_if_sanitized)
+  foreach(target ${ARGV})
+    if(BRICKCACHE_SANITIZE)
+      target_compile_options(${target} PRIVATE -O0)
+    endif()
+  endforeach()
+endfunction()
 
 # Generates the header of a FlatBuffers schema for `target` and for all that link it.
 function(add_schema target schema)

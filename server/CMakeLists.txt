@@ -13,3 +13,4 @@ set_source_files_properties(status_page.cpp PROPERTIES
 
 add_executable(brickcached main.cpp)
 target_link_libraries(brickcached PRIVATE brickcache_server)
+compile_quickly_if_sanitized(brickcache_server brickcached)

@@ -6,19 +6,22 @@ target_link_libraries(brickcache_tools
   PUBLIC brickcache_client nlohmann_json::nlohmann_json PRIVATE Boost::headers PkgConfig::hdf5 PkgConfig::deflate PkgConfig::lz4)
 
 add_library(brickcache_drawing STATIC
+  render/cpu_canvas.cpp render/framing.cpp render/look.cpp render/png_file.cpp render/render.cpp)
+target_link_libraries(brickcache_drawing PUBLIC brickcache_tools PkgConfig::png)
+
+add_executable(brickcache main.cpp
   bench/bench.cpp bench/cold_bench.cpp bench/host_baseline.cpp bench/peers.cpp bench/sweep_bench.cpp
-  bench/upload_bench.cpp render/cpu_canvas.cpp render/framing.cpp
-  render/look.cpp render/png_file.cpp render/render.cpp)
-target_link_libraries(brickcache_drawing PUBLIC brickcache_tools PkgConfig::png PRIVATE PkgConfig::deflate PkgConfig::lz4)
+  bench/upload_bench.cpp)
+target_link_libraries(brickcache PRIVATE brickcache_drawing CLI11::CLI11 PkgConfig::deflate PkgConfig::lz4)
+compile_quickly_if_sanitized(brickcache)
 set(script ${CMAKE_CURRENT_SOURCE_DIR}/bench/peers.py)
 set_source_files_properties(bench/peers.cpp PROPERTIES
   OBJECT_DEPENDS ${script} COMPILE_DEFINITIONS BRICKCACHE_PEERS_SCRIPT="${script}")
+
 if(WITH_CUDA)
-  target_sources(brickcache_drawing PRIVATE bench/cuda_baseline.cpp bench/latency_bench.cpp bench/render_bench.cpp)
+  target_sources(brickcache PRIVATE bench/cuda_baseline.cpp bench/latency_bench.cpp bench/render_bench.cpp)
   embed_kernels(brickcache_drawing render/march_kernels.cu render/cuda_canvas.cpp BRICKCACHE_MARCH_FATBIN)
 else()
-  target_sources(brickcache_drawing PRIVATE no_cuda.cpp)
+  target_sources(brickcache PRIVATE bench/no_cuda.cpp)
+  target_sources(brickcache_drawing PRIVATE render/no_cuda.cpp)
 endif()
-
-add_executable(brickcache main.cpp)
-target_link_libraries(brickcache PRIVATE brickcache_drawing CLI11::CLI11)

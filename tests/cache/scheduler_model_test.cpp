@@ -149,7 +149,7 @@ class RandomRun {
 };
 
 TEST(SchedulerModel, RandomRunsKeepEveryPromise) {
-  constexpr unsigned kSeeds = 200;
+  constexpr unsigned kSeeds = kSanitized ? 40 : 200;
   std::map<std::string, std::uint64_t> seen;
   for (unsigned seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));

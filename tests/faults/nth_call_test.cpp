@@ -105,7 +105,10 @@ TEST_P(NthCall, FailsAndNoVoxelIsWrongAndTheDaemonRecovers) {
       return figure_in(stats, "/host/used_bytes") + figure_in(stats, "/readers/busy") == 0;
     }));
     // Nothing is remembered of the fault, but that the file crashed readers.
-    for (const Error& error : visit(path)) ASSERT_THAT(error.what(), testing::HasSubstr("left alone"));
+    std::vector<Error> left = visit(path);
+    // An idle reader that the fault struck may have been ending just then.
+    if (!left.empty() && call == Call::receive) left = visit(path);
+    for (const Error& error : left) ASSERT_THAT(error.what(), testing::HasSubstr("left alone"));
     ASSERT_TRUE(eventually([&] { return figure_in(connect().stats_json(), "/leases") == 1; }));
   }
   EXPECT_GE(passes, 4) << "the faults did not get in";

@@ -10,6 +10,11 @@ namespace {
 
 class Bench : public BackendDaemonTest {
  protected:
+  void SetUp() override {
+    if (kSanitized) GTEST_SKIP() << "its smallest volumes take minutes under a sanitizer";
+    BackendDaemonTest::SetUp();
+  }
+
   void run(const std::string& parts, const std::string& python = "") {
     const Finished bench =
         run_program("brickcache", {"bench", "--json", "--device", name_of(backend_), "--size",

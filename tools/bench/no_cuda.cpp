@@ -1,7 +1,6 @@
 // Takes the place of the files that need the CUDA toolkit, where there is none.
 #include "tools/bench/baseline.h"
 #include "tools/bench/bench.h"
-#include "tools/render/canvas.h"
 
 namespace brickcache {
 namespace {
@@ -13,10 +12,6 @@ namespace {
 }  // namespace
 
 std::unique_ptr<Baseline> make_cuda_baseline(const BaselineLayout& /*layout*/, const DeviceInfo& /*device*/) {
-  no_toolkit();
-}
-
-std::unique_ptr<Canvas> make_cuda_canvas(const DeviceInfo& /*device*/) {
   no_toolkit();
 }
 
