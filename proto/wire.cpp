@@ -11,6 +11,19 @@ Frame make_frame(const flatbuffers::FlatBufferBuilder& finished) {
   return make_frame(std::as_bytes(std::span(finished.GetBufferPointer(), finished.GetSize())));
 }
 
+bool wire::is_aligned(const Opened* opened) {
+  return opened == nullptr || lists_are_aligned(opened->spec()->shape(), opened->spacing(), opened->levels(),
+                                                opened->transform(), opened->missing_value());
+}
+
+bool wire::is_aligned(const Message* message) {
+  if (const Acquire* acquire = message->body_as_Acquire()) return lists_are_aligned(acquire->wants());
+  if (const Answers* answers = message->body_as_Answers()) return lists_are_aligned(answers->grants());
+  if (const Release* release = message->body_as_Release()) return lists_are_aligned(release->leases());
+  if (const Open* open = message->body_as_Open()) return lists_are_aligned(open->shape());
+  return is_aligned(message->body_as_Opened());
+}
+
 wire::Coord to_wire(VoxelCoord coord) {
   return {coord.z, coord.y, coord.x};
 }

@@ -14,11 +14,26 @@ namespace brickcache {
 
 Frame make_frame(const flatbuffers::FlatBufferBuilder& finished);
 
+namespace wire {
+
+// FlatBuffers' verifier checks where a list's length lies, but not that elements of 8 bytes are aligned.
+template <class... Lists>
+bool lists_are_aligned(const Lists*... lists) {
+  return (
+      (lists == nullptr || lists->size() == 0 || reinterpret_cast<std::uintptr_t>(lists->Data()) % 8 == 0) &&
+      ...);
+}
+
+bool is_aligned(const Opened* opened);
+bool is_aligned(const Message* message);
+
+}  // namespace wire
+
 /// The root table of an untrusted payload. Throws `protocol` if it is malformed.
 template <class Root>
 const Root& verified(Payload payload) {
   flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(payload.data()), payload.size());
-  if (!verifier.VerifyBuffer<Root>(nullptr)) {
+  if (!verifier.VerifyBuffer<Root>(nullptr) || !is_aligned(flatbuffers::GetRoot<Root>(payload.data()))) {
     throw Error(ErrorCode::protocol, "the peer sent a malformed message");
   }
   return *flatbuffers::GetRoot<Root>(payload.data());

@@ -6,6 +6,19 @@
 #include "reader_generated.h"
 
 namespace brickcache {
+
+namespace reading {
+
+bool is_aligned(const Task* /*of_the_daemons_own*/) {
+  return true;
+}
+
+bool is_aligned(const Outcome* outcome) {
+  return wire::is_aligned(outcome->info()) && wire::lists_are_aligned(outcome->written());
+}
+
+}  // namespace reading
+
 namespace {
 
 template <class T>
