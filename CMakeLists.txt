@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(brickcache VERSION 0.1.0 LANGUAGES C CXX)
+project(brickcache VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "One GPU cache of huge volumes for all processes")
 
 option(BRICKCACHE_CUDA "Build the cuda back end if there is a CUDA toolkit" ON)
 option(BRICKCACHE_WERROR "Treat compiler warnings as errors" OFF)
+option(BRICKCACHE_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(BRICKCACHE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 set(BRICKCACHE_SANITIZE "" CACHE STRING "What to give to -fsanitize, such as address,undefined")
 # These go into the cache, which a project that embeds this one would share.
@@ -30,6 +31,10 @@ add_subdirectory(cache)
 add_subdirectory(server)
 add_subdirectory(client)
 add_subdirectory(tools)
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+endif()
 
 if(BRICKCACHE_TESTS)
   enable_testing()

@@ -4,6 +4,7 @@
 
 #include "client/brickcache.h"
 #include "client/daemon_link.h"
+#include "client/interrupt_check.h"
 #include "proto/octree.h"
 
 namespace brickcache {
@@ -80,10 +81,13 @@ Batch& Batch::operator=(Batch&& other) noexcept {
   return *this;
 }
 
-// Grants may be on their way, and their leases must go back.
+// Grants may be on their way. Those that a stalled daemon sends later go back when the socket is next read.
 Batch::~Batch() {  // NOLINT(bugprone-exception-escape): `collect` turns every `Error` into a result.
+  if (done()) return;
   cancel();
-  while (!done()) wait();
+  const InterruptCheck none({});
+  const auto deadline = steady_clock::now() + std::chrono::seconds(1);
+  while (!done() && steady_clock::now() < deadline) collect(deadline);
 }
 
 bool Batch::done() const {

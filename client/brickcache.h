@@ -15,11 +15,11 @@
 #include <string>
 #include <vector>
 
-#include "proto/error.h"
-#include "proto/geometry.h"
-#include "proto/request.h"
-#include "proto/value_range.h"
-#include "proto/volume.h"
+#include "../proto/error.h"
+#include "../proto/geometry.h"
+#include "../proto/request.h"
+#include "../proto/value_range.h"
+#include "../proto/volume.h"
 
 struct CUstream_st;
 
@@ -54,6 +54,14 @@ struct BatchOptions {
   bool wait_for_slots = true;
 };
 
+/// Boxes of one shape. Voxel i of a patch is the level's at `corner + i * step`, or zero beyond the volume.
+struct Patches {
+  std::span<const VoxelCoord> corners;
+  VoxelCoord shape;
+  VoxelCoord step = VoxelCoord::all(1);  ///< May be negative.
+  std::uint16_t level = 0;
+};
+
 /// A hold on a slot. Until it is released, the slot holds this brick, whatever happens to the daemon.
 class Lease {
  public:
@@ -81,6 +89,10 @@ class Lease {
   /// Releases the slot once the work that is now in `stream` has finished. Does not wait.
   void release(CudaStream stream);
 
+  /// Releases the slot once all of this process's present work on the GPU has finished. With a driver of CUDA
+  /// 12.5 or later it does not wait.
+  void release_after_all_work();
+
   /// If `data` was called, first waits for all of this process's work on the GPU, as cudaFree does.
   void release() noexcept;
 
@@ -90,6 +102,7 @@ class Lease {
 
  private:
   friend class Batch;
+  friend class Volume;
 
   DaemonLink& link() const;
   template <class GiveBack>
@@ -171,6 +184,16 @@ class Volume {
   Batch preload(std::span<const BrickRequest> requests, Target target,
                 const BatchOptions& options = {.bulk = true}) const;
 
+  /// Of all the patches, one after another, each dense with x fastest.
+  std::size_t bytes_of(const Patches& patches) const;
+
+  /// Copies patches of any size into host memory. It needs no CUDA in this process.
+  void read(const Patches& patches, std::span<std::byte> out) const;
+
+  /// The same into memory of the daemon's GPU, by kernels in `stream`. It waits for the bricks, but not for
+  /// the kernels. On the host back end, `out` is host memory.
+  void read_to_device(const Patches& patches, void* out, std::size_t bytes, CudaStream stream) const;
+
   /// Takes about as long as reading 64 MiB, whatever the volume's size.
   Preview preview() const;
 
@@ -179,10 +202,13 @@ class Volume {
 
  private:
   friend class Client;
+  friend class DeviceArray;
   friend class View;
   struct State;
 
   explicit Volume(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  void read_patches(const Patches& patches, std::span<std::byte> out, bool through_window,
+                    CudaStream stream) const;
   Batch submit(std::span<const BrickRequest> requests, Target target, bool all_or_nothing,
                const BatchOptions& options) const;
 
@@ -200,6 +226,13 @@ class Client {
   /// A relative path starts from this process's working folder.
   /// A gzip stream is unpacked at its first open; `progress` then hears how many of its bytes are left.
   Volume open(VolumeSpec spec, const std::function<void(std::uint64_t)>& progress = {}) const;
+
+  /// What `VolumeSpec::array` may be for this file. It is one empty name if the format has no names.
+  std::vector<std::string> arrays(const std::string& path) const;
+
+  /// A forked child that runs on without exec calls this. Or its copy of the socket would keep its parent's
+  /// leases after the parent's death.
+  void close_in_forked_child() const;
 
   /// Says that this process is drawing, so that the daemon keeps off the GPU's compute engine.
   void set_interactive(bool interactive) const;

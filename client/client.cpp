@@ -49,6 +49,14 @@ Volume Client::open(VolumeSpec spec, const std::function<void(std::uint64_t)>& p
       std::make_shared<Volume::State>(Volume::State{link_, {opened.volume, close}, from_wire(opened)}));
 }
 
+std::vector<std::string> Client::arrays(const std::string& path) const {
+  return link_->ask<wire::ListedT>(wire::ListT{{}, absolute_path(path)}).arrays;
+}
+
+void Client::close_in_forked_child() const {
+  link_->close_in_forked_child();
+}
+
 void Client::set_interactive(bool interactive) const {
   link_->set_interactive(interactive);
 }

@@ -1,5 +1,11 @@
+#include <mutex>
+#include <optional>
+
+#include "client/cuda_gatherer.h"
 #include "client/pool_view.h"
+#include "proto/byte_size.h"
 #include "proto/cuda_driver.h"
+#include "proto/error.h"
 
 // NOLINTBEGIN(performance-no-int-to-ptr): the driver passes addresses as integers, and a descriptor as one.
 namespace brickcache {
@@ -12,6 +18,10 @@ class EventFence final : public PoolView::Fence {
     cuda.check(cuda.cuEventRecord(event_.get(), stream), "mark a point in the stream");
   }
 
+  explicit EventFence(const CudaDevice& cuda) : cuda_(cuda), event_(cuda.make_event(0)) {
+    cuda.record_all_work(event_.get());
+  }
+
   // An event that reports an error proves nothing, so its leases stay until the connection closes.
   bool passed() const override {
     const CudaDevice::Scope scope(cuda_);
@@ -20,7 +30,7 @@ class EventFence final : public PoolView::Fence {
 
   void precede(CUstream_st* stream) const override {
     const CudaDevice::Scope scope(cuda_);
-    cuda_.check(cuda_.cuStreamWaitEvent(stream, event_.get(), 0), "order a stream after the last frame");
+    cuda_.check(cuda_.cuStreamWaitEvent(stream, event_.get(), 0), "order a stream after earlier work");
   }
 
  private:
@@ -33,6 +43,54 @@ Handle<std::byte*> as_bytes(Handle<Address> memory) {
   auto* address = reinterpret_cast<std::byte*>(memory.get());
   return {address, [owner = std::make_shared<Handle<Address>>(std::move(memory))](std::byte* /*address*/) {}};
 }
+
+/// The driver's stream-ordered allocator, with a pool apart from the one that the program may be using.
+class ResultMemory {
+ public:
+  explicit ResultMemory(const CudaDevice& cuda) : cuda_(cuda) {
+    CUmemPoolProps properties{};
+    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location = cuda.location();
+    pool_ = cuda.make("create a memory pool", cuda.cuMemPoolDestroy,
+                      [&](CUmemoryPool* pool) { return cuda.cuMemPoolCreate(pool, &properties); });
+    const CudaDevice::Scope scope(cuda);
+    std::uint64_t kept_bytes = 512 * kMiB;
+    cuda.check(cuda.cuMemPoolSetAttribute(pool_.get(), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes),
+               "set up a memory pool");
+    // Or the next read, and its leases, would wait for the program's kernels in order to save memory.
+    int no = 0;
+    cuda.check(
+        cuda.cuMemPoolSetAttribute(pool_.get(), CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, &no),
+        "set up a memory pool");
+  }
+
+  CUstream stream() const { return filling_.get(); }
+
+  Handle<std::byte*> allocate(std::size_t bytes) const {
+    const CudaDevice::Scope scope(cuda_);
+    CUdeviceptr address = 0;
+    const CUresult result = cuda_.cuMemAllocFromPoolAsync(&address, bytes, pool_.get(), stream());
+    if (result != CUDA_SUCCESS)
+      cuda_.check(result, ("allocate " + size_text(bytes) + " of GPU memory").c_str());
+    return {reinterpret_cast<std::byte*>(address), [this, address](std::byte* /*memory*/) { free(address); }};
+  }
+
+ private:
+  // Nobody tells which streams have used it.
+  void free(CUdeviceptr address) const {
+    try {
+      EventFence(cuda_).precede(freeing_.get());
+      const CudaDevice::Scope scope(cuda_);
+      cuda_.cuMemFreeAsync(address, freeing_.get());
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): memory that may be in use is better lost.
+    }
+  }
+
+  const CudaDevice& cuda_;
+  Handle<CUstream> filling_ = cuda_.make_stream();
+  Handle<CUstream> freeing_ = cuda_.make_stream();
+  Handle<CUmemoryPool> pool_;
+};
 
 class CudaPoolView final : public PoolView {
  public:
@@ -54,9 +112,22 @@ class CudaPoolView final : public PoolView {
     return reinterpret_cast<const void*>(pool_.get() + offset);
   }
 
-  void copy_to_host(std::uint64_t offset, std::span<std::byte> out) const override {
-    cuda_.copy_to_host(out.data(), pool_.get() + offset, out.size(), copies_.get());
+  void copy_to_host(const void* from, std::span<std::byte> out) const override {
+    cuda_.copy_to_host(out.data(), reinterpret_cast<CUdeviceptr>(from), out.size(), copies_.get());
   }
+
+  int ordinal() const override { return cuda_.ordinal(); }
+
+  void gather(std::span<const PatchPiece> pieces, const PieceLayout& layout, std::byte* out,
+              CUstream_st* stream) const override {
+    made(gatherer_, pool_.get()).gather(pieces, layout, reinterpret_cast<CUdeviceptr>(out), stream);
+  }
+
+  Handle<std::byte*> allocate_result(std::size_t bytes) const override {
+    return made(results_).allocate(bytes);
+  }
+  CUstream_st* result_stream() const override { return made(results_).stream(); }
+  SharedFence fence_all_work() const override { return std::make_shared<EventFence>(cuda_); }
 
   SharedFence fence(CUstream_st* stream) const override {
     return std::make_shared<EventFence>(cuda_, stream);
@@ -86,10 +157,20 @@ class CudaPoolView final : public PoolView {
   }
 
  private:
+  /// At its first use, which a renderer never comes to.
+  template <class Part, class... Arguments>
+  const Part& made(std::optional<Part>& part, Arguments... arguments) const {
+    const std::scoped_lock lock(making_);
+    return part ? *part : part.emplace(cuda_, arguments...);
+  }
+
   CudaDevice cuda_;
   Handle<CUmemGenericAllocationHandle> memory_;
   Handle<CUdeviceptr> pool_;
   Handle<CUstream> copies_;
+  mutable std::mutex making_;
+  mutable std::optional<CudaGatherer> gatherer_;
+  mutable std::optional<ResultMemory> results_;
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <climits>
 
+#include "client/interrupt_check.h"
 #include "proto/unix_socket.h"
 
 namespace brickcache {
@@ -40,10 +41,19 @@ DaemonLink::DaemonLink(const std::string& socket_path)
     : path_(socket_path), process_(::getpid()), socket_(connect_to_daemon(socket_path)) {
   wire::HelloT hello;
   hello.version = kProtocolVersion;
-  const auto welcome = ask<wire::WelcomeT>(hello, steady_clock::now() + kHandshakeTimeout);
+  hello.window = true;
+  Inbox inbox(*this);
+  send(encode(inbox.id(), hello));
+  const auto next = [&, deadline = steady_clock::now() + kHandshakeTimeout] {
+    std::optional<Frame> reply = inbox.next(deadline);
+    if (!reply) throw Error(ErrorCode::disconnected, "the daemon at " + path_ + " does not answer");
+    return std::move(*reply);
+  };
+  const auto welcome = reply_in<wire::WelcomeT>(next());
   if (welcome.version != kProtocolVersion)
     throw Error(ErrorCode::protocol, "the daemon speaks another protocol version");
-  if (!pool_descriptor_)
+  if (welcome.window) reply_in<wire::DoneT>(next());
+  if (passed_.size() != (welcome.window ? 2 : 1))
     throw Error(ErrorCode::system, "the pool's descriptor did not arrive: too many files are open");
   daemon_ = from_wire(welcome);
 }
@@ -55,8 +65,29 @@ DaemonLink::Inbox::Inbox(DaemonLink& link) : link_(link), id_(link.next_id_++) {
 }
 
 DaemonLink::Inbox::~Inbox() {
-  const std::scoped_lock lock(link_.mutex_);
-  link_.inboxes_.erase(id_);
+  std::unique_lock lock(link_.mutex_);
+  const auto unread = link_.inboxes_.extract(id_);
+  lock.unlock();
+  for (const Frame& reply : unread.mapped()) link_.give_back(reply);
+}
+
+/// Ends what a reply grants, if its caller has stopped waiting.
+void DaemonLink::give_back(const Frame& unwanted) {
+  const auto& message = *flatbuffers::GetRoot<wire::Message>(unwanted.data());
+  if (const wire::Opened* opened = message.body_as_Opened()) tell(wire::CloseT{{}, opened->volume()});
+  const wire::Answers* answers = message.body_as_Answers();
+  if (answers == nullptr || answers->grants() == nullptr) return;
+  ReleaseQueue::Leases leases;
+  for (const wire::Grant* grant : *answers->grants()) {
+    if (grant->lease() != 0) leases.push_back(grant->lease());
+  }
+  release(leases);
+}
+
+void DaemonLink::close_in_forked_child() {
+  if (::getpid() == process_) return;
+  socket_ = {};
+  passed_.clear();
 }
 
 void DaemonLink::require_same_process() const {
@@ -67,10 +98,18 @@ void DaemonLink::require_same_process() const {
 const PoolView& DaemonLink::pool() {
   const std::scoped_lock lock(mapping_);
   if (!pool_) {
-    pool_ = daemon_.device.backend == BackendKind::cuda ? map_cuda_pool(pool_descriptor_, daemon_.device)
-                                                        : map_host_pool(pool_descriptor_);
+    pool_ = daemon_.device.backend == BackendKind::cuda ? map_cuda_pool(passed_.at(0), daemon_.device)
+                                                        : map_host_pool(passed_.at(0));
   }
   return *pool_;
+}
+
+Window& DaemonLink::window() {
+  const std::scoped_lock lock(mapping_);
+  if (passed_.size() < 2)
+    throw Error(ErrorCode::protocol, "the daemon at " + path_ + " is of an older release: restart it");
+  if (!window_) window_ = std::make_unique<Window>(*this, passed_[1]);
+  return *window_;
 }
 
 void DaemonLink::send(const Frame& frame) noexcept {
@@ -84,13 +123,18 @@ void DaemonLink::send(const Frame& frame) noexcept {
 
 std::optional<Frame> DaemonLink::receive(std::uint64_t id, Deadline deadline) {
   require_same_process();
-  std::unique_lock lock(mutex_);
-  std::deque<Frame>& inbox = inboxes_.at(id);
-  for (bool looked = false; inbox.empty(); looked = true) {
+  for (bool looked = false;; looked = true) {
+    const Deadline wake = std::min(deadline, InterruptCheck::run_if_due());
+    std::unique_lock lock(mutex_);
+    if (std::deque<Frame>& inbox = inboxes_.at(id); !inbox.empty()) {
+      Frame payload = std::move(inbox.front());
+      inbox.pop_front();
+      return payload;
+    }
     if (lost_) throw Error(*lost_);
     if (looked && steady_clock::now() >= deadline) return std::nullopt;
     if (reading_) {
-      mail_came_.wait_until(lock, deadline);
+      mail_came_.wait_until(lock, wake);
       continue;
     }
     reading_ = true;
@@ -98,22 +142,23 @@ std::optional<Frame> DaemonLink::receive(std::uint64_t id, Deadline deadline) {
     Mail mail;
     std::optional<Error> failure;
     try {
-      read_socket(deadline, mail);
+      read_socket(wake, mail);
     } catch (const Error& error) {
       failure = error;
     }
     lock.lock();
     reading_ = false;
     lost_ = failure;
+    std::vector<Frame> unwanted;
     for (auto& [addressee, payload] : mail) {
-      if (const auto found = inboxes_.find(addressee); found != inboxes_.end())
-        found->second.push_back(std::move(payload));
+      const auto found = inboxes_.find(addressee);
+      found != inboxes_.end() ? found->second.push_back(std::move(payload))
+                              : unwanted.push_back(std::move(payload));
     }
     mail_came_.notify_all();
+    lock.unlock();
+    for (const Frame& reply : unwanted) give_back(reply);
   }
-  Frame payload = std::move(inbox.front());
-  inbox.pop_front();
-  return payload;
 }
 
 void DaemonLink::read_socket(Deadline deadline, Mail& mail) {
@@ -123,7 +168,9 @@ void DaemonLink::read_socket(Deadline deadline, Mail& mail) {
     pollfd readable{socket_.get(), POLLIN, 0};
     if (::poll(&readable, 1, static_cast<int>(std::min<std::int64_t>(wait.count(), INT_MAX))) <= 0) return;
   }
-  const ssize_t received = receive_some(socket_.get(), frames_.space(), pool_descriptor_);
+  Descriptor attached;
+  const ssize_t received = receive_some(socket_.get(), frames_.space(), attached);
+  if (attached) passed_.push_back(std::move(attached));
   if (received <= 0) throw Error(ErrorCode::disconnected, "the daemon at " + path_ + " has gone away");
   frames_.commit(static_cast<std::size_t>(received));
   while (const auto payload = frames_.next()) {
@@ -167,8 +214,8 @@ void DaemonLink::release(const ReleaseQueue::Leases& leases) {
   }
 }
 
-void DaemonLink::release_after(CUstream_st* stream, const ReleaseQueue::Leases& leases) {
-  if (PoolView::SharedFence fence = pool().fence(stream)) {
+void DaemonLink::release_after(PoolView::SharedFence fence, const ReleaseQueue::Leases& leases) {
+  if (fence) {
     releases_.add(std::move(fence), leases);
   } else {
     release(leases);

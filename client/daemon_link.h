@@ -14,6 +14,7 @@
 
 #include "client/pool_view.h"
 #include "client/release_queue.h"
+#include "client/window.h"
 #include "proto/wire.h"
 
 namespace brickcache {
@@ -46,6 +47,10 @@ class DaemonLink {
 
   /// Mapped at its first use, so that a client that reads no voxels needs no CUDA.
   const PoolView& pool();
+
+  Window& window();
+
+  void close_in_forked_child();
 
   /// A lost connection shows at the next wait for a reply.
   void send(const Frame& frame) noexcept;
@@ -83,13 +88,15 @@ class DaemonLink {
   std::atomic<std::int64_t> view_bytes = 0;
 
   void release(const ReleaseQueue::Leases& leases);
-  void release_after(CUstream_st* stream, const ReleaseQueue::Leases& leases);
+  /// At once if the fence is null.
+  void release_after(PoolView::SharedFence fence, const ReleaseQueue::Leases& leases);
 
  private:
   using Mail = std::vector<std::pair<std::uint64_t, Frame>>;
 
   std::optional<Frame> receive(std::uint64_t id, Deadline deadline);
   void read_socket(Deadline deadline, Mail& mail);
+  void give_back(const Frame& unwanted);
   void require_same_process() const;
   wire::SetInteractiveT interactivity() const;
 
@@ -97,7 +104,7 @@ class DaemonLink {
   std::string path_;
   pid_t process_;
   Descriptor socket_;
-  Descriptor pool_descriptor_;
+  std::vector<Descriptor> passed_;  // The pool and the window.
   DaemonInfo daemon_;
   std::atomic<std::uint64_t> next_id_ = 1;
   std::mutex sending_;
@@ -115,6 +122,7 @@ class DaemonLink {
 
   std::mutex mapping_;
   std::unique_ptr<PoolView> pool_;
+  std::unique_ptr<Window> window_;
   ReleaseQueue releases_{[this](const ReleaseQueue::Leases& leases) { release(leases); }};
 };
 

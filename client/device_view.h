@@ -7,8 +7,9 @@
 #include <atomic>
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 
-#include "proto/value_range.h"
+#include "../proto/value_range.h"
 
 #ifdef __CUDACC__
 #define BRICKCACHE_INLINE __host__ __device__ __forceinline__
@@ -353,5 +354,14 @@ struct DeviceView {
     }
   }
 };
+
+/// The view in a `brickcache_frame` of the C interface.
+template <class Frame>
+BRICKCACHE_INLINE DeviceView view_of(const Frame& frame) {
+  static_assert(sizeof frame.opaque >= sizeof(DeviceView));
+  DeviceView view;
+  std::memcpy(static_cast<void*>(&view), frame.opaque, sizeof view);
+  return view;
+}
 
 }  // namespace brickcache

@@ -11,8 +11,20 @@ class HostPoolView final : public PoolView {
 
   const void* address(std::uint64_t offset) const override { return mapping_.data() + offset; }
 
-  void copy_to_host(std::uint64_t offset, std::span<std::byte> out) const override {
-    std::ranges::copy(mapping_.bytes().subspan(offset, out.size()), out.begin());
+  void copy_to_host(const void* from, std::span<std::byte> out) const override {
+    std::copy_n(static_cast<const std::byte*>(from), out.size(), out.begin());
+  }
+
+  int ordinal() const override { return 0; }
+
+  void gather(std::span<const PatchPiece> pieces, const PieceLayout& layout, std::byte* out,
+              CUstream_st* /*stream*/) const override {
+    const VoxelBox slot{{}, VoxelCoord::all(layout.edge)};
+    for (const PatchPiece& piece : pieces) {
+      copy_piece(piece, layout,
+                 mapping_.data() + piece.slot_offset + slot.index_of(piece.from) * layout.width, slot.hi,
+                 out);
+    }
   }
 
   Handle<std::byte*> allocate(std::size_t bytes) const override {
@@ -29,6 +41,9 @@ class HostPoolView final : public PoolView {
   }
 
   SharedFence fence(CUstream_st* /*stream*/) const override { return nullptr; }
+  SharedFence fence_all_work() const override { return nullptr; }
+  Handle<std::byte*> allocate_result(std::size_t bytes) const override { return allocate(bytes); }
+  CUstream_st* result_stream() const override { return nullptr; }
   bool drain() const noexcept override { return true; }
 
  private:

@@ -44,7 +44,8 @@ void Lease::copy_to_host(std::span<std::byte> out) const {
   if (zero()) {
     std::ranges::fill(out, std::byte{0});
   } else {
-    link().pool().copy_to_host(offset_, out);
+    const PoolView& pool = link().pool();
+    pool.copy_to_host(pool.address(offset_), out);
   }
 }
 
@@ -80,10 +81,16 @@ void Lease::release_by_link(std::span<Lease> leases, GiveBack give_back) {
   }
 }
 
+void Lease::release_after_all_work() {
+  release_by_link({this, 1}, [](DaemonLink& link, const ReleaseQueue::Leases& ids, bool pointer_taken) {
+    link.release_after(pointer_taken ? link.pool().fence_all_work() : nullptr, ids);
+  });
+}
+
 void release_all(std::span<Lease> leases, CudaStream stream) {
   Lease::release_by_link(leases, [&](DaemonLink& link, const ReleaseQueue::Leases& ids, bool pointer_taken) {
     if (pointer_taken) {
-      link.release_after(stream, ids);
+      link.release_after(link.pool().fence(stream), ids);
     } else {
       link.release(ids);
     }

@@ -9,8 +9,8 @@
 #include <memory>
 #include <optional>
 
-#include "client/brickcache.h"
-#include "client/device_view.h"
+#include "brickcache.h"
+#include "device_view.h"
 
 namespace brickcache {
 

@@ -2,7 +2,7 @@
 //   project_volume FILE > picture.pgm
 #include <cstdio>
 
-#include "client/view.h"
+#include <brickcache/client/view.h>
 
 namespace bc = brickcache;
 

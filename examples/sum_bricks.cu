@@ -2,7 +2,7 @@
 //   sum_bricks FILE
 #include <cstdio>
 
-#include "client/brickcache.h"
+#include <brickcache/client/brickcache.h>
 
 namespace bc = brickcache;
 

@@ -30,6 +30,7 @@ CudaDriver::CudaDriver() {
   BRICKCACHE_CUDA_FUNCTIONS(BRICKCACHE_LOOK_UP)
 #undef BRICKCACHE_LOOK_UP
 #undef BRICKCACHE_QUOTE
+  record_context = reinterpret_cast<decltype(record_context)>(::dlsym(library, "cuCtxRecordEvent"));
   check(cuInit(0), "start CUDA");
 }
 
@@ -41,18 +42,23 @@ void CudaDriver::check(CUresult result, const char* action) const {
                                              cause != nullptr ? cause : "unknown", static_cast<int>(result)));
 }
 
-CudaDevice::CudaDevice(int ordinal) {
+CUdevice CudaDriver::device_at(int ordinal) const {
   if (ordinal >= count()) {
     throw Error(ErrorCode::device, fmt::format("there is no GPU {}: CUDA sees {}", ordinal, count()));
   }
-  check(cuDeviceGet(&device_, ordinal), "open the GPU");
+  CUdevice device = 0;
+  check(cuDeviceGet(&device, ordinal), "open the GPU");
+  return device;
+}
+
+CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal), device_(device_at(ordinal)) {
   retain_context();
 }
 
 CudaDevice::CudaDevice(const DeviceInfo& wanted) {
-  for (int ordinal = 0; ordinal < count(); ++ordinal) {
-    check(cuDeviceGet(&device_, ordinal), "open the GPU");
-    if (describe(device_).uuid == wanted.uuid) {
+  for (; ordinal_ < count(); ++ordinal_) {
+    device_ = device_at(ordinal_);
+    if (describe().uuid == wanted.uuid) {
       retain_context();
       return;
     }
@@ -63,7 +69,7 @@ CudaDevice::CudaDevice(const DeviceInfo& wanted) {
                   wanted.name, wanted.uuid_text()));
 }
 
-int CudaDevice::count() const {
+int CudaDriver::count() const {
   int devices = 0;
   check(cuDeviceGetCount(&devices), "count the GPUs");
   return devices;
@@ -75,7 +81,7 @@ void CudaDevice::retain_context() {
   context_ = {context, [this](CUcontext) { cuDevicePrimaryCtxRelease(device_); }};
 }
 
-DeviceInfo CudaDevice::describe(CUdevice device) const {
+DeviceInfo CudaDriver::describe(CUdevice device) const {
   std::array<char, 256> name{};
   CUuuid uuid{};
   check(cuDeviceGetName(name.data(), name.size(), device), "read the GPU's name");
@@ -99,6 +105,12 @@ CUmemLocation CudaDevice::location() const {
   here.type = CU_MEM_LOCATION_TYPE_DEVICE;
   here.id = device_;
   return here;
+}
+
+void CudaDevice::record_all_work(CUevent event) const {
+  const Scope scope(*this);
+  check(record_context != nullptr ? record_context(context_.get(), event) : cuCtxSynchronize(),
+        "mark a point behind all work on the GPU");
 }
 
 Handle<CUstream> CudaDevice::make_stream() const {

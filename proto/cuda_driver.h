@@ -26,6 +26,8 @@
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                                              \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)                \
   X(cuMemcpyAsync) X(cuStreamWaitEvent)                                                                    \
+  X(cuMemPoolCreate) X(cuMemPoolDestroy) X(cuMemPoolSetAttribute)                                          \
+  X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync)                                                             \
   X(cuArray3DCreate) X(cuArrayDestroy) X(cuTexObjectCreate) X(cuTexObjectDestroy)                          \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel)
 // clang-format on
@@ -38,6 +40,13 @@ struct CudaDriver {
 
   /// Throws `device` unless `result` is success.
   void check(CUresult result, const char* action) const;
+
+  int count() const;
+  CUdevice device_at(int ordinal) const;
+  DeviceInfo describe(CUdevice device) const;
+
+  /// `cuCtxRecordEvent`, which drivers before CUDA 12.5 lack.
+  CUresult (*record_context)(CUcontext, CUevent) = nullptr;
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator.
 #define BRICKCACHE_DECLARE(name) decltype(&::name) name = nullptr;
@@ -71,7 +80,11 @@ class CudaDevice : public CudaDriver {
   };
 
   CUmemLocation location() const;
-  DeviceInfo describe() const { return describe(device_); }
+  DeviceInfo describe() const { return CudaDriver::describe(device_); }
+  int ordinal() const { return ordinal_; }
+
+  /// Puts the event behind all the work that the context has now. An older driver has to wait for that work.
+  void record_all_work(CUevent event) const;
 
   /// Runs `create(&handle)`, and later `destroy(handle)`, in this device's context.
   template <class T, class Create>
@@ -99,10 +112,9 @@ class CudaDevice : public CudaDriver {
                           CUmemAccess_flags access) const;
 
  private:
-  DeviceInfo describe(CUdevice device) const;
-  int count() const;
   void retain_context();
 
+  int ordinal_ = 0;
   CUdevice device_ = 0;
   Handle<CUcontext> context_;
 };

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string>
 
-#include "proto/geometry.h"
+#include "geometry.h"
 
 namespace brickcache {
 
@@ -21,6 +21,11 @@ inline constexpr std::size_t kMaxOpenVolumes = 4096;       ///< For each client.
 inline constexpr std::size_t kMaxNameBytes = 4096;         ///< A path, an array's name or its axes.
 inline constexpr std::size_t kMaxErrorBytes = 16384;       ///< A longer message is cut.
 inline constexpr std::size_t kMaxClients = 512;
+inline constexpr std::size_t kMaxListedBytes = kMaxMessageBytes / 2;  ///< Names, and 16 bytes for each.
+
+inline constexpr std::size_t kWindowBytes = std::size_t{8} << 20;
+inline constexpr std::size_t kMaxCopiedParts = 512;  ///< In one message.
+inline constexpr std::size_t kMaxOpenCopies = 16;    ///< For each client.
 
 /// Higher is served first.
 using Priority = std::int16_t;

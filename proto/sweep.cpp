@@ -57,4 +57,10 @@ std::chrono::milliseconds patience_for(std::uint64_t bytes) {
   return std::chrono::minutes(2) + std::chrono::seconds(bytes / (2 * kMiB));
 }
 
+std::chrono::milliseconds patience_for(const LevelInfo& level, std::uint64_t bytes) {
+  const auto [z, y, x] = level.scale;
+  return patience_for(static_cast<std::uint64_t>(
+      std::min(static_cast<double>(bytes) * (level.derived ? 27 * z * y * x : 1), 1e13)));
+}
+
 }  // namespace brickcache

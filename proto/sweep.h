@@ -40,4 +40,7 @@ class Sweep {
 /// A deadline for a stage that only a stuck cache would miss, however slow the disk.
 std::chrono::milliseconds patience_for(std::uint64_t bytes);
 
+/// The same for bricks of a level, which allows for all that deriving them may have to read.
+std::chrono::milliseconds patience_for(const LevelInfo& level, std::uint64_t bytes);
+
 }  // namespace brickcache

@@ -62,6 +62,20 @@ std::string resolve_socket_path(const std::string& chosen) {
   return path.empty() ? (default_socket_folder() / "socket").string() : path;
 }
 
+void prepare_socket_folder(const std::string& socket_path) {
+  const std::string folder = default_socket_folder();
+  if (std::filesystem::path(socket_path).parent_path() != folder) return;
+  struct stat status{};
+  if ((::mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) || ::lstat(folder.c_str(), &status) != 0) {
+    throw_errno("cannot create " + folder);
+  }
+  if (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() ||
+      (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+    throw Error(ErrorCode::denied,
+                folder + " is not a folder private to this user: remove it, or use --socket");
+  }
+}
+
 Descriptor connect_to(const std::string& path) {
   const sockaddr_un address = address_of(path);
   Descriptor socket = new_socket();

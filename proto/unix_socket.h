@@ -18,6 +18,10 @@ std::filesystem::path default_socket_folder();
 /// `chosen` if it is not empty, else $BRICKCACHE_SOCKET, else the per-user default.
 std::string resolve_socket_path(const std::string& chosen);
 
+/// If the socket is in the default folder, makes that. It may be in /tmp, where anyone could have made it
+/// first.
+void prepare_socket_folder(const std::string& socket_path);
+
 /// An empty descriptor, with errno set, if nothing accepts connections at `path`.
 Descriptor connect_to(const std::string& path);
 

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "proto/geometry.h"
+#include "geometry.h"
 
 namespace brickcache {
 
@@ -115,6 +115,9 @@ struct VolumeInfo {
   std::string spacing_unit;
   std::string codec;              ///< Such as "shuffle+gzip", or "none".
   std::vector<LevelInfo> levels;  ///< Finest first.
+
+  /// The same for two opens, by any daemon, if the files that an open looks at have not changed between them.
+  std::string fingerprint;
 
   std::string format;
   std::vector<std::string> arrays;      ///< The file's candidates, where it had to be searched.

@@ -21,6 +21,7 @@ bool wire::is_aligned(const Message* message) {
   if (const Answers* answers = message->body_as_Answers()) return lists_are_aligned(answers->grants());
   if (const Release* release = message->body_as_Release()) return lists_are_aligned(release->leases());
   if (const Open* open = message->body_as_Open()) return lists_are_aligned(open->shape());
+  if (const CopyOut* copy = message->body_as_CopyOut()) return lists_are_aligned(copy->parts());
   return is_aligned(message->body_as_Opened());
 }
 
@@ -93,6 +94,7 @@ wire::OpenedT to_wire(const VolumeInfo& info) {
   opened.spacing_unit = info.spacing_unit;
   opened.codec = info.codec;
   opened.format = info.format;
+  opened.fingerprint = info.fingerprint;
   opened.world = info.world;
   // Within a message's limit, whatever the file has.
   for (const std::string& name : info.arrays) {
@@ -129,6 +131,7 @@ VolumeInfo from_wire(const wire::OpenedT& opened) {
   info.spacing_unit = opened.spacing_unit;
   info.codec = opened.codec;
   info.format = opened.format;
+  info.fingerprint = opened.fingerprint;
   info.world = opened.world;
   info.arrays = opened.arrays;
   info.axis_names = opened.axis_names;

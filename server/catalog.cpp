@@ -1,5 +1,7 @@
 #include "server/catalog.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <random>
@@ -79,6 +81,12 @@ void Catalog::open(ClientId client, const VolumeSpec& spec, Opened opened, Reade
                std::move(progress), client);
 }
 
+void Catalog::list(ClientId client, const std::string& path, ReaderPool::Done done) {
+  check_names({path});
+  readers_.require_room();
+  readers_.run({.kind = ReaderTask::Kind::list, .source = {{path}, {}}}, std::move(done), {}, client);
+}
+
 void Catalog::recheck(const SharedEntry& entry, std::shared_ptr<std::vector<std::vector<UsedFile>>> lots,
                       std::function<void(bool)> done) {
   if (!entry->used->can_be_checked() || lots->empty()) return done(entry->used->can_be_checked());
@@ -104,6 +112,8 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
     }
     entry = std::make_shared<CatalogEntry>(CatalogEntry{info});
     entry->id = opens_ + 1;
+    entry->info.fingerprint =
+        fmt::format("{:016x}{:016x}", outcome.fingerprint.high, outcome.fingerprint.low);
     for (LevelInfo& level : entry->info.levels) {
       const LevelLayout layout(plan_, level, width_of(info.type));
       entry->stored.push_back(std::make_shared<Level>(next_id(), layout, plan_.max_zero_nodes));

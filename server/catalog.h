@@ -48,6 +48,9 @@ class Catalog {
   /// Always looks at the files. Throws `bad_request` at once for a name that cannot be a file's.
   void open(ClientId client, const VolumeSpec& spec, Opened opened, ReaderPool::Progress progress);
 
+  /// Has a reader name the arrays of a file.
+  void list(ClientId client, const std::string& path, ReaderPool::Done done);
+
   /// Before a volume's first bricks are read, learns which parts of it were never written. Requests wait
   /// for that only briefly.
   void survey_once(CatalogEntry& entry);

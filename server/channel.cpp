@@ -80,7 +80,7 @@ void Channel::send(Frame frame) {
 }
 
 void Channel::send_with_descriptor(const Frame& frame, int attached) {
-  if (!send_all(socket_.native_handle(), frame, attached)) throw_errno("cannot pass the pool's descriptor");
+  if (!send_all(socket_.native_handle(), frame, attached)) throw_errno("cannot pass a descriptor");
 }
 
 void Channel::flush() {

@@ -28,7 +28,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   /// Never blocks: what the peer has not read yet is kept.
   void send(Frame frame);
 
-  /// For the first frame only, which an empty socket always has room for.
+  /// For the frames of the handshake only, which an empty socket always has room for.
   void send_with_descriptor(const Frame& frame, int attached);
 
   std::size_t unsent_bytes() const { return queued_.size() + sending_.size(); }

@@ -15,7 +15,18 @@ constexpr std::size_t kMaxUnsentBytes = 64 * kMiB;
 // The rest of a message has room for a whole batch's grants and indices.
 constexpr std::size_t kMaxRefusalsInMessage = kMaxMessageBytes / 4 / kMaxErrorBytes;
 
+SharedMemory make_window() try { return {"brickcache window", kWindowBytes}; } catch (const Error&) {
+  if (errno == EMFILE || errno == ENFILE) throw out_of_descriptors();
+  throw;
+}
+
 }  // namespace
+
+Error out_of_descriptors() {
+  return {ErrorCode::system,
+          "the daemon is out of file descriptors: end some clients, or raise its limit (ulimit -Hn, or "
+          "LimitNOFILE in its unit)"};
+}
 
 Connection::Connection(boost::asio::io_context& io, Descriptor socket, pid_t pid, Engine& engine)
     : engine_(engine),
@@ -35,6 +46,7 @@ void Connection::start(std::function<void()> ended, std::function<void()> swolle
                    .closed =
                        [this, ended = std::move(ended)] {
                          served_ = false;
+                         engine_.downloader().retire(std::move(window_));
                          engine_.remove_client(id_);
                          ended();
                        }});
@@ -74,13 +86,21 @@ void Connection::on_frame(Payload payload) {
 }
 
 void Connection::greet(const wire::Message& message) {
-  const std::uint32_t version = body_of<wire::HelloT>(message).version;
+  const auto hello = body_of<wire::HelloT>(message);
+  const std::uint32_t version = hello.version;
   if (version != kProtocolVersion) {
     throw Error(ErrorCode::protocol,
                 fmt::format("the client speaks protocol {} and the daemon {}: use the same release for both",
                             version, kProtocolVersion));
   }
-  channel_->send_with_descriptor(encode(message.id(), to_wire(engine_.info())), engine_.pool_descriptor());
+  wire::WelcomeT welcome = to_wire(engine_.info());
+  welcome.window = hello.window;
+  channel_->send_with_descriptor(encode(message.id(), welcome), engine_.pool_descriptor());
+  if (hello.window) {
+    SharedMemory window = make_window();
+    channel_->send_with_descriptor(encode(message.id(), wire::DoneT()), window.file.get());
+    window_ = std::make_shared<Downloader::Window>(Downloader::Window{std::move(window.mapping)});
+  }
   greeted_ = true;
 }
 
@@ -128,6 +148,12 @@ void Connection::dispatch(const wire::Message& message) {
       channel_->send(encode(message.id(), stats));
       break;
     }
+    case wire::Body::List:
+      list(message);
+      break;
+    case wire::Body::CopyOut:
+      copy_out(message);
+      break;
     case wire::Body::Evict:
       evict(message);
       break;
@@ -175,6 +201,43 @@ void Connection::preview(const wire::Message& message) {
     const SharedError& error = outcome.result.error;
     error ? self->refuse(id, *error) : self->channel_->send(encode(id, to_wire(outcome.preview)));
   });
+}
+
+void Connection::list(const wire::Message& message) {
+  if (opening_ >= kMaxOpenVolumes) throw Error(ErrorCode::over_limit, "too many listings are on their way");
+  engine_.catalog().list(
+      id_, body_of<wire::ListT>(message).path,
+      [weak = weak_from_this(), id = message.id()](ReaderOutcome outcome) {
+        const auto self = weak.lock();
+        if (!self || !self->served_) return;
+        --self->opening_;
+        const SharedError& error = outcome.result.error;
+        error ? self->refuse(id, *error)
+              : self->channel_->send(encode(id, wire::ListedT{{}, std::move(outcome.arrays)}));
+      });
+  ++opening_;
+}
+
+void Connection::copy_out(const wire::Message& message) {
+  if (!window_) throw Error(ErrorCode::bad_request, "this client's Hello asked for no window");
+  if (open_copies_ >= kMaxOpenCopies)
+    throw Error(ErrorCode::over_limit,
+                fmt::format("a client may have {} copies on their way", kMaxOpenCopies));
+  const auto order = body_of<wire::CopyOutT>(message);
+  Download download{order.width, {}};
+  download.parts.reserve(order.parts.size());
+  for (const wire::Part& part : order.parts) {
+    download.parts.push_back(
+        {part.slot_offset(), part.window_offset(), from_wire(part.from()), from_wire(part.shape())});
+  }
+  engine_.downloader().download(
+      window_, std::move(download), [weak = weak_from_this(), id = message.id()](const SharedError& error) {
+        const auto self = weak.lock();
+        if (!self) return;
+        --self->open_copies_;
+        error ? self->refuse(id, *error) : self->channel_->send(encode(id, wire::DoneT()));
+      });
+  ++open_copies_;
 }
 
 const Connection::OpenVolume& Connection::volume(std::uint64_t handle) const {

@@ -14,6 +14,8 @@ namespace wire {
 struct Message;
 }
 
+Error out_of_descriptors();
+
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(boost::asio::io_context& io, Descriptor socket, pid_t pid, Engine& engine);
@@ -45,6 +47,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void dispatch(const wire::Message& message);
   void greet(const wire::Message& message);
   void open(const wire::Message& message);
+  void list(const wire::Message& message);
+  void copy_out(const wire::Message& message);
   void acquire(const wire::Message& message);
   void release(const wire::Message& message);
   void preview(const wire::Message& message);
@@ -61,8 +65,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool greeted_ = false;
   bool served_ = true;
   std::map<std::uint64_t, OpenVolume> volumes_;
-  std::size_t opening_ = 0;  // Previews on their way count too.
+  std::size_t opening_ = 0;  // Previews and listings on their way count too.
   std::uint64_t next_handle_ = 1;
+  std::shared_ptr<Downloader::Window> window_;
+  std::size_t open_copies_ = 0;
 };
 
 }  // namespace brickcache

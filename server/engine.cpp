@@ -27,6 +27,7 @@ Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPl
                 },
                 std::bind_front(&Engine::count_written, this)}),
       uploader_(io, *backend_, plan, arena_.mapping.bytes()),
+      downloader_(io, *backend_, plan.brick),
       packer_(io, arena_.mapping.bytes(), plan.readers),
       deadline_(io),
       cache_limit_bytes_(reading.cache_bytes) {}

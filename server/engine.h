@@ -6,6 +6,7 @@
 
 #include "cache/policy/scheduler.h"
 #include "server/catalog.h"
+#include "server/downloader.h"
 #include "server/packer.h"
 #include "server/reader_pool.h"
 #include "server/stats.h"
@@ -28,6 +29,7 @@ class Engine {
 
   Scheduler& scheduler() { return scheduler_; }
   Catalog& catalog() { return catalog_; }
+  Downloader& downloader() { return downloader_; }
   const DaemonInfo& info() const { return info_; }
   int pool_descriptor() const { return backend_->pool_descriptor(); }
   Measures& measures() { return measures_; }
@@ -61,6 +63,7 @@ class Engine {
   ReaderPool readers_;
   Catalog catalog_;
   Uploader uploader_;
+  Downloader downloader_;
   Packer packer_;
   boost::asio::steady_timer deadline_;
   TimePoint watched_deadline_ = TimePoint::max();

@@ -50,9 +50,7 @@ bool Listener::refuse_for_lack_of_descriptors() {
   const Descriptor socket(::accept4(socket_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC));
   const int cause = errno;
   if (socket) {
-    refuse(socket, {ErrorCode::system,
-                    "the daemon is out of file descriptors: end some clients, or raise its limit (ulimit "
-                    "-Hn, or LimitNOFILE in its unit)"});
+    refuse(socket, out_of_descriptors());
     return true;
   }
   // At once, or a reader would take its place.
@@ -92,7 +90,27 @@ void Listener::admit(Descriptor socket) {
   const auto swollen = [this] {
     if (!std::exchange(limit_posted_, true)) boost::asio::post(io_, [this] { limit_buffers(); });
   };
-  connection->start([this, id = connection->id()] { connections_.erase(id); }, swollen);
+  connection->start(
+      [this, id = connection->id()] {
+        connections_.erase(id);
+        watch_idleness();
+      },
+      swollen);
+}
+
+void Listener::stop_when_idle_for(std::chrono::seconds time) {
+  idle_time_ = time;
+  watch_idleness();
+}
+
+void Listener::watch_idleness() {
+  if (idle_time_.count() == 0 || !connections_.empty()) return;
+  idle_.expires_after(idle_time_);
+  idle_.async_wait([this](error_code cancelled) {
+    if (cancelled || !connections_.empty() || idle_.expiry() > std::chrono::steady_clock::now()) return;
+    spdlog::info("no client has been connected for {} s", idle_time_.count());
+    io_.stop();
+  });
 }
 
 void Listener::limit_buffers() {

@@ -10,6 +10,7 @@
 
 #include "cache/source/reader.h"
 #include "proto/byte_size.h"
+#include "server/detach.h"
 #include "server/listener.h"
 #include "server/machine.h"
 #include "server/memory_reserve.h"
@@ -32,12 +33,23 @@ std::unique_ptr<Device> choose_device(const DaemonOptions& options) {
   }
 }
 
+std::string device_name(const DaemonOptions& options) try {
+  return options.backend == BackendKind::host ? "host"
+                                              : describe_cuda_device(options.gpu_ordinal).uuid_text();
+} catch (const Error&) {
+  if (options.backend) throw;
+  return "host";
+}
+
 Budgets choose_budgets(const DaemonOptions& options, const Device& device) {
   const HostMemory memory = host_memory();
   const bool on_gpu = device.kind() == BackendKind::cuda;
-  const Budgets budgets{options.gpu_bytes.value_or(
-                            round_down(on_gpu ? device.free_bytes() / 2 : memory.available_bytes / 8, kMiB)),
-                        options.host_bytes.value_or(round_down(memory.available_bytes / 4, kMiB)),
+  const std::uint64_t usual_slots = on_gpu ? device.free_bytes() / 2 : memory.available_bytes / 8;
+  const std::uint64_t usual_blocks = memory.available_bytes / 4;
+  const Budgets budgets{options.gpu_bytes.value_or(round_down(
+                            options.modest ? std::min(usual_slots / 4, 8 * kGiB) : usual_slots, kMiB)),
+                        options.host_bytes.value_or(round_down(
+                            options.modest ? std::min(usual_blocks / 2, 16 * kGiB) : usual_blocks, kMiB)),
                         options.quota_bytes,
                         usable_cores(),
                         device.page_bytes(),
@@ -88,9 +100,10 @@ void start_logging() {
 
 void serve(const DaemonOptions& options) {
   if (!options.config.empty()) spdlog::info("settings are from {:?} and the command line", options.config);
+  Descriptor activated = activated_socket();
+  const std::function<void()> tell_starter = options.detach ? detach() : [] {};
   allow_all_descriptors();
   hold_memory_reserve();
-  Descriptor activated = activated_socket();
   boost::asio::io_context io(1);
   boost::asio::signal_set stop(io, SIGTERM, SIGINT);
   stop.async_wait([&](boost::system::error_code /*cancelled*/, int /*signal*/) { io.stop(); });
@@ -111,6 +124,8 @@ void serve(const DaemonOptions& options) {
                size_text(plan.budgets.host_bytes), plan.brick.size, plan.brick.ghost);
   spdlog::info("ready at {}", socket ? options.socket : "the socket that systemd passed");
   ::sd_notify(0, "READY=1");
+  tell_starter();
+  listener.stop_when_idle_for(options.idle_time);
   io.run();
   ::sd_notify(0, "STOPPING=1");
   spdlog::info("stopping");
@@ -126,7 +141,8 @@ int main(int argc, char** argv) try {
   std::signal(SIGPIPE, SIG_IGN);
   const auto options = parse_options(argc, argv);
   if (const int* status = std::get_if<int>(&options)) return *status;
-  serve(std::get<DaemonOptions>(options));
+  const auto& chosen = std::get<DaemonOptions>(options);
+  chosen.print_device ? fmt::print("{}\n", device_name(chosen)) : serve(chosen);
   return 0;
 } catch (const brickcache::Error& error) {
   spdlog::error("{}", error.what());

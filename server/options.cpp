@@ -53,7 +53,8 @@ std::string path_in_config(const std::string& value, const std::string& config) 
 void apply_config(CLI::App& app, const std::string& path) {
   for (const auto& [line, name, value, bare] : read_config(path)) {
     try {
-      CLI::Option* option = name == "config" || name == "help" || name == "version"
+      CLI::Option* option = name == "config" || name == "help" || name == "version" || name == "detach" ||
+                                    name == "print-device"
                                 ? nullptr
                                 : app.get_option_no_throw("--" + name);
       if (option == nullptr)
@@ -92,6 +93,7 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
       "Budget for slots and staging (default: half of free GPU memory, or 1/8 of available host memory)");
   add_size(app, "--host-memory", options.host_bytes,
            "Budget for blocks, decoded chunks and readers (default: 1/4 of available memory)");
+  app.add_flag("--modest", options.modest, "Default to budgets that leave most memory to other programs");
   add_size(app, "--quota", options.quota_bytes,
            "What one client may lease at once (default: half of the slots)");
   app.add_option("--brick", options.brick.size, "Voxels along a brick's side (default: 64)")
@@ -117,6 +119,13 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
   app.add_option("--read-timeout", timeout_seconds,
                  "Seconds after which a reader counts as hung (default: 60)")
       ->check(CLI::Range(1, 86400));
+  int idle_seconds = 0;
+  app.add_option("--idle-exit", idle_seconds,
+                 "Stop after this many seconds without a client (default: 0, never)")
+      ->check(CLI::NonNegativeNumber);
+  app.add_flag("--detach", options.detach, "Return once it is ready, and go on in the background");
+  app.add_flag("--print-device", options.print_device,
+               "Only print the UUID of the GPU that it would take, or `host`");
   if (const auto status = parse_command_line(app, argc, argv)) return *status;
   std::error_code absent;
   if (const std::string usual = user_path("XDG_CONFIG_HOME", "/.config", "/brickcache/brickcached.conf");
@@ -132,6 +141,7 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
   options.socket = resolve_socket_path(options.socket);
   options.cache_folder =
       std::filesystem::absolute(options.cache_folder.empty() ? default_cache_folder() : options.cache_folder);
+  options.idle_time = std::chrono::seconds(idle_seconds);
   options.read_timeout = std::chrono::seconds(timeout_seconds);
   return options;
 }

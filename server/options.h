@@ -23,6 +23,10 @@ struct DaemonOptions {
   HttpOptions http;
   std::string config;  ///< The file that was read, if any.
   std::chrono::seconds read_timeout{60};
+  std::chrono::seconds idle_time{0};  ///< 0 for ever.
+  bool modest = false;
+  bool detach = false;
+  bool print_device = false;
   std::string cache_folder;
   std::uint64_t cache_bytes = 32 * kGiB;
 };

@@ -14,19 +14,6 @@
 namespace brickcache {
 namespace {
 
-/// The default folder may be in /tmp, where anyone could have made it first.
-void make_private_folder(const std::string& folder) {
-  struct stat status{};
-  if ((::mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) || ::lstat(folder.c_str(), &status) != 0) {
-    throw_errno("cannot create " + folder);
-  }
-  if (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() ||
-      (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
-    throw Error(ErrorCode::denied,
-                folder + " is not a folder private to this user: remove it, or use --socket");
-  }
-}
-
 std::string lock_path(const std::string& socket_path) {
   return socket_path + ".lock";
 }
@@ -62,9 +49,7 @@ Descriptor activated_socket() {
 }
 
 SocketFile::SocketFile(std::string path) : path_(std::move(path)) {
-  if (std::filesystem::path(path_).parent_path() == default_socket_folder()) {
-    make_private_folder(default_socket_folder());
-  }
+  prepare_socket_folder(path_);
   struct stat status{};
   if (::lstat(path_.c_str(), &status) == 0 && !S_ISSOCK(status.st_mode)) {
     throw Error(ErrorCode::denied, path_ + " exists and is not a socket: use another --socket");

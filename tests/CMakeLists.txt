@@ -29,10 +29,11 @@ add_tests(unit_tests
 target_link_libraries(unit_tests PRIVATE brickcache_backend brickcache_source PkgConfig::deflate PkgConfig::lz4 rapidcheck)
 
 add_tests(daemon_tests
-  client/client_test.cpp server/files_test.cpp server/http_test.cpp server/lifecycle_test.cpp
+  client/c_interface_test.cpp client/client_test.cpp client/read_test.cpp
+  server/files_test.cpp server/http_test.cpp server/lifecycle_test.cpp
   server/packing_test.cpp server/parts_test.cpp server/protocol_test.cpp server/stage_clock_test.cpp
   tools/bench_test.cpp tools/command_test.cpp)
-target_link_libraries(daemon_tests PRIVATE brickcache_server PkgConfig::deflate)
+target_link_libraries(daemon_tests PRIVATE brickcache::c brickcache_server PkgConfig::deflate)
 
 add_tests(render_tests
   client/view_test.cpp server/levels_test.cpp tools/look_test.cpp tools/picture_test.cpp
@@ -62,16 +63,22 @@ endif()
 set(BRICKCACHE_TEST_PYTHON ${PROJECT_BINARY_DIR}/venv/bin/python3 CACHE FILEPATH "It has pyproject.toml's test group")
 target_compile_definitions(test_support PRIVATE BRICKCACHE_TEST_PYTHON="${BRICKCACHE_TEST_PYTHON}")
 file(GLOB scripts RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */test_*.py)
+if(NOT BRICKCACHE_PYTHON)
+  list(FILTER scripts EXCLUDE REGEX "^(installing|python)/")
+endif()
 foreach(script ${scripts})
   string(REGEX REPLACE "(.*)/test_(.*)\\.py" "\\1.\\2" name ${script})
   add_test(NAME ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMAND ${BRICKCACHE_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
   set_tests_properties(${name} PROPERTIES
-    TIMEOUT 300 ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+    TIMEOUT 300
+    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;HYPOTHESIS_STORAGE_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/hypothesis"
+    ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endforeach()
 
 if(WITH_CUDA)
   add_tests(gpu_tests client/gpu_test.cu)
+  target_link_libraries(gpu_tests PRIVATE brickcache::c)
   foreach(source ../examples/project_volume.cu ../examples/sum_bricks.cu client/checking_client.cu)
     cmake_path(GET source STEM program)
     add_executable(${program} ${source})

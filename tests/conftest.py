@@ -83,28 +83,10 @@ class Cache:
 
 
 @contextlib.contextmanager
-def daemon(folder, *options, **variables):
-    device = os.environ.get("BRICKCACHE_TEST_DEVICE", "host")
-    command = [
-        "brickcached",
-        "--device",
-        device,
-        "--gpu-memory",
-        "64M",
-        "--host-memory",
-        "256M",
-        "--brick",
-        "32",
-    ]
-    command += [
-        "--socket",
-        folder / "socket",
-        "--cache-dir",
-        folder / "cache",
-        "--config",
-        os.devnull,
-        *options,
-    ]
+def daemon(folder, *options, device=None, gpu_memory="64M", **variables):
+    command = ["brickcached", "--device", device or os.environ.get("BRICKCACHE_TEST_DEVICE", "host")]
+    command += ["--gpu-memory", gpu_memory, "--host-memory", "256M", "--brick", "32", "--config", os.devnull]
+    command += ["--socket", folder / "socket", "--cache-dir", folder / "cache", *options]
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
     environment = {**inherited, "HDF5_PLUGIN_PATH": str(folder), "no_proxy": "*", **variables}
     with open(folder / "log", "w") as log, subprocess.Popen(command, stderr=log, env=environment) as process:

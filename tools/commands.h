@@ -35,11 +35,8 @@ struct OpenLevel {
   std::size_t width() const { return width_of(volume.info().type); }
   std::uint64_t brick_bytes() const { return brick().voxels() * width(); }
 
-  /// A deadline for this many bricks, which allows for all that deriving them may have to read.
   std::chrono::milliseconds patience(std::uint64_t brick_count) const {
-    const auto [z, y, x] = info().scale;
-    return patience_for(static_cast<std::uint64_t>(std::min(
-        static_cast<double>(brick_count * brick_bytes()) * (info().derived ? 27 * z * y * x : 1), 1e13)));
+    return patience_for(info(), brick_count * brick_bytes());
   }
 
   void refuse_to_replace_source(const std::string& output) const {

@@ -13,7 +13,7 @@ namespace brickcache {
 namespace {
 
 // The part of the output that is in memory at a time.
-constexpr std::uint64_t kWindowBytes = 64 * kMiB;
+constexpr std::uint64_t kOutputWindowBytes = 64 * kMiB;
 
 class RegionReader {
  public:
@@ -25,7 +25,7 @@ class RegionReader {
         progress_(static_cast<std::uint64_t>(region.count()) * level.width()) {}
 
   void read_stage(const BrickBox& stage) {
-    const Sweep windows(level_.info(), stage, kWindowBytes / level_.brick_bytes());
+    const Sweep windows(level_.info(), stage, kOutputWindowBytes / level_.brick_bytes());
     const BatchOptions options{true, level_.patience(static_cast<std::uint64_t>(stage.count()))};
     // A chunk that spans several windows would be decoded again for each, unless they are wanted at once.
     std::optional<Batch> ahead;

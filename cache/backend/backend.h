@@ -12,6 +12,19 @@
 
 namespace brickcache {
 
+/// Boxes of slots, each to be laid densely into a client's window.
+struct Download {
+  struct Part {
+    std::uint64_t slot_offset = 0;
+    std::uint64_t window_offset = 0;
+    VoxelCoord from;
+    VoxelCoord shape;
+  };
+
+  std::size_t width = 1;
+  std::vector<Part> parts;
+};
+
 class Backend {
  public:
   Backend() = default;
@@ -33,6 +46,10 @@ class Backend {
   /// Makes copies from this part of the arena fast. It is slow, and runs beside the lanes; copies are
   /// right without it.
   virtual void pin(std::span<std::byte> segment) = 0;
+
+  // These run on one thread, beside the lanes. Whether `download` returns or throws, it writes no more.
+  virtual Handle<void*> pin_window(std::span<std::byte> window) = 0;
+  virtual void download(const Download& download, std::byte* window) = 0;
 };
 
 /// A device that has been found, before the budgets are known.
@@ -60,5 +77,8 @@ std::unique_ptr<Device> open_host_device();
 
 /// Throws `device`, with the reason, if there is no such GPU or it cannot share memory.
 std::unique_ptr<Device> open_cuda_device(int ordinal);
+
+/// Takes none of its memory.
+DeviceInfo describe_cuda_device(int ordinal);
 
 }  // namespace brickcache

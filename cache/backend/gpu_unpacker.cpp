@@ -1,5 +1,6 @@
 #include "cache/backend/gpu_unpacker.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 #include <nvcomp/lz4.h>
 
@@ -26,6 +27,25 @@ enum Table : std::uint8_t {
 };
 
 constexpr std::size_t kScratchBytesPerPiece = kPieceTableBytes - kSentTables * sizeof(std::uint64_t);
+
+/// Loaded at run time, so that one daemon starts with and without the library.
+struct Nvcomp {
+  void* library = ::dlopen("libnvcomp.so.5", RTLD_NOW);
+  decltype(&nvcompBatchedLZ4DecompressGetTempSizeAsync) scratch_size =
+      find<decltype(scratch_size)>("nvcompBatchedLZ4DecompressGetTempSizeAsync");
+  decltype(&nvcompBatchedLZ4DecompressAsync) decompress =
+      find<decltype(decompress)>("nvcompBatchedLZ4DecompressAsync");
+
+  template <class Function>
+  Function find(const char* name) const {
+    return reinterpret_cast<Function>(library != nullptr ? ::dlsym(library, name) : nullptr);
+  }
+};
+
+const Nvcomp& nvcomp_library() {
+  static const Nvcomp loaded;
+  return loaded;
+}
 
 template <class T>
 T* on_device(CUdeviceptr address) {
@@ -78,10 +98,10 @@ class NvcompUnpacker final : public GpuUnpacker {
     // The hardware engine of later GPUs wants memory that was allocated for it.
     options.backend = NVCOMP_DECOMPRESS_BACKEND_CUDA;
     std::size_t scratch_bytes = 0;
-    check_nvcomp(nvcompBatchedLZ4DecompressGetTempSizeAsync(compressed_pieces_, kPackedPieceBytes, options,
-                                                            &scratch_bytes, plain_bytes));
+    check_nvcomp(nvcomp_library().scratch_size(compressed_pieces_, kPackedPieceBytes, options, &scratch_bytes,
+                                               plain_bytes));
     invariant(scratch_bytes <= tables - scratch, "nvCOMP's scratch fits the staging");
-    check_nvcomp(nvcompBatchedLZ4DecompressAsync(
+    check_nvcomp(nvcomp_library().decompress(
         on_device<const void* const>(sent(kInputs)), on_device<const std::size_t>(sent(kInputBytes)),
         on_device<const std::size_t>(sent(kOutputBytes)), table(kDecodedBytes), compressed_pieces_,
         on_device<void>(scratch), scratch_bytes, on_device<void* const>(sent(kOutputs)), options, statuses(),
@@ -111,7 +131,7 @@ class NvcompUnpacker final : public GpuUnpacker {
 }  // namespace
 
 bool has_gpu_unpacker() {
-  return true;
+  return nvcomp_library().scratch_size != nullptr && nvcomp_library().decompress != nullptr;
 }
 
 std::unique_ptr<GpuUnpacker> make_gpu_unpacker(const CudaDevice& cuda, std::uint64_t staging_bytes) {

@@ -27,7 +27,7 @@ class GpuUnpacker {
   virtual void check() const = 0;
 };
 
-/// False in a build without nvCOMP, which has no unpacker to make.
+/// False if nvCOMP was missing at the build, or is now. There is then no unpacker to make.
 bool has_gpu_unpacker();
 std::unique_ptr<GpuUnpacker> make_gpu_unpacker(const CudaDevice& cuda, std::uint64_t staging_bytes);
 

@@ -38,6 +38,15 @@ class HostBackend final : public Backend {
 
   bool recover(std::size_t /*lane*/) override { return true; }
   void pin(std::span<std::byte> /*segment*/) override {}
+  Handle<void*> pin_window(std::span<std::byte> /*window*/) override { return {}; }
+
+  void download(const Download& download, std::byte* window) override {
+    for (const Download::Part& part : download.parts) {
+      const VoxelBox box{part.from, part.from + part.shape};
+      copy_voxels({pool_.mapping.data() + part.slot_offset, {{}, VoxelCoord::all(edge_)}, download.width},
+                  {window + part.window_offset, box, download.width}, box);
+    }
+  }
 
  private:
   std::int64_t edge_;

@@ -4,7 +4,12 @@
 
 namespace brickcache {
 
-std::unique_ptr<Device> open_cuda_device(int /*ordinal*/) {
+std::unique_ptr<Device> open_cuda_device(int ordinal) {
+  describe_cuda_device(ordinal);
+  return nullptr;
+}
+
+DeviceInfo describe_cuda_device(int /*ordinal*/) {
   throw Error(ErrorCode::device, "this brickcached was built without the CUDA toolkit");
 }
 

@@ -75,7 +75,7 @@ Source open_source(const Opening& opening) {
   if (std::ranges::count(zarr_names, path.filename().string()) > 0) {
     VolumeSpec folder = opening.spec;
     folder.path = path.parent_path();
-    return open_zarr({folder, opening.files, opening.scratch});
+    return open_zarr({folder, opening.files, opening.scratch, opening.found});
   }
   if (!fs::is_directory(path, shows_later)) return open_file(opening);
   const bool zarr =

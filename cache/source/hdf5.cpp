@@ -34,9 +34,11 @@ std::vector<std::string> candidates_of(const std::vector<Hdf5File::Dataset>& dat
   return names;
 }
 
-std::string default_array(const Hdf5File& file, std::vector<std::string>& candidates) {
+std::string default_array(const Opening& opening, const Hdf5File& file,
+                          std::vector<std::string>& candidates) {
   const std::vector<Hdf5File::Dataset> datasets = file.datasets();
   candidates = candidates_of(datasets);
+  opening.found(candidates);
   if (candidates.size() == 1) return candidates[0];
   if (std::string signal = nexus_signal(file, candidates); !signal.empty()) return signal;
   if (candidates.empty())
@@ -67,9 +69,9 @@ Source open_hdf5(const Opening& opening) {
   Source source;
   // Only the array's own files are part of the volume, and not those that the search passes through.
   Files searched;
-  Hdf5Array array =
-      named_array(file, spec.array.empty() ? default_array(Hdf5File(spec.path, searched), source.info.arrays)
-                                           : spec.array);
+  Hdf5Array array = named_array(
+      file, spec.array.empty() ? default_array(opening, Hdf5File(spec.path, searched), source.info.arrays)
+                               : spec.array);
   spec.array = array.name;
   std::vector<AxisMeaning> meanings = hdf5_axes(file, array);
   const Axes axes(array.shape, spec, declared_axes(meanings));

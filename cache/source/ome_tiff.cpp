@@ -61,6 +61,7 @@ Source open_ome_tiff(const Opening& opening, const std::string& xml, std::uint16
                         ? image.attribute("ID").value()
                         : name);
   }
+  opening.found(names);
   VolumeSpec spec = opening.spec;
   const std::size_t chosen = choose_array(names, spec.array);
   spec.array = names[chosen];

@@ -22,6 +22,7 @@ class RawArray final : public Array {
         axes_(axes),
         part_bytes_(bytes_in(layout_.shape, layout_.stored.width()) / layout_.parts.size()),
         strides_(strides_of(layout_.shape, layout_.stored.width())) {
+    opening.found({""});
     stored = layout_.stored;
     level.shape = axes.spatial(layout_.shape, 1);
     for (const RawPart& part : layout_.parts) files_.add_part(part.path);

@@ -82,6 +82,7 @@ ReaderOutcome Reader::run(const ReaderTask& task) {
 ReaderOutcome Reader::carry_out(const ReaderTask& task) {
   using enum ReaderTask::Kind;
   if (task.kind == open) return describe(task);
+  if (task.kind == list) return this->list(task);
   if (task.kind == recheck) return this->recheck(task);
   if (task.kind == survey) return this->survey(task);
   if (task.kind == preview) return this->preview(task);
@@ -94,9 +95,13 @@ ReaderOutcome Reader::carry_out(const ReaderTask& task) {
   return task.kind == read ? read_derived(task, *task.derived) : this->derive(task, *task.derived);
 }
 
-Reader::OpenSource& Reader::open(const VolumeSpec& spec) {
-  // libhdf5 shares one file's metadata among all its ids, so a stale id would leak into the new one.
+/// libhdf5 shares one file's metadata among all its ids, so a stale id would leak into a new one.
+void Reader::forget_changed() {
   sources_.remove_if([](const OpenSource& old) { return !old.files.all_unchanged(); });
+}
+
+Reader::OpenSource& Reader::open(const VolumeSpec& spec) {
+  forget_changed();
   if (sources_.size() == kMaxOpenSources) sources_.pop_back();
   std::list<OpenSource> opening(1);
   OpenSource& fresh = opening.front();
@@ -166,6 +171,30 @@ ReaderOutcome Reader::describe(const ReaderTask& task) {
     if (fresh.source.levels[level]->may_be_sparse())
       outcome.sparse_levels.push_back(static_cast<std::uint16_t>(level));
   }
+  return outcome;
+}
+
+ReaderOutcome Reader::list(const ReaderTask& task) {
+  forget_changed();
+  struct Found {};
+  ReaderOutcome outcome;
+  outcome.arrays = {""};
+  try {
+    Files files;
+    open_source({task.source.spec, files, scratch_, [&](const auto& names) {
+                   outcome.arrays = names;
+                   throw Found();
+                 }});       // NOLINT(bugprone-std-exception-baseclass)
+  } catch (const Found&) {  // NOLINT(bugprone-empty-catch): the rest of the open is not needed.
+  } catch (const Error& error) {
+    // A file's one array is there even if its axes are in doubt.
+    if (error.code() != ErrorCode::ambiguous) throw;
+  }
+  std::size_t bytes = 0;
+  for (const std::string& name : outcome.arrays) bytes += name.size() + 16;
+  if (bytes > kMaxListedBytes)
+    throw Error(ErrorCode::over_limit,
+                "the names of its arrays are past the limit of " + size_text(kMaxListedBytes));
   return outcome;
 }
 

@@ -25,9 +25,11 @@ class Reader {
     Source source;
   };
 
+  void forget_changed();
   OpenSource& open(const VolumeSpec& spec);
   OpenSource& find(const ReaderTask& task);
   ReaderOutcome describe(const ReaderTask& task);
+  ReaderOutcome list(const ReaderTask& task);
   ReaderOutcome recheck(const ReaderTask& task);
   ReaderOutcome survey(const ReaderTask& task);
   ReaderOutcome preview(const ReaderTask& task);

@@ -139,6 +139,7 @@ Frame encode_outcome(const ReaderOutcome& outcome) {
   if (outcome.result.error) out.failure = boxed(to_wire(*outcome.result.error));
   if (outcome.info) out.info = boxed(to_wire(*outcome.info));
   out.state = boxed(reading::State(outcome.fingerprint.high, outcome.fingerprint.low, 0, outcome.as_of_ns));
+  out.arrays = outcome.arrays;
   out.lazy = outcome.lazy;
   out.sparse_levels = outcome.sparse_levels;
   out.used = to_wire(outcome.used);
@@ -172,6 +173,7 @@ ReaderOutcome decode_outcome(Payload payload) {
   if (in.info) outcome.info = from_wire(*in.info);
   outcome.fingerprint = {in.state->high(), in.state->low()};
   outcome.as_of_ns = in.state->as_of_ns();
+  outcome.arrays = std::move(in.arrays);
   outcome.lazy = in.lazy;
   outcome.sparse_levels = in.sparse_levels;
   outcome.used = from_wire(in.used);

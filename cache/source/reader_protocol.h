@@ -30,6 +30,7 @@ struct DerivedLevel {
 struct ReaderTask {
   enum class Kind : std::uint8_t {
     open,     ///< Describe the volume as its file is now.
+    list,     ///< Name the arrays of the file.
     recheck,  ///< Fail with `changed` unless the `used` files are as they were.
     survey,   ///< List the octree nodes that have written voxels.
     preview,  ///< Sample the volume.
@@ -55,6 +56,7 @@ struct ReaderOutcome {
   ReadResult result;  ///< Its error stands for a task of any kind.
 
   std::optional<VolumeInfo> info;
+  std::vector<std::string> arrays;
   Fingerprint fingerprint;
   bool lazy = false;
   std::int64_t as_of_ns = 0;

@@ -90,6 +90,9 @@ struct Opening {
   const VolumeSpec& spec;
   Files& files;
   Scratch& scratch;
+
+  /// Hears the names of the arrays before one is chosen, or an empty one before a stream is unpacked.
+  std::function<void(const std::vector<std::string>&)> found = [](const auto& /*names*/) {};
 };
 
 /// Finds the format, by content where it has a signature.

@@ -154,7 +154,7 @@ Source open_tiff_folder(const Opening& opening) {
       xml.find(std::filesystem::path(paths[1]).filename()) != std::string::npos) {
     VolumeSpec spec = opening.spec;
     spec.path = paths[0];
-    return open_source({spec, opening.files, opening.scratch});
+    return open_source({spec, opening.files, opening.scratch, opening.found});
   }
   refuse_array_name(opening.spec);
   TiffStack stack = stack_like(first, paths.size());

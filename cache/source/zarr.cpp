@@ -125,7 +125,8 @@ void place_zarr_level(LevelInfo& level, const LevelInfo& finest, const std::stri
   }
 }
 
-ZarrNode choose_node(ZarrStore& store, const std::string& wanted, std::vector<std::string>& names) {
+ZarrNode choose_node(ZarrStore& store, const Opening& opening, std::vector<std::string>& names) {
+  const std::string& wanted = opening.spec.array;
   ZarrNode node(store, wanted);
   if (node.array.is_null() || !node.prefix.empty()) names = store.nodes();
   if (node.is_volume()) return node;
@@ -142,6 +143,7 @@ ZarrNode choose_node(ZarrStore& store, const std::string& wanted, std::vector<st
       return !each.array.is_null() && each.array.at("shape").size() < kAxes;
     });
   }
+  opening.found(volumes);
   return {store, volumes[choose_array(volumes, wanted)]};
 }
 
@@ -155,7 +157,7 @@ Source read_zarr(const Opening& opening) {
       store->remote() && !opening.spec.array.empty()
           ? opening.spec.array
           : choose_node(*(store->remote() ? open_http_store : open_folder_store)(opening.spec.path, searched),
-                        opening.spec.array, source.info.arrays)
+                        opening, source.info.arrays)
                 .prefix;
   const ZarrNode node(*store, prefix);
   if (!node.is_volume())

@@ -69,7 +69,7 @@ class BackendContract : public testing::TestWithParam<BackendKind> {
 
   Voxels read(std::uint64_t offset, std::size_t bytes) const {
     Voxels voxels(bytes, std::byte{0xee});
-    view_->copy_to_host(offset, voxels);
+    view_->copy_to_host(view_->address(offset), voxels);
     return voxels;
   }
 

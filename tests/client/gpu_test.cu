@@ -7,9 +7,11 @@
 #include <future>
 #include <numeric>
 
+#include "client/c/brickcache.h"
 #include "client/view.h"
 #include "tests/support/check_kernel.cuh"
 #include "tests/support/daemon_test.h"
+#include "tests/support/dense_volume.h"
 
 namespace brickcache::test {
 namespace {
@@ -103,6 +105,57 @@ TEST_F(Gpu, TheRenderingExampleProjectsAVolume) {
     expected += std::to_string(std::max({voxel(0), voxel(1), voxel(2)})) + "\n";
   });
   EXPECT_TRUE(contents_of(folder_ / "out") == expected);
+}
+
+TEST_F(Gpu, PatchesArePutTogetherInTheCallersStreamWhileTheirSlotsAreReused) {
+  start({"--gpu-memory", "8M"});
+  for (const VoxelType type : {VoxelType::uint8, VoxelType::uint16, VoxelType::float32, VoxelType::int64}) {
+    const TestVolume written{{130, 150, 170}, type};
+    const DenseVolume expected = written;
+    const Volume volume = connect().open({file_of(written)});
+    const std::vector<VoxelCoord> corners{{-9, 3, 140}, {40, 100, 77}, {129, 149, 169}};
+    for (const VoxelCoord step : {VoxelCoord{1, 1, 1}, {3, -2, -1}, {-40, 1, 33}}) {
+      const Patches patches{corners, {70, 97, 101}, step};
+      Voxels got(volume.bytes_of(patches));
+      void* out = nullptr;
+      cuda_check(cudaMalloc(&out, got.size()));
+      cuda_check(cudaMemsetAsync(out, 0xee, got.size(), cudaStreamPerThread));
+      volume.read_to_device(patches, out, got.size(), cudaStreamPerThread);
+      cuda_check(cudaMemcpy(got.data(), out, got.size(), cudaMemcpyDeviceToHost));
+      cuda_check(cudaFree(out));
+      EXPECT_TRUE(same_bytes(got, expected.patches(patches)));
+    }
+  }
+}
+
+__global__ void sample_frame(brickcache_frame frame, float* value) {
+  *value = view_of(frame).sample<std::uint16_t>({36.5F, 20.5F, 3.5F}, 0, -1);
+}
+
+TEST_F(Gpu, AKernelSamplesAFrameOfTheCInterface) {
+  start();
+  brickcache_client* client = nullptr;
+  brickcache_volume* volume = nullptr;
+  brickcache_view* view = nullptr;
+  ASSERT_EQ(brickcache_connect(daemon_->socket().c_str(), &client), BRICKCACHE_OK);
+  ASSERT_EQ(brickcache_open(client, file_of({VoxelCoord::all(40)}).c_str(), nullptr, &volume), BRICKCACHE_OK);
+  ASSERT_EQ(brickcache_create_view(volume, BRICKCACHE_FRAME_LAYOUT, &view), BRICKCACHE_OK);
+  brickcache_close(volume);
+  brickcache_disconnect(client);
+  float* value = nullptr;
+  cuda_check(cudaMallocHost(&value, sizeof *value));
+  EXPECT_TRUE(eventually([&] {
+    brickcache_frame frame{};
+    brickcache_view_status status{};
+    brickcache_begin_frame(view, nullptr, &frame);
+    sample_frame<<<1, 1>>>(frame, value);
+    brickcache_end_frame(view, nullptr);
+    cuda_check(cudaDeviceSynchronize());
+    return brickcache_get_view_status(view, &status) == BRICKCACHE_OK && status.complete != 0;
+  }));
+  EXPECT_EQ(*value, static_cast<std::uint16_t>(test_voxel(1, 3, 20, 36)));
+  cudaFreeHost(value);
+  brickcache_destroy_view(view);
 }
 
 /// Checks voxels of a cube of 96 through the page table, slowly, so that the host runs frames ahead.

@@ -38,12 +38,15 @@ void finish(CUstream stream) {
     while (faults->hold_gpu_copies) ::usleep(2000);
   }
   for (const CUDA_MEMCPY3D& copy : stream->copies) {
+    const bool up = copy.dstMemoryType == CU_MEMORYTYPE_DEVICE;
+    char* to = up ? at(copy.dstDevice) : static_cast<char*>(copy.dstHost);
+    const char* from = up ? static_cast<const char*>(copy.srcHost) : at(copy.srcDevice);
     for (size_t z = 0; z < copy.Depth; ++z) {
       for (size_t y = 0; y < copy.Height; ++y) {
-        std::memcpy(at(copy.dstDevice) + (z * copy.dstHeight + y) * copy.dstPitch,
-                    static_cast<const char*>(copy.srcHost) +
-                        ((copy.srcZ + z) * copy.srcHeight + copy.srcY + y) * copy.srcPitch + copy.srcXInBytes,
-                    copy.WidthInBytes);
+        std::memcpy(
+            to + (z * copy.dstHeight + y) * copy.dstPitch,
+            from + ((copy.srcZ + z) * copy.srcHeight + copy.srcY + y) * copy.srcPitch + copy.srcXInBytes,
+            copy.WidthInBytes);
       }
     }
   }
@@ -71,7 +74,8 @@ CUresult cuGetErrorString(CUresult, const char** text) { *text = "out of memory"
 CUresult cuDeviceGet(CUdevice* device, int) DOES(*device = 0)
 CUresult cuDeviceGetCount(int* count) DOES(*count = 1)
 CUresult cuDeviceGetName(char* name, int size, CUdevice) DOES(std::strncpy(name, "stand-in", size))
-CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice) DOES(*uuid = {{7}})
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice)
+  DOES(const char* visible = std::getenv("CUDA_VISIBLE_DEVICES"); *uuid = {{visible != nullptr ? visible[0] : '0'}})
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) DOES(*context = nullptr)
 CUresult cuMemGetInfo(size_t* free, size_t* total) DOES(*free = *total = 64 << 20)
 CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocationProp*, CUmemAllocationGranularity_flags)
@@ -124,6 +128,11 @@ CUresult cuMemFreeHost(void*) IS_NOT_SUPPORTED
 CUresult cuMemcpyHtoDAsync(CUdeviceptr, const void*, size_t, CUstream) IS_NOT_SUPPORTED
 CUresult cuMemcpyAsync(CUdeviceptr, CUdeviceptr, size_t, CUstream) IS_NOT_SUPPORTED
 CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) IS_NOT_SUPPORTED
+CUresult cuMemPoolCreate(CUmemoryPool*, const CUmemPoolProps*) IS_NOT_SUPPORTED
+CUresult cuMemPoolDestroy(CUmemoryPool) IS_NOT_SUPPORTED
+CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute, void*) IS_NOT_SUPPORTED
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr*, size_t, CUmemoryPool, CUstream) IS_NOT_SUPPORTED
+CUresult cuMemFreeAsync(CUdeviceptr, CUstream) IS_NOT_SUPPORTED
 CUresult cuArray3DCreate(CUarray*, const CUDA_ARRAY3D_DESCRIPTOR*) IS_NOT_SUPPORTED
 CUresult cuArrayDestroy(CUarray) IS_NOT_SUPPORTED
 CUresult cuTexObjectCreate(CUtexObject*, const CUDA_RESOURCE_DESC*, const CUDA_TEXTURE_DESC*, const CUDA_RESOURCE_VIEW_DESC*) IS_NOT_SUPPORTED

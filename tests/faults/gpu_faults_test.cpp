@@ -96,6 +96,25 @@ TEST_F(GpuFaults, WhateverTheDriverRefusesAtTheStartIsNamedAndLeavesNoSocket) {
                          {"has 64.0 MiB free"}));
 }
 
+TEST_F(GpuFaults, ACopyIntoAClientsWindowThatFailsIsAnErrorAndTheNextIsRight) {
+  start_on_gpu();
+  const Volume volume = connect().open({path_});
+  const VoxelCoord corner;
+  Voxels got(expected_.voxels(expected_.box()).size());
+  const auto read = [&] { volume.read({{&corner, 1}, expected_.shape}, got); };
+  all_results(volume.preload(requests_for(volume.bricks()), Target::gpu));
+  faults().arm(Call::gpu_pin, 0, true);
+  read();
+  // Six bricks, and the wait for them.
+  for (int passes = 0; passes < 7; ++passes) {
+    faults().arm(Call::gpu_copy, passes);
+    EXPECT_TRUE(fails_with(read, ErrorCode::device, {"copy to the host"}));
+    std::ranges::fill(got, std::byte{0});
+    read();
+    EXPECT_TRUE(same_bytes(got, expected_.voxels(expected_.box())));
+  }
+}
+
 TEST_F(GpuFaults, TheHealthCheckFailsWhileTheDaemonsThreadHangsInTheDriver) {
   start_with_faults({"--device", "cuda", "--gpu-memory", "8M", "--http", "0"});
   const std::string log = daemon_->log();

@@ -58,7 +58,7 @@ class Script {
   std::uint8_t byte() { return done() ? 0 : static_cast<std::uint8_t>(take(1)[0]); }
 
   Frame next_message() {
-    const std::uint8_t kind = byte() % 11;
+    const std::uint8_t kind = byte() % 13;
     const std::uint64_t id = byte();
     if (kind < 2) {
       const Payload bytes = std::as_bytes(std::span(take(id)));
@@ -130,6 +130,16 @@ class Script {
         });
       case 9:
         return message<wire::GetStatsT>(id, [&](auto& body) { body.with_volumes = byte() % 2; });
+      case 11:
+        return message<wire::ListT>(id, [&](auto& body) { body.path = path_.substr(0, byte()); });
+      case 12:
+        return message<wire::CopyOutT>(id, [&](auto& body) {
+          const auto coord = [&] { return wire::Coord{byte() % 20 - 1, byte() % 20 - 1, byte() % 20 - 1}; };
+          body.width = byte() % 9;
+          body.parts.assign(byte() % 4,
+                            {std::uint64_t{byte()} << byte() % 64,
+                             kWindowBytes - (std::uint64_t{byte()} << byte() % 16), coord(), coord()});
+        });
       default:
         return id % 2 == 0 ? message<wire::GetPreviewT>(id, [&](auto& body) { body.volume = byte(); })
                            : message<wire::GetProgressT>(id, [&](auto& body) { body.volume = byte(); });
@@ -172,11 +182,12 @@ void talk_to_daemon(std::string_view input) try {
     std::array<Peer, 2> peers{Peer{daemon.connect()}, Peer{daemon.connect()}};
     wire::HelloT hello;
     hello.version = kProtocolVersion;
+    hello.window = true;
     // The second must greet and open for itself.
     send_all(peers[0].socket.get(), encode(1, hello));
     send_all(peers[0].socket.get(), script.open(2, 0));
     int replies = 0;
-    daemon.run_until([&](const Snapshot&) { return (replies += peers[0].listen(script)) >= 2; });
+    daemon.run_until([&](const Snapshot&) { return (replies += peers[0].listen(script)) >= 3; });
     if (script.byte() % 2 == 0) send_all(peers[1].socket.get(), encode(1, hello));
     while (!script.done()) {
       const std::uint8_t manner = script.byte();
@@ -201,6 +212,7 @@ void decode_reply(std::string_view input) {
                         .spacing_unit = "m",
                         .codec = "gzip",
                         .levels = {{{4, 5, 6}}},
+                        .fingerprint = "f",
                         .format = "HDF5",
                         .arrays = {"a"},
                         .axis_names = {"z"},

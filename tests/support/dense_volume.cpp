@@ -61,6 +61,20 @@ Voxels DenseVolume::voxels(const VoxelBox& wanted) const {
   return result;
 }
 
+Voxels DenseVolume::patches(const Patches& wanted) const {
+  Voxels all;
+  const std::size_t width = width_of(type);
+  for (const VoxelCoord corner : wanted.corners) {
+    VoxelBox{{}, wanted.shape}.for_each([&](VoxelCoord index) {
+      const VoxelCoord at = corner + index * wanted.step;
+      all.resize(all.size() + width);
+      if (box().contains(at))
+        std::copy_n(&bytes[box().index_of(at) * width], width, &all[all.size() - width]);
+    });
+  }
+  return all;
+}
+
 ValueRange DenseVolume::range(const VoxelBox& wanted) const {
   ValueRange result;
   (wanted & box()).for_each([&](VoxelCoord at) {

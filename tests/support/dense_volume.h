@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "proto/value_range.h"
+#include "client/brickcache.h"
 #include "tests/support/test_volume.h"
 
 namespace brickcache::test {
@@ -20,6 +20,8 @@ struct DenseVolume {
 
   /// Those outside the volume are zero.
   Voxels voxels(const VoxelBox& wanted) const;
+
+  Voxels patches(const Patches& wanted) const;
 
   /// Of the voxels inside the volume.
   ValueRange range(const VoxelBox& wanted) const;

@@ -86,6 +86,33 @@ int wait_for(ChildProcess& process) {
   return process.wait();
 }
 
+std::string gpu_ordinal_of(const BenchCall& call) {
+  const std::size_t colon = call.device.find(':');
+  return colon == std::string::npos ? "0" : call.device.substr(colon + 1);
+}
+
+Report run_script(const BenchCall& call, const char* script, const std::string& variable,
+                  const std::vector<std::string>& arguments, fmt::format_string<std::string> part) {
+  const TemporaryFolder folder(call.folder);
+  std::ofstream(folder / "script.py") << script;
+  // The peers keep their chunk buffers from one chunk to the next, as the daemon's readers do.
+  std::vector<std::string> command{"/usr/bin/env",
+                                   "MALLOC_MMAP_THRESHOLD_=33554432",
+                                   "MALLOC_TRIM_THRESHOLD_=1073741824",
+                                   variable,
+                                   call.python,
+                                   folder / "script.py"};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  ChildProcess python(command, folder / "output", folder / "errors");
+  if (wait_for(python) == 0) return Report::parse(contents_of(folder / "output"));
+  const std::string errors = contents_of(folder / "errors");
+  const std::size_t missing = errors.rfind("No module named");
+  if (missing == std::string::npos) throw Error(ErrorCode::system, "Python failed:\n" + errors);
+  fmt::print(stderr, "Leaving out {}.\n",
+             fmt::format(part, errors.substr(missing, errors.find('\n', missing) - missing)));
+  return {};
+}
+
 void wait_until_pinned(const Client& client) {
   while (figure_of(client, "/host/segments_pinning") > 0) std::this_thread::sleep_for(kInterruptLatency);
 }
@@ -121,6 +148,7 @@ void run_bench(BenchCall call) {
   if (chosen("sweep")) bench_sweeps(call, report);
   if (chosen("latency") && on_gpu) bench_latency(call, report);
   if (chosen("render") && on_gpu) bench_rendering(call, report);
+  if (chosen("python") && !call.python.empty()) bench_python(call, report);
   const Report ratios = report["ratios"];
   report.erase("ratios");
   report["ratios"] = ratios;

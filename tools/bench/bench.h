@@ -1,6 +1,8 @@
 // The parts of `bench`. Each starts its own daemon. docs/performance.md gives their methods.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <nlohmann/json.hpp>
 
 #include "proto/octree.h"
@@ -27,6 +29,15 @@ void bench_cold(const BenchCall& call, Report& report);
 void bench_disk(const BenchCall& call, Report& report);
 void bench_cores(const BenchCall& call, Report& report);
 void bench_sweeps(const BenchCall& call, Report& report);
+
+/// Adds "python" and its ratio, unless Python lacks a module.
+void bench_python(const BenchCall& call, Report& report);
+
+/// The JSON that a Python script prints. Null if Python lacks a module, which `part` then takes the name of.
+Report run_script(const BenchCall& call, const char* script, const std::string& variable,
+                  const std::vector<std::string>& arguments, fmt::format_string<std::string> part);
+
+std::string gpu_ordinal_of(const BenchCall& call);
 
 /// GB/s of slot bytes for each peer, from a file of `camera_pattern`. Null if Python lacks a module.
 Report time_peers(const BenchCall& call, const std::string& path, Compression compression);

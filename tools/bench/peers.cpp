@@ -1,7 +1,6 @@
 // Runs peers.py, and checks the bricks that it delivered.
 #include <fmt/format.h>
 
-#include <fstream>
 #include <map>
 #include <numeric>
 
@@ -10,7 +9,7 @@
 #include "tools/interrupt.h"
 #include "tools/parallel.h"
 
-BRICKCACHE_EMBED(brickcache_peers_script, BRICKCACHE_PEERS_SCRIPT);
+BRICKCACHE_EMBED(brickcache_peers_script, BRICKCACHE_BENCH_FOLDER "/peers.py");
 
 namespace brickcache {
 namespace {
@@ -33,29 +32,14 @@ std::uint64_t checksum_of_bricks(BrickCoord grid) {
 }  // namespace
 
 Report time_peers(const BenchCall& call, const std::string& path, Compression compression) {
-  const TemporaryFolder folder(call.folder);
-  std::ofstream(folder / "peers.py") << brickcache_peers_script;
-  const std::size_t colon = call.device.find(':');
-  const std::string ordinal = colon == std::string::npos ? "0" : call.device.substr(colon + 1);
-  // They keep their chunk buffers from one chunk to the next, as the daemon's readers do.
-  ChildProcess python(
-      {"/usr/bin/env", "MALLOC_MMAP_THRESHOLD_=33554432", "MALLOC_TRIM_THRESHOLD_=1073741824", call.python,
-       folder / "peers.py", path, compression == Compression::shuffle_lz4 ? "lz4" : "zlib",
-       call.on_gpu ? ordinal : "host", std::to_string(std::min(call.rounds + 1, 3))},
-      folder / "output", folder / "errors");
-  if (wait_for(python) != 0) {
-    const std::string errors = contents_of(folder / "errors");
-    const std::size_t missing = errors.rfind("No module named");
-    if (missing == std::string::npos) throw Error(ErrorCode::system, "the peers failed:\n" + errors);
-    const std::string cause = errors.substr(missing, errors.find('\n', missing) - missing);
-    fmt::print(stderr, "Leaving out the peers: {}. They need h5py, hdf5plugin, tensorstore and CuPy.\n",
-               cause);
-    return {};
-  }
-
+  const Report runs =
+      run_script(call, brickcache_peers_script, "BRICKCACHE_SOCKET=",
+                 {path, compression == Compression::shuffle_lz4 ? "lz4" : "zlib",
+                  call.on_gpu ? gpu_ordinal_of(call) : "host", std::to_string(std::min(call.rounds + 1, 3))},
+                 "the peers: {}. They need h5py, hdf5plugin, tensorstore and CuPy");
   Report rates;
   std::map<std::int64_t, std::uint64_t> checksums;
-  for (const Report& run : Report::parse(contents_of(folder / "output"))) {
+  for (const Report& run : runs) {
     const auto grid = BrickCoord::per_axis([&](int i) { return run.at("grid").at(i).get<std::int64_t>(); });
     const std::string name = run.at("peer").get<std::string>() + "_" + run.at("way").get<std::string>();
     if (!checksums.contains(grid.z)) checksums[grid.z] = checksum_of_bricks(grid);

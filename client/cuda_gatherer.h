@@ -1,0 +1,26 @@
+// Launches the kernels that put patches together on the GPU.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "client/pieces.h"
+#include "proto/cuda_driver.h"
+
+namespace brickcache {
+
+class CudaGatherer {
+ public:
+  CudaGatherer(const CudaDevice& cuda, CUdeviceptr pool);
+
+  void gather(std::span<const PatchPiece> pieces, const PieceLayout& layout, CUdeviceptr out,
+              CUstream stream) const;
+
+ private:
+  const CudaDevice& cuda_;
+  CUdeviceptr pool_;
+  Handle<CUmodule> module_;
+  std::array<CUfunction, 4> kernels_{};  // By the voxel's width.
+};
+
+}  // namespace brickcache

@@ -1,0 +1,46 @@
+"""Volumes far larger than memory, from one GPU cache that all of your processes share.
+
+volume = brickcache.open("scan.h5")
+volume[100, ::2, -64:]                                  # a NumPy array
+torch.from_dlpack(volume.gpu.patches(corners, 96))      # many patches in one GPU array
+"""
+
+from ._connection import disconnect
+from ._daemon import Daemon
+from ._errors import (
+    ChangedError,
+    DeviceError,
+    DisconnectedError,
+    Error,
+    LimitError,
+    NotFoundError,
+    RequestError,
+    TimedOutError,
+    UnreadableError,
+)
+from ._native import version as __version__
+from ._opening import arrays, open, stats
+from ._tensors import Brick, GpuArray
+from ._volume import GpuReader, Volume
+
+__all__ = [
+    "Brick",
+    "ChangedError",
+    "Daemon",
+    "DeviceError",
+    "DisconnectedError",
+    "Error",
+    "GpuArray",
+    "GpuReader",
+    "LimitError",
+    "NotFoundError",
+    "RequestError",
+    "TimedOutError",
+    "UnreadableError",
+    "Volume",
+    "__version__",
+    "arrays",
+    "disconnect",
+    "open",
+    "stats",
+]

@@ -1,0 +1,116 @@
+"""This process's connections, and the handles that are open on them. A forked child starts with none."""
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from typing import TypeVar
+
+from . import _native
+from ._daemon import Daemon, reach
+from ._errors import ChangedError, DisconnectedError
+
+_KEPT_HANDLES = 256
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """In the order of `Client.open`."""
+
+    path: bytes
+    array: bytes
+    axes: str
+    time: int
+    channel: int
+    labels: bool
+    shape: tuple[int, ...]
+    dtype: str
+    offset: int
+
+
+@dataclass(frozen=True)
+class Source:
+    """One open of a volume, as any process can repeat it."""
+
+    daemon: Daemon
+    spec: Spec
+    fingerprint: str
+    token: str
+    name: str
+
+
+class Connection:
+    def __init__(self, daemon: Daemon) -> None:
+        self.client, self.daemon = reach(daemon)
+        self._handles: OrderedDict[str, _native.Volume] = OrderedDict()
+        self._lock = threading.RLock()
+        _everyone.add(self)
+
+    def keep(self, source: Source, handle: _native.Volume) -> None:
+        """Here and not in the volume, since a Dask worker unpickles that anew for each task."""
+        with self._lock:
+            self._handles[source.token] = handle
+            self._handles.move_to_end(source.token)
+            if len(self._handles) > _KEPT_HANDLES:
+                self._handles.popitem(last=False)
+
+    def handle_of(self, source: Source) -> _native.Volume:
+        handle = self._handles.get(source.token)
+        if handle is None:
+            handle = self.client.open(*astuple(source.spec))
+            if handle.describe()["fingerprint"] != source.fingerprint:
+                raise ChangedError(f"{source.name}: it changed after it was opened: open it again")
+        self.keep(source, handle)
+        return handle
+
+
+_everyone: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+_current: dict[Daemon, Connection] = {}
+_connecting = threading.RLock()
+
+
+def _connection_to(daemon: Daemon) -> Connection:
+    if connection := _current.get(daemon):
+        return connection
+    with _connecting:
+        if daemon not in _current:
+            connection = Connection(daemon)
+            _current[daemon] = _current.setdefault(connection.daemon, connection)
+        return _current[daemon]
+
+
+def on_connection(daemon: Daemon, call: Callable[[Connection], T]) -> T:
+    """If the daemon has gone, tries once more with a new one. Every call only reads, so that is safe."""
+    connection = _connection_to(daemon)
+    try:
+        return call(connection)
+    except DisconnectedError:
+        with _connecting:
+            for name in [name for name, each in _current.items() if each is connection]:
+                del _current[name]
+    return call(_connection_to(daemon))
+
+
+def disconnect() -> None:
+    """Lets an idle daemon end while this process lives, once its bricks and GPU arrays are gone too.
+
+    Volumes connect again when they are next read.
+    """
+    with _connecting:
+        _current.clear()
+
+
+def _leave_all_to_the_parent() -> None:
+    global _connecting
+    _connecting = threading.RLock()
+    for connection in _everyone:
+        connection.client.close_in_forked_child()
+    _everyone.clear()
+    _current.clear()
+
+
+os.register_at_fork(after_in_child=_leave_all_to_the_parent)

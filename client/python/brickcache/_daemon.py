@@ -1,0 +1,168 @@
+"""Finds the daemon of a GPU, or starts it.
+
+The first daemon takes the default socket, where the `brickcache` command looks. One for another GPU takes a socket
+beside it that is named after the GPU's UUID, since ordinals differ from process to process.
+"""
+
+import contextlib
+import fcntl
+import functools
+import json
+import os
+import subprocess
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import IO
+
+from . import _native
+from ._errors import DeviceError, DisconnectedError, RequestError, error_of
+from ._programs import program
+
+_START_SECONDS = 120
+
+
+@dataclass(frozen=True, kw_only=True)
+class Daemon:
+    """Which daemon to use, and what to give it if it has to be started."""
+
+    device: str | int | None = None
+    """"cuda:N" or N as this process counts them, a GPU's UUID, or "host". By default the first GPU, if there is one."""
+
+    gpu_memory: str | int | None = None
+    """As "8G", or in bytes. By default an eighth of the GPU's free memory, up to 8 GiB."""
+
+    host_memory: str | int | None = None
+    """By default an eighth of the available memory, up to 16 GiB."""
+
+    idle_exit: int = 300
+    """A daemon that was started ends after this many seconds without a client. With 0, never."""
+
+    socket: str | os.PathLike[str] | None = None
+    """By default $BRICKCACHE_SOCKET, else the GPU's own."""
+
+    def _settled(self) -> "Daemon":
+        """Free of this process's environment and working folder, and hashable."""
+        socket = self.socket or os.environ.get("BRICKCACHE_SOCKET")
+        device = f"cuda:{self.device}" if isinstance(self.device, int) else self.device and str(self.device)
+        return replace(self, device=device, socket=socket and os.path.abspath(socket))
+
+
+def _run_daemon(
+    device: str | int | None, *words: str, output: int | IO[bytes]
+) -> subprocess.CompletedProcess[bytes]:
+    environment = dict(os.environ)
+    if str(device).startswith("GPU-"):
+        environment["CUDA_VISIBLE_DEVICES"], device = str(device), "cuda"
+    command = [program("brickcached"), *words, *([f"--device={device}"] if device else [])]
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd="/", env=environment, check=False
+    )
+
+
+@functools.cache
+def _identify(device: str | None, _visible_devices: str | None) -> str:
+    """In another process, so that this one stays free of CUDA and can still fork."""
+    if device is not None and (device == "host" or device.startswith("GPU-")):
+        return device
+    done = _run_daemon(device, "--print-device", output=subprocess.PIPE)
+    if done.returncode != 0:
+        raise (RequestError if done.returncode == 2 else DeviceError)(os.fsdecode(done.stderr).strip())
+    return done.stdout.decode().strip()
+
+
+def _device_of(daemon: Daemon) -> str:
+    return _identify(daemon.device and str(daemon.device) or None, os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def _answering(socket: str) -> _native.Client | None:
+    try:
+        return _native.Client(os.fsencode(socket))
+    except DisconnectedError:
+        return None
+
+
+def _find(daemon: Daemon) -> tuple[_native.Client | None, str]:
+    """The daemon if it is running, and its socket."""
+    if daemon.socket:
+        socket = os.fspath(daemon.socket)
+        client = _answering(socket)
+        if client and daemon.device and client.device() != _device_of(daemon):
+            raise DeviceError(f"the daemon at {socket} is on {client.device()}, not on {daemon.device}")
+        return client, socket
+    wanted = _device_of(daemon)
+    default = os.fsdecode(_native.default_socket())
+    own = f"{default}-{wanted[:12]}"
+    first = _answering(default)
+    if first and (first.device() == wanted or (not daemon.device and "host" in (wanted, first.device()))):
+        return first, default
+    second = _answering(own)
+    return second, own if first or second else default
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
+
+
+@contextlib.contextmanager
+def _try_lock(path: str) -> Iterator[bool]:
+    with open(path, "ab", opener=_open_private) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            yield False
+            return
+        try:
+            yield True
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # A child that another thread forks would keep it otherwise.
+
+
+def _start(daemon: Daemon, socket: str) -> None:
+    """Returns when it is ready, or at once if another is still starting or ending there."""
+    with _try_lock(f"{socket}.lock") as vacant:
+        if not vacant:
+            return
+    words = [f"--socket={socket}", "--detach", "--modest", f"--idle-exit={daemon.idle_exit}"]
+    budgets = {"gpu-memory": daemon.gpu_memory, "host-memory": daemon.host_memory}
+    words += [f"--{name}={size}" for name, size in budgets.items() if size is not None]
+    with open(f"{socket}.log", "w+b", opener=_open_private) as log:
+        if status := _run_daemon(daemon.device, *words, output=log).returncode:
+            log.seek(0)
+            cause = b"the daemon did not start:\n" + log.read().strip()
+            raise error_of("bad_request" if status == 2 else "disconnected", cause)
+
+
+def _compare_budgets(daemon: Daemon, client: _native.Client) -> None:
+    for tier, size in (("gpu", daemon.gpu_memory), ("host", daemon.host_memory)):
+        if size is None:
+            continue
+        has = json.loads(client.stats())[tier]["budget_bytes"]
+        if has != _native.parse_size(str(size)):
+            warnings.warn(
+                f"{tier}_memory={size!r} is ignored: the daemon is running already, with {has >> 20}M",
+                stacklevel=2,
+            )
+
+
+def reach(daemon: Daemon) -> tuple[_native.Client, Daemon]:
+    """A new connection, and the daemon as any other process can find it again."""
+    deadline = time.monotonic() + _START_SECONDS
+    client, socket = _find(daemon)
+    while client is None:
+        if time.monotonic() > deadline:
+            raise DisconnectedError(
+                f"the daemon at {socket} has been starting or ending for too long: see {socket}.log"
+            )
+        _native.prepare_socket_folder(os.fsencode(socket))
+        # One lock for all GPUs, since any of them may take the default socket.
+        with _try_lock(f"{daemon.socket or os.fsdecode(_native.default_socket())}.start") as our_turn:
+            client, socket = _find(daemon)
+            if our_turn and client is None:
+                _start(daemon, socket)
+                client, socket = _find(daemon)
+        if client is None:
+            time.sleep(0.02)
+    _compare_budgets(daemon, client)
+    return client, replace(daemon, device=client.device())

@@ -1,0 +1,83 @@
+"""The package's functions."""
+
+import json
+import operator
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._connection import Spec, on_connection
+from ._daemon import Daemon
+from ._errors import RequestError
+from ._volume import Volume, open_volume
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+def _count(value: int, name: str) -> int:
+    if not 0 <= operator.index(value) < 2**63:
+        raise RequestError(f"{name} must be a whole number from 0 up, not {value}")
+    return operator.index(value)
+
+
+def open(
+    path: Path,
+    array: str = "",
+    *,
+    axes: str = "",
+    time: int = 0,
+    channel: int = 0,
+    labels: bool = False,
+    shape: Sequence[int] = (),
+    dtype: DTypeLike | None = None,
+    offset: int | None = None,
+    device: str | int | None = None,
+    gpu_memory: str | int | None = None,
+    host_memory: str | int | None = None,
+    daemon: Daemon | None = None,
+) -> Volume:
+    """Opens a volume through your daemon, which is started if need be.
+
+    Args:
+        path: A file, a folder of slices, or a Zarr's folder or URL.
+        array: One of `arrays(path)`, if there are several.
+        axes: A letter of "tczyx" for each stored axis, if there are more than three and the file does not name them.
+        time, channel: Which of them. `Volume.at` gives the others.
+        labels: Derived levels take the most frequent value, not the mean.
+        shape, dtype, offset: For a file of bare voxels.
+        device, gpu_memory, host_memory: Short for those of `daemon`.
+    """
+    given: dict[str, Any] = {"device": device, "gpu_memory": gpu_memory, "host_memory": host_memory}
+    daemon = replace(
+        daemon or Daemon(), **{name: value for name, value in given.items() if value is not None}
+    )
+    spec = Spec(
+        os.fsencode(path),
+        os.fsencode(array),
+        axes,
+        _count(time, "time"),
+        _count(channel, "channel"),
+        bool(labels),
+        tuple(_count(length, "a length") for length in shape),
+        "" if dtype is None else np.dtype(dtype).str,
+        -1 if offset is None else _count(offset, "offset"),
+    )
+    return open_volume(daemon._settled(), spec)
+
+
+def arrays(path: Path, *, daemon: Daemon | None = None) -> list[str]:
+    """The names of a file's volumes, for `open`. A format that has no names gives one empty name."""
+    names = on_connection((daemon or Daemon())._settled(), lambda each: each.client.arrays(os.fsencode(path)))
+    return [os.fsdecode(name) for name in names]
+
+
+def stats(daemon: Daemon | None = None) -> dict[str, Any]:
+    """The daemon's figures, as `brickcache stats --json` has them."""
+    figures: dict[str, Any] = json.loads(
+        on_connection((daemon or Daemon())._settled(), lambda each: each.client.stats())
+    )
+    return figures

@@ -1,0 +1,272 @@
+// The extension module behind the Python package. brickcache/_native.pyi has its signatures.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <unistd.h>
+
+#include "client/brickcache.h"
+#include "client/device_array.h"
+#include "client/interrupt_check.h"
+#include "proto/byte_size.h"
+#include "proto/unix_socket.h"
+
+namespace brickcache {
+namespace {
+
+namespace nb = nanobind;
+
+using Triple = std::array<std::int64_t, kAxes>;
+using Triples = nb::ndarray<const std::int64_t, nb::shape<-1, kAxes>, nb::c_contig, nb::device::cpu>;
+using HostArray = nb::ndarray<nb::c_contig, nb::device::cpu>;
+
+/// A forked child never destroys its copy: its threads, its locks and its CUDA context are the parent's.
+template <class T>
+class OfThisProcess {
+ public:
+  explicit OfThisProcess(T value) : value_(std::make_unique<T>(std::move(value))) {}
+  OfThisProcess(OfThisProcess&&) noexcept = default;
+  ~OfThisProcess() {
+    if (inherited()) std::ignore = value_.release();
+  }
+
+  bool inherited() const { return ::getpid() != process_; }
+  T& even_if_inherited() const { return *value_; }
+
+  T* operator->() const {
+    if (inherited()) throw Error(ErrorCode::bad_request, "this belongs to the process that forked this one");
+    return value_.get();
+  }
+
+ private:
+  std::unique_ptr<T> value_;
+  pid_t process_ = ::getpid();
+};
+
+/// Kernels of any stream may be reading a brick when its last tensor goes.
+struct HeldBrick {
+  explicit HeldBrick(Lease granted) : lease(std::move(granted)) {}
+  HeldBrick(HeldBrick&&) noexcept = default;
+  ~HeldBrick() {
+    try {
+      lease.release_after_all_work();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the lease's own destructor then waits.
+    }
+  }
+
+  Lease lease;
+};
+
+using PyClient = OfThisProcess<Client>;
+using PyVolume = OfThisProcess<Volume>;
+using PyArray = OfThisProcess<DeviceArray>;
+using PyBrick = OfThisProcess<HeldBrick>;
+
+/// Runs `call` without the GIL, but lets signal handlers run, and raise, meanwhile.
+template <class Call>
+auto waiting(Call call) {
+  const nb::gil_scoped_release release;
+  const InterruptCheck check([] {
+    const nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+  return call();
+}
+
+// Names are bytes to the daemon, and need not be UTF-8.
+std::string raw_text(const nb::bytes& text) {
+  return {text.c_str(), text.size()};
+}
+
+nb::bytes python_bytes(std::string_view text) {
+  return nb::bytes(text.data(), text.size());
+}
+
+template <class Unit>
+std::vector<Coord<Unit>> coords_of(const Triples& triples) {
+  std::vector<Coord<Unit>> coords(triples.shape(0));
+  for (std::size_t i = 0; i < coords.size(); ++i) coords[i] = {triples(i, 0), triples(i, 1), triples(i, 2)};
+  return coords;
+}
+
+nb::tuple tuple_of(VoxelCoord coord) {
+  return nb::make_tuple(coord.z, coord.y, coord.x);
+}
+
+nb::dict describe(const PyVolume& volume) {
+  const VolumeInfo& info = volume->info();
+  nb::list levels;
+  for (const LevelInfo& level : info.levels)
+    levels.append(nb::make_tuple(tuple_of(level.shape), level.scale, level.offset));
+  nb::dict known;
+  known["path"] = python_bytes(info.spec.path);
+  known["shown_path"] = python_bytes(shown_path(info.spec.path));
+  known["array"] = python_bytes(info.spec.array);
+  known["fingerprint"] = info.fingerprint;
+  known["dtype"] = std::string(traits_of(info.type).name);
+  known["time_points"] = info.time_points;
+  known["channels"] = info.channels;
+  known["spacing"] = info.spacing;
+  known["spacing_unit"] = python_bytes(info.spacing_unit);
+  known["value_scale"] = info.value_scale;
+  known["value_offset"] = info.value_offset;
+  known["levels"] = levels;
+  return known;
+}
+
+/// An object with `__dlpack__`, whose tensors keep `owner` alive.
+template <class... Traits>
+auto tensor_of(const void* data, const std::vector<std::size_t>& shape, char kind, int width,
+               std::optional<int> gpu, nb::handle owner) {
+  using enum nb::dlpack::dtype_code;
+  const nb::dlpack::dtype type{static_cast<std::uint8_t>(kind == 'f'   ? Float
+                                                         : kind == 'i' ? Int
+                                                                       : UInt),
+                               static_cast<std::uint8_t>(8 * width), 1};
+  return nb::ndarray<nb::array_api, Traits...>(
+      const_cast<void*>(data), shape.size(), shape.data(), owner, nullptr, type,
+      gpu ? nb::device::cuda::value : nb::device::cpu::value, gpu.value_or(0));
+}
+
+void bind_client(nb::module_& module) {
+  nb::class_<PyClient>(module, "Client")
+      .def("__init__",
+           [](PyClient* self, const nb::bytes& socket) {
+             const std::string path = raw_text(socket);
+             new (self) PyClient(waiting([&] { return Client(path); }));
+           })
+      .def("device",
+           [](const PyClient& client) {
+             const DeviceInfo& device = client->daemon().device;
+             return device.backend == BackendKind::cuda ? device.uuid_text() : "host";
+           })
+      .def("brick",
+           [](const PyClient& client) {
+             return std::array{client->daemon().brick.size, client->daemon().brick.ghost};
+           })
+      .def("stats",
+           [](const PyClient& client) { return python_bytes(waiting([&] { return client->stats_json(); })); })
+      .def("close_in_forked_child",
+           [](const PyClient& client) { client.even_if_inherited().close_in_forked_child(); })
+      .def("arrays",
+           [](const PyClient& client, const nb::bytes& file) {
+             const std::string path = raw_text(file);
+             nb::list names;
+             for (const std::string& name : waiting([&] { return client->arrays(path); }))
+               names.append(python_bytes(name));
+             return names;
+           })
+      .def("open", [](const PyClient& client, const nb::bytes& path, const nb::bytes& array, std::string axes,
+                      std::uint64_t time, std::uint64_t channel, bool labels,
+                      std::vector<std::uint64_t> shape, std::string dtype, std::int64_t offset) {
+        const VolumeSpec spec{raw_text(path),
+                              raw_text(array),
+                              std::move(axes),
+                              time,
+                              channel,
+                              labels,
+                              std::move(shape),
+                              std::move(dtype),
+                              offset < 0 ? std::nullopt : std::optional<std::uint64_t>(offset)};
+        return PyVolume(waiting([&] { return client->open(spec); }));
+      });
+}
+
+void bind_volume(nb::module_& module) {
+  nb::class_<PyVolume>(module, "Volume")
+      .def("describe", describe)
+      .def("ordinal",
+           [](const PyVolume& volume) {
+             return waiting([&] { return DeviceArray::ordinal_of(*volume.operator->()); });
+           })
+      .def("read",
+           [](const PyVolume& volume, std::uint16_t level, const Triples& corners, Triple shape, Triple step,
+              const HostArray& out) {
+             const auto at = coords_of<VoxelUnit>(corners);
+             const Patches patches{at, std::make_from_tuple<VoxelCoord>(shape),
+                                   std::make_from_tuple<VoxelCoord>(step), level};
+             waiting([&] { volume->read(patches, {static_cast<std::byte*>(out.data()), out.nbytes()}); });
+           })
+      .def(
+          "read_to_gpu",
+          [](const PyVolume& volume, std::uint16_t level, const Triples& corners, Triple shape, Triple step) {
+            const auto at = coords_of<VoxelUnit>(corners);
+            const Patches patches{at, std::make_from_tuple<VoxelCoord>(shape),
+                                  std::make_from_tuple<VoxelCoord>(step), level};
+            return PyArray(waiting([&] { return DeviceArray(*volume.operator->(), patches); }));
+          })
+      .def("acquire",
+           [](const PyVolume& volume, std::uint16_t level, const Triples& at, std::uint32_t timeout_ms) {
+             std::vector<BrickRequest> requests;
+             for (const BrickCoord brick : coords_of<BrickUnit>(at)) requests.push_back({brick, level});
+             nb::list bricks;
+             for (Lease& lease : waiting([&] {
+                    return volume->acquire(requests, {.timeout = std::chrono::milliseconds(timeout_ms)});
+                  }))
+               bricks.append(PyBrick(HeldBrick(std::move(lease))));
+             return bricks;
+           });
+}
+
+void bind_memory(nb::module_& module) {
+  const auto bytes_in = [](const HostArray& array) {
+    return std::span(static_cast<std::byte*>(array.data()), array.nbytes());
+  };
+  nb::class_<PyArray>(module, "Array")
+      .def("precede",
+           [](const PyArray& array, std::uintptr_t stream) {
+             array->precede(
+                 reinterpret_cast<CudaStream>(stream));  // NOLINT(performance-no-int-to-ptr): DLPack's form.
+           })
+      .def("copy_to_host",
+           [=](const PyArray& array, const HostArray& out) {
+             waiting([&] { array->copy_to_host(bytes_in(out)); });
+           })
+      .def("tensor",
+           [](const PyArray& array, const std::vector<std::size_t>& shape, char kind, int width, int gpu) {
+             return tensor_of(array->data(), shape, kind, width, gpu, nb::find(array));
+           });
+  nb::class_<PyBrick>(module, "Brick")
+      .def("origin", [](const PyBrick& brick) { return tuple_of(brick->lease.extent().lo); })
+      .def("zero", [](const PyBrick& brick) { return brick->lease.zero(); })
+      .def("copy_to_host",
+           [=](const PyBrick& brick, const HostArray& out) {
+             waiting([&] { brick->lease.copy_to_host(bytes_in(out)); });
+           })
+      .def("tensor",
+           [](const PyBrick& brick, const std::vector<std::size_t>& shape, char kind, int width, int gpu) {
+             return tensor_of<nb::ro>(brick->lease.data(), shape, kind, width,
+                                      gpu < 0 ? std::nullopt : std::optional(gpu), nb::find(brick));
+           });
+}
+
+void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object raised =
+        nb::module_::import_("brickcache._errors")
+            .attr("error_of")(std::string(name_of(error.code())), python_bytes(error.what()));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  }
+}
+
+}  // namespace
+}  // namespace brickcache
+
+NB_MODULE(_native, module) {  // NOLINT
+  using namespace brickcache;
+  // Tensors of other libraries may hold bricks and arrays until the very end.
+  nanobind::set_leak_warnings(false);
+  nanobind::register_exception_translator(raise_in_python);
+  module.attr("version") = BRICKCACHE_VERSION;
+  module.def("default_socket", [] { return python_bytes((default_socket_folder() / "socket").string()); });
+  module.def("prepare_socket_folder",
+             [](const nanobind::bytes& socket) { prepare_socket_folder(raw_text(socket)); });
+  module.def("parse_size", [](const std::string& text) { return parse_size(text); });
+  bind_client(module);
+  bind_volume(module);
+  bind_memory(module);
+}
