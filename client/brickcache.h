@@ -227,12 +227,12 @@ class Client {
   /// A gzip stream is unpacked at its first open; `progress` then hears how many of its bytes are left.
   Volume open(VolumeSpec spec, const std::function<void(std::uint64_t)>& progress = {}) const;
 
+  /// A handle that is as old as an earlier one, of any client or daemon: it shows the same voxels, or fails
+  /// with `changed`.
+  Volume reopen(VolumeSpec spec, const VolumeVersion& version) const;
+
   /// What `VolumeSpec::array` may be for this file. It is one empty name if the format has no names.
   std::vector<std::string> arrays(const std::string& path) const;
-
-  /// A forked child that runs on without exec calls this. Or its copy of the socket would keep its parent's
-  /// leases after the parent's death.
-  void close_in_forked_child() const;
 
   /// Says that this process is drawing, so that the daemon keeps off the GPU's compute engine.
   void set_interactive(bool interactive) const;
@@ -244,6 +244,9 @@ class Client {
   Evicted evict(const std::string& path = "", bool gpu_only = false) const;
 
  private:
+  Volume open_as_of(VolumeSpec spec, const VolumeVersion& version,
+                    const std::function<void(std::uint64_t)>& progress) const;
+
   std::shared_ptr<DaemonLink> link_;
 };
 

@@ -30,9 +30,21 @@ const DaemonInfo& Client::daemon() const {
 }
 
 Volume Client::open(VolumeSpec spec, const std::function<void(std::uint64_t)>& progress) const {
+  return open_as_of(std::move(spec), {}, progress);
+}
+
+Volume Client::reopen(VolumeSpec spec, const VolumeVersion& version) const {
+  return open_as_of(std::move(spec), version, {});
+}
+
+Volume Client::open_as_of(VolumeSpec spec, const VolumeVersion& version,
+                          const std::function<void(std::uint64_t)>& progress) const {
   spec.path = absolute_path(spec.path);
   DaemonLink::Inbox inbox(*link_);
-  link_->send(encode(inbox.id(), to_wire(spec)));
+  wire::OpenT order = to_wire(spec);
+  order.fingerprint = version.fingerprint;
+  order.as_of_ns = version.as_of_ns;
+  link_->send(encode(inbox.id(), order));
   const auto next = [&] { return inbox.next(DaemonLink::Deadline::max()).value_or(Frame()); };
   Frame reply = next();
   for (; flatbuffers::GetRoot<wire::Message>(reply.data())->body_type() == wire::Body::Progress;
@@ -51,10 +63,6 @@ Volume Client::open(VolumeSpec spec, const std::function<void(std::uint64_t)>& p
 
 std::vector<std::string> Client::arrays(const std::string& path) const {
   return link_->ask<wire::ListedT>(wire::ListT{{}, absolute_path(path)}).arrays;
-}
-
-void Client::close_in_forked_child() const {
-  link_->close_in_forked_child();
 }
 
 void Client::set_interactive(bool interactive) const {

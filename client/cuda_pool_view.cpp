@@ -25,7 +25,12 @@ class EventFence final : public PoolView::Fence {
   // An event that reports an error proves nothing, so its leases stay until the connection closes.
   bool passed() const override {
     const CudaDevice::Scope scope(cuda_);
-    return cuda_.cuEventQuery(event_.get()) == CUDA_SUCCESS;
+    // In the default mode, the query would spoil a graph that another thread is capturing.
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
+    const CUresult result = cuda_.cuEventQuery(event_.get());
+    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
+    return result == CUDA_SUCCESS;
   }
 
   void precede(CUstream_st* stream) const override {

@@ -56,6 +56,8 @@ DaemonLink::DaemonLink(const std::string& socket_path)
   if (passed_.size() != (welcome.window ? 2 : 1))
     throw Error(ErrorCode::system, "the pool's descriptor did not arrive: too many files are open");
   daemon_ = from_wire(welcome);
+  // Or a child that runs on without exec would keep the leases and the pool after this process has gone.
+  closing_on_fork_ = close_on_fork({&socket_, &passed_.front(), &passed_.back()});
 }
 
 DaemonLink::Inbox::Inbox(DaemonLink& link) : link_(link), id_(link.next_id_++) {
@@ -82,12 +84,6 @@ void DaemonLink::give_back(const Frame& unwanted) {
     if (grant->lease() != 0) leases.push_back(grant->lease());
   }
   release(leases);
-}
-
-void DaemonLink::close_in_forked_child() {
-  if (::getpid() == process_) return;
-  socket_ = {};
-  passed_.clear();
 }
 
 void DaemonLink::require_same_process() const {

@@ -12,6 +12,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "client/close_on_fork.h"
 #include "client/pool_view.h"
 #include "client/release_queue.h"
 #include "client/window.h"
@@ -49,8 +50,6 @@ class DaemonLink {
   const PoolView& pool();
 
   Window& window();
-
-  void close_in_forked_child();
 
   /// A lost connection shows at the next wait for a reply.
   void send(const Frame& frame) noexcept;
@@ -105,6 +104,7 @@ class DaemonLink {
   pid_t process_;
   Descriptor socket_;
   std::vector<Descriptor> passed_;  // The pool and the window.
+  Handle<void*> closing_on_fork_;
   DaemonInfo daemon_;
   std::atomic<std::uint64_t> next_id_ = 1;
   std::mutex sending_;

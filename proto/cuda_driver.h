@@ -27,7 +27,7 @@
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)                \
   X(cuMemcpyAsync) X(cuStreamWaitEvent)                                                                    \
   X(cuMemPoolCreate) X(cuMemPoolDestroy) X(cuMemPoolSetAttribute)                                          \
-  X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync)                                                             \
+  X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuThreadExchangeStreamCaptureMode)                        \
   X(cuArray3DCreate) X(cuArrayDestroy) X(cuTexObjectCreate) X(cuTexObjectDestroy)                          \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel)
 // clang-format on

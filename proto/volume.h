@@ -105,6 +105,12 @@ struct LevelInfo {
   VoxelBox box() const { return {{}, shape}; }
 };
 
+/// The state of a volume's files that a handle shows. It means the same to every daemon.
+struct VolumeVersion {
+  std::string fingerprint;    ///< Of the files that an open looks at.
+  std::int64_t as_of_ns = 0;  ///< None of the others may be newer.
+};
+
 struct VolumeInfo {
   VolumeSpec spec;  ///< With the path resolved, and the array and axes filled in.
   VoxelType type = VoxelType::uint8;
@@ -116,8 +122,7 @@ struct VolumeInfo {
   std::string codec;              ///< Such as "shuffle+gzip", or "none".
   std::vector<LevelInfo> levels;  ///< Finest first.
 
-  /// The same for two opens, by any daemon, if the files that an open looks at have not changed between them.
-  std::string fingerprint;
+  VolumeVersion version;
 
   std::string format;
   std::vector<std::string> arrays;      ///< The file's candidates, where it had to be searched.

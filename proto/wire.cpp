@@ -94,7 +94,8 @@ wire::OpenedT to_wire(const VolumeInfo& info) {
   opened.spacing_unit = info.spacing_unit;
   opened.codec = info.codec;
   opened.format = info.format;
-  opened.fingerprint = info.fingerprint;
+  opened.fingerprint = info.version.fingerprint;
+  opened.as_of_ns = info.version.as_of_ns;
   opened.world = info.world;
   // Within a message's limit, whatever the file has.
   for (const std::string& name : info.arrays) {
@@ -131,7 +132,7 @@ VolumeInfo from_wire(const wire::OpenedT& opened) {
   info.spacing_unit = opened.spacing_unit;
   info.codec = opened.codec;
   info.format = opened.format;
-  info.fingerprint = opened.fingerprint;
+  info.version = {opened.fingerprint, opened.as_of_ns};
   info.world = opened.world;
   info.arrays = opened.arrays;
   info.axis_names = opened.axis_names;

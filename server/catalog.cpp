@@ -112,7 +112,7 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
     }
     entry = std::make_shared<CatalogEntry>(CatalogEntry{info});
     entry->id = opens_ + 1;
-    entry->info.fingerprint =
+    entry->info.version.fingerprint =
         fmt::format("{:016x}{:016x}", outcome.fingerprint.high, outcome.fingerprint.low);
     for (LevelInfo& level : entry->info.levels) {
       const LevelLayout layout(plan_, level, width_of(info.type));

@@ -166,8 +166,10 @@ void Connection::open(const wire::Message& message) {
   if (volumes_.size() + opening_ >= kMaxOpenVolumes) {
     throw Error(ErrorCode::over_limit, fmt::format("a client may have {} volumes open", kMaxOpenVolumes));
   }
-  const VolumeSpec spec = from_wire(body_of<wire::OpenT>(message));
+  const auto order = body_of<wire::OpenT>(message);
+  const VolumeSpec spec = from_wire(order);
   const auto reply = [weak = weak_from_this(), id = message.id(), labels = spec.labels,
+                      earlier = VolumeVersion{order.fingerprint, order.as_of_ns},
                       began = std::chrono::steady_clock::now()](const SharedEntry& entry,
                                                                 const SharedError& error) {
     const auto self = weak.lock();
@@ -175,10 +177,14 @@ void Connection::open(const wire::Message& message) {
     --self->opening_;
     self->engine_.measures().opens.add(std::chrono::steady_clock::now() - began);
     if (error) return self->refuse(id, *error);
+    const bool again = !earlier.fingerprint.empty();
+    if (again && earlier.fingerprint != entry->info.version.fingerprint)
+      return self->refuse(id, changed_since_open(shown_path(entry->info.spec.path)));
     wire::OpenedT opened = to_wire(entry->info);
+    opened.as_of_ns = again ? std::min(earlier.as_of_ns, entry->as_of_ns) : entry->as_of_ns;
     opened.volume = self->next_handle_++;
     opened.spec->labels = labels;
-    self->volumes_.emplace(opened.volume, OpenVolume{entry, labels, entry->as_of_ns, count_handle(*entry)});
+    self->volumes_.emplace(opened.volume, OpenVolume{entry, labels, opened.as_of_ns, count_handle(*entry)});
     self->channel_->send(encode(id, opened));
   };
   engine_.catalog().open(id_, spec, reply,

@@ -14,6 +14,7 @@
 namespace brickcache {
 
 std::function<void()> detach() {
+  ::closefrom(STDERR_FILENO + 1);
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot detach");
   const pid_t child = ::fork();
@@ -21,6 +22,7 @@ std::function<void()> detach() {
   ::close(ends[child == 0 ? 0 : 1]);
   if (child == 0) {
     ::setsid();
+    if (::chdir("/") != 0) throw_errno("cannot detach");
     return [ready = ends[1]] {
       std::ignore = ::write(ready, "", 1);
       ::close(ready);

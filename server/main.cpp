@@ -100,8 +100,8 @@ void start_logging() {
 
 void serve(const DaemonOptions& options) {
   if (!options.config.empty()) spdlog::info("settings are from {:?} and the command line", options.config);
-  Descriptor activated = activated_socket();
   const std::function<void()> tell_starter = options.detach ? detach() : [] {};
+  Descriptor activated = activated_socket();
   allow_all_descriptors();
   hold_memory_reserve();
   boost::asio::io_context io(1);

@@ -139,6 +139,7 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
   }
   for (std::string& host : options.http.hosts) host = std::string(trimmed(host));
   options.socket = resolve_socket_path(options.socket);
+  if (options.detach) options.socket = std::filesystem::absolute(options.socket);
   options.cache_folder =
       std::filesystem::absolute(options.cache_folder.empty() ? default_cache_folder() : options.cache_folder);
   options.idle_time = std::chrono::seconds(idle_seconds);

@@ -8,7 +8,6 @@ import subprocess
 import time
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 import pytest
 
@@ -71,7 +70,7 @@ class Cache:
 
     def picture(self, *words):
         self.output("render", *words, "--size", "96x96", "-o", self.folder / "out.png")
-        return imagecodecs.imread(self.folder / "out.png")[..., :3].astype(int)
+        return pytest.importorskip("imagecodecs").imread(self.folder / "out.png")[..., :3].astype(int)
 
     def log(self):
         return (self.folder / "log").read_text()

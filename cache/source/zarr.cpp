@@ -129,7 +129,13 @@ ZarrNode choose_node(ZarrStore& store, const Opening& opening, std::vector<std::
   const std::string& wanted = opening.spec.array;
   ZarrNode node(store, wanted);
   if (node.array.is_null() || !node.prefix.empty()) names = store.nodes();
-  if (node.is_volume()) return node;
+  if (node.is_volume()) {
+    std::vector<std::string> with_labels{wanted};
+    std::ranges::copy_if(names, std::back_inserter(with_labels),
+                         [](const std::string& name) { return name.starts_with("labels/"); });
+    opening.found(with_labels);
+    return node;
+  }
   if (!node.exists && wanted.empty())
     throw Error(ErrorCode::not_found, "there is no Zarr array or group there");
   // bioformats2raw numbers its images.

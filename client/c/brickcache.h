@@ -149,7 +149,8 @@ typedef struct brickcache_brick {
   int zero;
 } brickcache_brick;
 
-/* Leases all of `count` bricks or none. `at` has a triple for each, counted in bricks. */
+/* Leases all of `count` bricks or none. `at` has a triple for each, counted in bricks; those beyond the
+ * volume are zero. With a timeout of 0, only resident bricks are granted. */
 brickcache_status brickcache_acquire(const brickcache_volume* volume, int level, const int64_t* at,
                                      size_t count, uint32_t timeout_ms, brickcache_leases** leases);
 brickcache_status brickcache_get_brick(const brickcache_leases* leases, size_t index,

@@ -1,4 +1,5 @@
 // The extension module behind the Python package. brickcache/_native.pyi has its signatures.
+#include <cxxabi.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
@@ -33,7 +34,6 @@ class OfThisProcess {
   }
 
   bool inherited() const { return ::getpid() != process_; }
-  T& even_if_inherited() const { return *value_; }
 
   T* operator->() const {
     if (inherited()) throw Error(ErrorCode::bad_request, "this belongs to the process that forked this one");
@@ -64,14 +64,36 @@ using PyVolume = OfThisProcess<Volume>;
 using PyArray = OfThisProcess<DeviceArray>;
 using PyBrick = OfThisProcess<HeldBrick>;
 
-/// Runs `call` without the GIL, but lets signal handlers run, and raise, meanwhile.
+/// Gives up the GIL while it lives.
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+  // Python ends a thread that wants the GIL while it shuts down, by an unwinding that no destructor survives.
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (const abi::__forced_unwind&) {
+      for (;;) ::pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+void run_signal_handlers() {
+  const nb::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+/// Runs `call` without the GIL. On the main thread, signal handlers may run, and raise, meanwhile.
 template <class Call>
 auto waiting(Call call) {
-  const nb::gil_scoped_release release;
-  const InterruptCheck check([] {
-    const nb::gil_scoped_acquire acquire;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  });
+  const WithoutGil unlocked;
+  const InterruptCheck check(::gettid() == ::getpid() ? run_signal_handlers : nullptr);
   return call();
 }
 
@@ -104,7 +126,7 @@ nb::dict describe(const PyVolume& volume) {
   known["path"] = python_bytes(info.spec.path);
   known["shown_path"] = python_bytes(shown_path(info.spec.path));
   known["array"] = python_bytes(info.spec.array);
-  known["fingerprint"] = info.fingerprint;
+  known["version"] = nb::make_tuple(info.version.fingerprint, info.version.as_of_ns);
   known["dtype"] = std::string(traits_of(info.type).name);
   known["time_points"] = info.time_points;
   known["channels"] = info.channels;
@@ -148,8 +170,6 @@ void bind_client(nb::module_& module) {
            })
       .def("stats",
            [](const PyClient& client) { return python_bytes(waiting([&] { return client->stats_json(); })); })
-      .def("close_in_forked_child",
-           [](const PyClient& client) { client.even_if_inherited().close_in_forked_child(); })
       .def("arrays",
            [](const PyClient& client, const nb::bytes& file) {
              const std::string path = raw_text(file);
@@ -158,20 +178,24 @@ void bind_client(nb::module_& module) {
                names.append(python_bytes(name));
              return names;
            })
-      .def("open", [](const PyClient& client, const nb::bytes& path, const nb::bytes& array, std::string axes,
-                      std::uint64_t time, std::uint64_t channel, bool labels,
-                      std::vector<std::uint64_t> shape, std::string dtype, std::int64_t offset) {
-        const VolumeSpec spec{raw_text(path),
-                              raw_text(array),
-                              std::move(axes),
-                              time,
-                              channel,
-                              labels,
-                              std::move(shape),
-                              std::move(dtype),
-                              offset < 0 ? std::nullopt : std::optional<std::uint64_t>(offset)};
-        return PyVolume(waiting([&] { return client->open(spec); }));
-      });
+      .def("open",
+           [](const PyClient& client, const nb::bytes& path, const nb::bytes& array, std::string axes,
+              std::uint64_t time, std::uint64_t channel, bool labels, std::vector<std::uint64_t> shape,
+              std::string dtype, std::int64_t offset, std::string fingerprint, std::int64_t as_of_ns) {
+             const VolumeSpec spec{raw_text(path),
+                                   raw_text(array),
+                                   std::move(axes),
+                                   time,
+                                   channel,
+                                   labels,
+                                   std::move(shape),
+                                   std::move(dtype),
+                                   offset < 0 ? std::nullopt : std::optional<std::uint64_t>(offset)};
+             const VolumeVersion version{std::move(fingerprint), as_of_ns};
+             return PyVolume(waiting([&] {
+               return version.fingerprint.empty() ? client->open(spec) : client->reopen(spec, version);
+             }));
+           });
 }
 
 void bind_volume(nb::module_& module) {

@@ -109,6 +109,7 @@ CUresult cuEventRecord(CUevent, CUstream stream) { return cuStreamSynchronize(st
 
 CUresult cuEventSynchronize(CUevent) SUCCEEDS
 CUresult cuEventQuery(CUevent) SUCCEEDS
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) SUCCEEDS
 CUresult cuEventDestroy(CUevent) SUCCEEDS
 CUresult cuCtxPushCurrent(CUcontext) SUCCEEDS
 CUresult cuCtxPopCurrent(CUcontext*) SUCCEEDS

@@ -212,7 +212,7 @@ void decode_reply(std::string_view input) {
                         .spacing_unit = "m",
                         .codec = "gzip",
                         .levels = {{{4, 5, 6}}},
-                        .fingerprint = "f",
+                        .version = {"f"},
                         .format = "HDF5",
                         .arrays = {"a"},
                         .axis_names = {"z"},

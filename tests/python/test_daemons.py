@@ -101,6 +101,7 @@ def test_it_ends_when_idle_and_comes_back_when_needed_or_killed(home, tmp_path):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(volume)), data)
     os.kill(pid_at(home / "socket"), signal.SIGKILL)
     np.testing.assert_array_equal(volume, data)
+    assert "ready" in (home / "socket.log.old").read_text()
 
 
 def test_its_defaults_are_modest_and_the_configuration_file_counts(home):
@@ -120,7 +121,7 @@ def test_its_defaults_are_modest_and_the_configuration_file_counts(home):
         ({"gpu_memory": "1K"}, brickcache.RequestError, "--gpu-memory"),
         ({"host_memory": "much"}, brickcache.RequestError, "much"),
         ({"device": "tpu"}, brickcache.RequestError, "tpu"),
-        ({"device": 99}, brickcache.DeviceError, "GPU|driver|CUDA"),
+        ({"device": np.int64(99)}, brickcache.DeviceError, "GPU|driver|CUDA"),
     ],
 )
 def test_a_daemon_that_cannot_start_says_why(home, options, kind, words):

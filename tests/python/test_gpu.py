@@ -1,6 +1,7 @@
 """PyTorch and CuPy on the daemon's GPU."""
 
 import gc
+import time
 
 import numpy as np
 import pytest
@@ -100,3 +101,22 @@ def test_the_consumers_stream_waits_for_an_array_that_is_still_being_filled(
         for first in range(5):
             last = torch.from_dlpack(volume.gpu.patches([(first, 0, 0)] * 3000, (59, 64, 64)))[0].clone()
             np.testing.assert_array_equal(last.cpu(), data[first : first + 59])
+
+
+def test_a_graph_can_be_captured_while_leases_wait_for_their_kernels(pair, torch):
+    held = torch.from_dlpack(pair[0].brick(0, 0, 0))
+    counter, graph, stream = (
+        torch.zeros(1, device="cuda").add_(1),
+        torch.cuda.CUDAGraph(),
+        torch.cuda.Stream(),
+    )
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(SLOW)
+    del held
+    with torch.cuda.stream(stream):
+        graph.capture_begin()
+        counter.add_(1)
+        time.sleep(0.1)
+        graph.capture_end()
+    graph.replay()
+    assert counter.item() == 2

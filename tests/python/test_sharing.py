@@ -58,9 +58,24 @@ def test_children_forked_while_threads_read_make_their_own_connections(cache, tm
     assert run(cache, "-c", script, tmp_path / "v.h5") == "1 True\n"
 
 
+def test_python_ends_cleanly_while_background_threads_read(cache, tmp_path, data):
+    script = """
+        import sys, threading, time, brickcache
+        volume = brickcache.open(sys.argv[1])
+        def read():
+            while True:
+                volume[...]
+        for _ in range(3):
+            threading.Thread(target=read, daemon=True).start()
+        time.sleep(0.2)
+        print("done")
+    """
+    assert run(cache, "-c", script, tmp_path / "v.h5") == "done\n"
+
+
 def test_an_orphan_does_not_keep_its_parents_leases(cache, tmp_path, data):
     script = "import os, sys, brickcache\nheld = brickcache.open(sys.argv[1]).brick(0, 0, 0)\n"
-    script += "os._exit(0) if os.fork() else sys.stdin.read()"
+    script += "brickcache.disconnect()\nos._exit(0) if os.fork() else sys.stdin.read()"
     environment = {**os.environ, "BRICKCACHE_SOCKET": str(cache.folder / "socket")}
     command = [sys.executable, "-B", "-c", script, tmp_path / "v.h5"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as parent:
@@ -107,7 +122,7 @@ def test_the_dask_example_on_a_local_cluster(cache, tmp_path, data):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_dataloader_workers_give_the_right_planes(cache, tmp_path, data, method):
     script = """
-        import sys, numpy, torch, brickcache
+        import sys, brickcache, numpy, torch
         volume = brickcache.open(sys.argv[1])
         volume[0]
         loader = torch.utils.data.DataLoader(volume, batch_size=7, num_workers=2, multiprocessing_context=sys.argv[2])

@@ -113,6 +113,15 @@ def test_a_brick_is_read_only_in_place_and_leased_while_any_tensor_lives(cache, 
     eventually(lambda: cache.stats()["leases"] == 0)
 
 
+def test_an_ome_zarrs_labels_are_listed_beside_its_image(cache, tmp_path):
+    axes = [{"name": name, "type": "space"} for name in "zyx"]
+    for name in ("", "labels/cells"):
+        group = zarr.open_group(tmp_path, path=name, zarr_format=2)
+        group.create_array("0", data=noise((4, 5, 6)))
+        group.attrs["multiscales"] = [{"axes": axes, "datasets": [{"path": "0"}]}]
+    assert brickcache.arrays(tmp_path, daemon=daemon_of(cache)) == ["", "labels/cells"]
+
+
 def test_bricks_past_the_quota_are_refused(cache, tmp_path):
     write(tmp_path / "v.h5")
     volume = opened(cache, tmp_path / "v.h5")

@@ -67,6 +67,19 @@ TEST_P(ZarrParts, AChangeThatNobodyHasReadReachesOnlyTheHandlesOpenedAfterIt) {
   EXPECT_TRUE(fails_with([&] { old.acquire(inside(3)); }, ErrorCode::changed)) << "nor once it is resident";
 }
 
+TEST_P(ZarrParts, AHandleThatIsOpenedAgainAsAnOlderOneNeverShowsANewerChunk) {
+  const VolumeVersion version = connect().open({path_}).info().version;
+  start();
+  EXPECT_TRUE(holds(connect().reopen({path_}, version).acquire(inside(3)), before_));
+  write_chunk(after_, 3);
+  const auto read_as_before = [&] { connect().reopen({path_}, version).acquire(inside(3)); };
+  EXPECT_TRUE(fails_with(read_as_before, ErrorCode::changed));
+  EXPECT_TRUE(holds(connect().open({path_}).acquire(inside(3)), after_));
+  EXPECT_TRUE(fails_with(read_as_before, ErrorCode::changed));
+  start();
+  EXPECT_TRUE(fails_with(read_as_before, ErrorCode::changed));
+}
+
 INSTANTIATE_TEST_SUITE_P(FewAndVeryMany, ZarrParts, testing::Values(0, 20'001));
 
 using Streams = DaemonTest;

@@ -5,6 +5,9 @@ volume[100, ::2, -64:]                                  # a NumPy array
 torch.from_dlpack(volume.gpu.patches(corners, 96))      # many patches in one GPU array
 """
 
+# First, so that a conda environment's libstdc++ is loaded rather than the system's, which PyTorch may find too old.
+import numpy as _numpy  # noqa: F401
+
 from ._connection import disconnect
 from ._daemon import Daemon
 from ._errors import (

@@ -2,15 +2,14 @@
 
 import os
 import threading
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import TypeVar
 
 from . import _native
 from ._daemon import Daemon, reach
-from ._errors import ChangedError, DisconnectedError
+from ._errors import DisconnectedError
 
 _KEPT_HANDLES = 256
 
@@ -19,8 +18,6 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Spec:
-    """In the order of `Client.open`."""
-
     path: bytes
     array: bytes
     axes: str
@@ -31,6 +28,12 @@ class Spec:
     dtype: str
     offset: int
 
+    def open_on(self, client: _native.Client, version: tuple[str, int] = ("", 0)) -> _native.Volume:
+        layout = self.shape, self.dtype, self.offset
+        return client.open(
+            self.path, self.array, self.axes, self.time, self.channel, self.labels, *layout, *version
+        )
+
 
 @dataclass(frozen=True)
 class Source:
@@ -38,7 +41,7 @@ class Source:
 
     daemon: Daemon
     spec: Spec
-    fingerprint: str
+    version: tuple[str, int]
     token: str
     name: str
 
@@ -48,7 +51,6 @@ class Connection:
         self.client, self.daemon = reach(daemon)
         self._handles: OrderedDict[str, _native.Volume] = OrderedDict()
         self._lock = threading.RLock()
-        _everyone.add(self)
 
     def keep(self, source: Source, handle: _native.Volume) -> None:
         """Here and not in the volume, since a Dask worker unpickles that anew for each task."""
@@ -61,14 +63,11 @@ class Connection:
     def handle_of(self, source: Source) -> _native.Volume:
         handle = self._handles.get(source.token)
         if handle is None:
-            handle = self.client.open(*astuple(source.spec))
-            if handle.describe()["fingerprint"] != source.fingerprint:
-                raise ChangedError(f"{source.name}: it changed after it was opened: open it again")
+            handle = source.spec.open_on(self.client, source.version)
         self.keep(source, handle)
         return handle
 
 
-_everyone: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 _current: dict[Daemon, Connection] = {}
 _connecting = threading.RLock()
 
@@ -107,9 +106,6 @@ def disconnect() -> None:
 def _leave_all_to_the_parent() -> None:
     global _connecting
     _connecting = threading.RLock()
-    for connection in _everyone:
-        connection.client.close_in_forked_child()
-    _everyone.clear()
     _current.clear()
 
 

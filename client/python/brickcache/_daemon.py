@@ -9,15 +9,16 @@ import fcntl
 import functools
 import json
 import os
-import subprocess
+import re
+import tempfile
 import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import IO
+from typing import IO, Any
 
 from . import _native
-from ._errors import DeviceError, DisconnectedError, RequestError, error_of
+from ._errors import DeviceError, DisconnectedError, error_of
 from ._programs import program
 
 _START_SECONDS = 120
@@ -45,31 +46,34 @@ class Daemon:
     def _settled(self) -> "Daemon":
         """Free of this process's environment and working folder, and hashable."""
         socket = self.socket or os.environ.get("BRICKCACHE_SOCKET")
-        device = f"cuda:{self.device}" if isinstance(self.device, int) else self.device and str(self.device)
-        return replace(self, device=device, socket=socket and os.path.abspath(socket))
+        device = f"cuda:{self.device}" if hasattr(self.device, "__index__") else str(self.device or "")
+        device = "host" if device == "cpu" else device
+        return replace(self, device=device or None, socket=socket and os.path.abspath(socket))
 
 
-def _run_daemon(
-    device: str | int | None, *words: str, output: int | IO[bytes]
-) -> subprocess.CompletedProcess[bytes]:
+def _run_daemon(device: str | int | None, words: list[str], output: IO[bytes]) -> tuple[int, bytes]:
+    """Its status and its output. There is no pipe, which a child that another thread forks would hold open."""
     environment = dict(os.environ)
     if str(device).startswith("GPU-"):
         environment["CUDA_VISIBLE_DEVICES"], device = str(device), "cuda"
     command = [program("brickcached"), *words, *([f"--device={device}"] if device else [])]
-    return subprocess.run(
-        command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd="/", env=environment, check=False
-    )
+    actions: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, output.fileno(), stream) for stream in (1, 2)]
+    actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
+    pid = os.posix_spawn(command[0], command, environment, file_actions=actions, setsigmask=())
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    return status, os.pread(output.fileno(), 1 << 16, 0).strip()
 
 
 @functools.cache
 def _identify(device: str | None, _visible_devices: str | None) -> str:
     """In another process, so that this one stays free of CUDA and can still fork."""
-    if device is not None and (device == "host" or device.startswith("GPU-")):
+    if device is not None and re.fullmatch(r"host|GPU-[0-9a-f-]{36}", device):
         return device
-    done = _run_daemon(device, "--print-device", output=subprocess.PIPE)
-    if done.returncode != 0:
-        raise (RequestError if done.returncode == 2 else DeviceError)(os.fsdecode(done.stderr).strip())
-    return done.stdout.decode().strip()
+    with tempfile.TemporaryFile() as output:
+        status, text = _run_daemon(device, ["--print-device"], output)
+    if status != 0:
+        raise error_of("bad_request" if status == 2 else "device", text.rpartition(b" error: ")[2])
+    return text.decode().split()[-1]
 
 
 def _device_of(daemon: Daemon) -> str:
@@ -127,11 +131,16 @@ def _start(daemon: Daemon, socket: str) -> None:
     words = [f"--socket={socket}", "--detach", "--modest", f"--idle-exit={daemon.idle_exit}"]
     budgets = {"gpu-memory": daemon.gpu_memory, "host-memory": daemon.host_memory}
     words += [f"--{name}={size}" for name, size in budgets.items() if size is not None]
+    if socket != os.fsdecode(_native.default_socket()):
+        words.append("--http=none")  # The configuration file's port is the first daemon's.
+    with contextlib.suppress(FileNotFoundError):
+        os.replace(f"{socket}.log", f"{socket}.log.old")
     with open(f"{socket}.log", "w+b", opener=_open_private) as log:
-        if status := _run_daemon(daemon.device, *words, output=log).returncode:
-            log.seek(0)
-            cause = b"the daemon did not start:\n" + log.read().strip()
-            raise error_of("bad_request" if status == 2 else "disconnected", cause)
+        status, text = _run_daemon(daemon.device, words, log)
+    if status != 0:
+        raise error_of(
+            "bad_request" if status == 2 else "disconnected", b"the daemon did not start:\n" + text
+        )
 
 
 def _compare_budgets(daemon: Daemon, client: _native.Client) -> None:
@@ -156,6 +165,8 @@ def reach(daemon: Daemon) -> tuple[_native.Client, Daemon]:
                 f"the daemon at {socket} has been starting or ending for too long: see {socket}.log"
             )
         _native.prepare_socket_folder(os.fsencode(socket))
+        if not os.path.isdir(os.path.dirname(socket)):
+            raise DisconnectedError(f"the folder of the socket {socket} is missing")
         # One lock for all GPUs, since any of them may take the default socket.
         with _try_lock(f"{daemon.socket or os.fsdecode(_native.default_socket())}.start") as our_turn:
             client, socket = _find(daemon)

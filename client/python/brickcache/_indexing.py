@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ._errors import RequestError
+
 Triple = tuple[int, int, int]
 
 
@@ -34,11 +36,20 @@ def _out_of_bounds(index: int, axis: int, length: int) -> IndexError:
     return IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
 
 
+def _as_integer(item: Any) -> int | None:
+    try:
+        return None if isinstance(item, bool) or np.ndim(item) > 0 else operator.index(item)
+    except TypeError:
+        return None
+
+
 def _listed(item: Any, axis: int, length: int) -> NDArray[np.int64]:
     indices = np.asarray(item)
     if indices.dtype == bool:
         if indices.shape != (length,):
-            raise IndexError(f"a mask of shape {indices.shape} does not match axis {axis} with size {length}")
+            raise IndexError(
+                f"a mask of shape {indices.shape} is not one along axis {axis} with size {length}"
+            )
         return np.flatnonzero(indices)
     if indices.dtype.kind not in "iu" and indices.size > 0:
         raise IndexError(
@@ -70,16 +81,14 @@ def select(key: Any, shape: Triple) -> Selection:
         if isinstance(item, slice):
             ranges[axis] = ranges[axis][item]
             rest.append(slice(None))
-        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
-            if not -length <= int(item) < length:
-                raise _out_of_bounds(int(item), axis, length)
-            ranges[axis] = range(int(item) % length, length)[:1]
-            rest.append(0)
-        elif (indices := _listed(item, axis, length)).ndim == 0:
-            ranges[axis] = range(int(indices), length)[:1]
+        elif (index := _as_integer(item)) is not None:
+            if not -length <= index < length:
+                raise _out_of_bounds(index, axis, length)
+            ranges[axis] = range(index % length, length)[:1]
             rest.append(0)
         elif listed_axis is None:
             listed_axis, ranges[axis] = axis, range(1)
+            indices = _listed(item, axis, length)
             planes, places = np.unique(indices, return_inverse=True)
             rest.append(places.reshape(indices.shape))
         else:
@@ -98,7 +107,9 @@ def triples(values: ArrayLike, name: str) -> NDArray[np.int64]:
     if array.shape in ((0,), (0, 3)):
         return np.empty((0, 3), np.int64)
     if array.ndim != 2 or array.shape[1] != 3 or array.dtype.kind not in "iu":
-        raise ValueError(f"{name} must be integers of shape (n, 3), not {array.dtype} of shape {array.shape}")
+        raise RequestError(
+            f"{name} must be integers of shape (n, 3), not {array.dtype} of shape {array.shape}"
+        )
     if array.dtype == np.uint64:
         array = np.minimum(array, 2**63 - 1)  # So that it is refused, and does not wrap round.
     return np.ascontiguousarray(array, np.int64)
@@ -107,6 +118,6 @@ def triples(values: ArrayLike, name: str) -> NDArray[np.int64]:
 def patch_shape(shape: int | ArrayLike) -> Triple:
     sides: Any = [shape] * 3 if np.ndim(shape) == 0 else shape
     if len(sides) != 3 or min(sides) < 0:
-        raise ValueError(f"a patch's shape must be one length or three, none negative, not {shape!r}")
+        raise RequestError(f"a patch's shape must be one length or three, none negative, not {shape!r}")
     z, y, x = map(operator.index, sides)
     return z, y, x

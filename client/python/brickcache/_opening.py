@@ -18,6 +18,10 @@ from ._volume import Volume, open_volume
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
+def _encoded(path: Path) -> bytes:
+    return os.path.expanduser(os.fsencode(path))
+
+
 def _count(value: int, name: str) -> int:
     if not 0 <= operator.index(value) < 2**63:
         raise RequestError(f"{name} must be a whole number from 0 up, not {value}")
@@ -26,7 +30,7 @@ def _count(value: int, name: str) -> int:
 
 def open(
     path: Path,
-    array: str = "",
+    array: str | None = None,
     *,
     axes: str = "",
     time: int = 0,
@@ -56,9 +60,9 @@ def open(
         daemon or Daemon(), **{name: value for name, value in given.items() if value is not None}
     )
     spec = Spec(
-        os.fsencode(path),
-        os.fsencode(array),
-        axes,
+        _encoded(path),
+        os.fsencode(array or ""),
+        "".join(axes),
         _count(time, "time"),
         _count(channel, "channel"),
         bool(labels),
@@ -71,12 +75,12 @@ def open(
 
 def arrays(path: Path, *, daemon: Daemon | None = None) -> list[str]:
     """The names of a file's volumes, for `open`. A format that has no names gives one empty name."""
-    names = on_connection((daemon or Daemon())._settled(), lambda each: each.client.arrays(os.fsencode(path)))
+    names = on_connection((daemon or Daemon())._settled(), lambda each: each.client.arrays(_encoded(path)))
     return [os.fsdecode(name) for name in names]
 
 
 def stats(daemon: Daemon | None = None) -> dict[str, Any]:
-    """The daemon's figures, as `brickcache stats --json` has them."""
+    """The daemon's figures, as `brickcache stats --json` has them. It is started if need be."""
     figures: dict[str, Any] = json.loads(
         on_connection((daemon or Daemon())._settled(), lambda each: each.client.stats())
     )

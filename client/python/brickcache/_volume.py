@@ -3,7 +3,7 @@ import operator
 import os
 import uuid
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -85,6 +85,12 @@ class Volume:
         return z, y, x
 
     @property
+    def brick_grid(self) -> Triple:
+        """How many bricks the level has along each axis."""
+        z, y, x = (-(-length // self.brick_size) for length in self.shape)
+        return z, y, x
+
+    @property
     def time(self) -> int:
         return self._source.spec.time
 
@@ -121,9 +127,12 @@ class Volume:
         return self._read(triples(corners, "corners"), patch_shape(shape), (1, 1, 1))
 
     def bricks(self, at: ArrayLike, *, timeout: float = 60) -> list[Brick]:
-        """Leases n bricks where they are, all or none. `at` is of shape (n, 3), and counts bricks."""
+        """Leases n bricks where they are, all or none. `at` is of shape (n, 3), and counts bricks.
+
+        Those beyond `brick_grid` are zero. Never write to one: that ends your process or its CUDA context.
+        """
         positions = triples(at, "at")
-        milliseconds = round(1000 * min(max(timeout, 0), 4e6))
+        milliseconds = round(1000 * min(max(0, timeout), 4e6))
 
         def acquire(connection: Connection) -> list[Brick]:
             if connection.client.brick() != [self.brick_size, self.ghost]:
@@ -139,6 +148,7 @@ class Volume:
         return on_connection(self.daemon, acquire)
 
     def brick(self, z: int, y: int, x: int, *, timeout: float = 60) -> Brick:
+        """As `bricks`, for one."""
         return self.bricks([(z, y, x)], timeout=timeout)[0]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -153,7 +163,8 @@ class Volume:
         return self._source.token, self.level
 
     def __repr__(self) -> str:
-        return f"<brickcache.Volume {self._source.name!r} level {self.level} {self.shape} {self.dtype}>"
+        which = f"{self.array!r}, time {self.time}, channel {self.channel}, level {self.level}"
+        return f"<brickcache.Volume {self._source.name!r} {which}: {self.shape} {self.dtype}>"
 
     def _on_handle(self, call: Callable[[_native.Volume], T]) -> T:
         return on_connection(self.daemon, lambda connection: call(connection.handle_of(self._source)))
@@ -205,12 +216,12 @@ def _within(index: int, count: int, name: str) -> int:
 
 def open_volume(daemon: Daemon, spec: Spec) -> Volume:
     def open_on(connection: Connection) -> Volume:
-        handle = connection.client.open(*astuple(spec))
+        handle = spec.open_on(connection.client)
         known = handle.describe()
         source = Source(
             connection.daemon,
             replace(spec, path=known["path"]),
-            known["fingerprint"],
+            known["version"],
             uuid.uuid4().hex,
             os.fsdecode(known["shown_path"]),
         )

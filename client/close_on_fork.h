@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "proto/descriptor.h"
+
+namespace brickcache {
+
+/// While the result lives, a forked child finds these closed.
+Handle<void*> close_on_fork(std::vector<Descriptor*> descriptors);
+
+}  // namespace brickcache
