@@ -1,5 +1,6 @@
 """Fits a small denoiser to random patches of a volume: train_on_patches.py FILE [STEPS]"""
 
+import itertools
 import sys
 from collections.abc import Iterator
 
@@ -19,9 +20,9 @@ class RandomPatches(IterableDataset[torch.Tensor]):
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         random = np.random.default_rng(torch.initial_seed())
-        while True:
-            corners = random.integers(0, self.last_corner, (BATCH, 3), endpoint=True)
-            yield torch.from_dlpack(self.reader.patches(corners, SIDE))[:, None].float()
+        corners = (random.integers(0, self.last_corner, (BATCH, 3), endpoint=True) for _ in itertools.count())
+        for batch in self.reader.batches(corners, SIDE):
+            yield torch.from_dlpack(batch)[:, None].float()
 
 
 def main(path: str, steps: str = "100") -> None:

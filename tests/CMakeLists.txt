@@ -17,7 +17,8 @@ function(add_tests name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE test_support)
   add_dependencies(${name} brickcached brickcache)
-  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60
+    PROPERTIES TIMEOUT 300 ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 endfunction()
 
 add_tests(unit_tests

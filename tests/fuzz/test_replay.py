@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import daemon
 from fuzz.seeds import TARGETS
 
 HERE = Path(__file__).parent
@@ -34,3 +35,13 @@ def test_every_seed_is_accepted(seeds, target):
 def test_a_finding_has_the_outcome_in_its_name(path):
     target, _, outcome = path.name.split(".")
     assert outcomes(target, [path]) == [outcome]
+
+
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer would report libhdf5's crash")
+@pytest.mark.parametrize("path", sorted(HERE.glob("libhdf5/*")), ids=lambda path: path.name)
+def test_a_file_that_crashes_or_hangs_libhdf5_costs_one_open(tmp_path, path):
+    (tmp_path / "good").write_bytes(bytes(range(8)))
+    with daemon(tmp_path, "--read-timeout", "2") as cache:
+        done = cache.run("info", path)
+        assert done.returncode == 1 and path.name in done.stderr
+        assert cache.read(tmp_path / "good", "--shape", "2,2,2", "--dtype", "uint8").sum() == 28

@@ -1,7 +1,10 @@
 """A volume slices as the NumPy array that it holds does."""
 
+import threading
+
 import numpy as np
 import pytest
+from conftest import eventually
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -36,7 +39,9 @@ def assert_same(read, data, key):
     try:
         expected = data[key]
     except (IndexError, ValueError) as error:
-        with pytest.raises(type(error)):
+        # Of a step of zero and a wrong index, NumPy does not always tell of the first.
+        no_step = any(isinstance(item, slice) and item.step == 0 for item in np.index_exp[key])
+        with pytest.raises((IndexError, ValueError) if no_step else type(error)):
             read(key)
         return None
     got = read(key)
@@ -83,6 +88,31 @@ def test_patches_are_zero_beyond_the_edge(pair):
         np.testing.assert_array_equal(
             volume.gpu.patches(corners, (33, 40, 17)).numpy(), expected, strict=True
         )
+
+
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=needs_gpu)])
+def test_batches_come_in_order_and_an_endless_source_is_read_only_a_little_ahead(pair, on_gpu):
+    volume, data = pair
+    threads, corner = threading.active_count(), np.zeros((1, 3), np.int64)
+
+    def endless():
+        while True:
+            yield corner
+            corner[0, 1] += 1
+
+    batches = (volume.gpu if on_gpu else volume).batches(endless(), 20, ahead=2)
+    for y, batch in zip(range(30), batches, strict=False):
+        np.testing.assert_array_equal(np.from_dlpack(batch, device="cpu")[0], data[:20, y : y + 20, :20])
+    assert corner[0, 1] == 29 + 2
+    del batches
+    eventually(lambda: threading.active_count() <= threads)
+
+
+def test_a_batch_that_fails_raises_in_its_turn(pair):
+    batches = pair[0].batches([[(0, 0, 0)], [(2**50, 0, 0)]], 2)
+    assert next(batches).shape == (1, 2, 2, 2)
+    with pytest.raises(brickcache.LimitError):
+        next(batches)
 
 
 def test_wrong_patches_are_refused(pair):

@@ -59,6 +59,18 @@ TEST_P(Bench, ComparesColdLoadsWithTheBestPeer) {
   EXPECT_DOUBLE_EQ(at("/ratios/cold_lz4_vs_peer"), ours / std::ranges::max(peers).get<double>());
 }
 
+TEST_P(Bench, ComparesPatchesFromPythonWithTheBestPeer) {
+  if (backend_ != BackendKind::cuda) GTEST_SKIP() << "it is of interest on a GPU only";
+  ASSERT_NO_FATAL_FAILURE(run("python", test_python()));
+  if (!report_.contains("python")) GTEST_SKIP() << errors_;
+  const auto rate = [&](const std::string& name) {
+    return at("/python/patches_per_second/" + name + "/median");
+  };
+  EXPECT_DOUBLE_EQ(at("/ratios/python_patches_vs_peer"),
+                   rate("brickcache") / std::max(rate("h5py"), rate("tensorstore")));
+  EXPECT_GT(at("/python/bytes_of_four_processes/h5py/host"), 4 * 60e6);
+}
+
 TEST_P(Bench, CountsDecodesAndScalesWithCores) {
   ASSERT_NO_FATAL_FAILURE(run("sweep,cores,disk"));
   for (const char* load : {"cubes_to_gpu", "cubes_to_host", "slices_to_gpu", "slices_to_host"}) {

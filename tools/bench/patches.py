@@ -90,8 +90,10 @@ def synchronize(device: str) -> None:
         torch.cuda.synchronize()
 
 
-def ours(volume: brickcache.Volume, device: str) -> Loader:
+def ours(volume: brickcache.Volume, device: str, ahead: bool = True) -> Loader:
     reader = volume if device == "cpu" else volume.gpu
+    if ahead:
+        return lambda batches: map(torch.from_dlpack, reader.batches(batches, SIDE))
     return lambda batches: (torch.from_dlpack(reader.patches(corners, SIDE)) for corners in batches)
 
 
@@ -210,6 +212,7 @@ def main(path: str, device: str, rounds: str, daemon: str) -> None:
 
     loaders = {
         "brickcache": ours(brickcache.open(path), device),
+        "brickcache_call_by_call": ours(brickcache.open(path), device, ahead=False),
         "h5py": staged(staging, device, start_h5py),
         "tensorstore": staged(staging, device, start_tensorstore),
     }
@@ -220,7 +223,10 @@ def main(path: str, device: str, rounds: str, daemon: str) -> None:
     for worker in workers:
         worker.kill()
     pool_bytes = 0 if device == "cpu" else brickcache.stats()["gpu"]["budget_bytes"]
-    memory = {name: memory_of_four(name, path, device, int(daemon), pool_bytes) for name in loaders}
+    memory = {
+        name: memory_of_four(name, path, device, int(daemon), pool_bytes)
+        for name in ("brickcache", "h5py", "tensorstore")
+    }
     json.dump({"rates": rates, "memory": memory}, sys.stdout)
 
 

@@ -51,6 +51,13 @@ class Connection:
         self.client, self.daemon = reach(daemon)
         self._handles: OrderedDict[str, _native.Volume] = OrderedDict()
         self._lock = threading.RLock()
+        self._gpu: int | None = None
+
+    def gpu_of(self, handle: _native.Volume) -> int:
+        """Its ordinal in this process. The first call starts CUDA."""
+        if self._gpu is None:
+            self._gpu = handle.ordinal()
+        return self._gpu
 
     def keep(self, source: Source, handle: _native.Volume) -> None:
         """Here and not in the volume, since a Dask worker unpickles that anew for each task."""

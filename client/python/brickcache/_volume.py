@@ -2,21 +2,20 @@ import math
 import operator
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import _native
 from ._connection import Connection, Source, Spec, on_connection
 from ._daemon import Daemon
 from ._errors import DeviceError, RequestError
 from ._indexing import Triple, patch_shape, select, triples
+from ._read_ahead import read_ahead
 from ._tensors import Brick, GpuArray
 
-T = TypeVar("T")
 Floats = tuple[float, float, float]
 
 
@@ -126,6 +125,12 @@ class Volume:
         """An array of shape (n, *shape), from n lowest corners. They may lie anywhere: beyond the volume is zero."""
         return self._read(triples(corners, "corners"), patch_shape(shape), (1, 1, 1))
 
+    def batches(
+        self, corners: Iterable[ArrayLike], shape: int | ArrayLike, *, ahead: int = 3
+    ) -> Iterator[NDArray[Any]]:
+        """`patches` for each item of `corners`, in order, while threads read the next `ahead` of them."""
+        return read_ahead(self.patches, corners, shape, ahead)
+
     def bricks(self, at: ArrayLike, *, timeout: float = 60) -> list[Brick]:
         """Leases n bricks where they are, all or none. `at` is of shape (n, 3), and counts bricks.
 
@@ -138,7 +143,7 @@ class Volume:
             if connection.client.brick() != [self.brick_size, self.ghost]:
                 raise RequestError("the daemon was restarted with other bricks: open the volume again")
             handle = connection.handle_of(self._source)
-            gpu = None if connection.daemon.device == "host" else handle.ordinal()
+            gpu = None if connection.daemon.device == "host" else connection.gpu_of(handle)
             edge = self.brick_size + 2 * self.ghost
             return [
                 Brick(each, edge, self.dtype, gpu)
@@ -166,13 +171,13 @@ class Volume:
         which = f"{self.array!r}, time {self.time}, channel {self.channel}, level {self.level}"
         return f"<brickcache.Volume {self._source.name!r} {which}: {self.shape} {self.dtype}>"
 
-    def _on_handle(self, call: Callable[[_native.Volume], T]) -> T:
-        return on_connection(self.daemon, lambda connection: call(connection.handle_of(self._source)))
-
     def _read(self, corners: NDArray[np.int64], shape: Triple, step: Triple) -> NDArray[Any]:
         out = np.empty((len(corners), *shape), self.dtype)
         if out.size > 0:
-            self._on_handle(lambda handle: handle.read(self.level, corners, shape, step, out))
+            on_connection(
+                self.daemon,
+                lambda each: each.handle_of(self._source).read(self.level, corners, shape, step, out),
+            )
         return out
 
 
@@ -193,6 +198,12 @@ class GpuReader:
         at, sides = triples(corners, "corners"), patch_shape(shape)
         return self._read(at, sides, (1, 1, 1), (len(at), *sides))
 
+    def batches(
+        self, corners: Iterable[ArrayLike], shape: int | ArrayLike, *, ahead: int = 3
+    ) -> Iterator[GpuArray]:
+        """As `Volume.batches`."""
+        return read_ahead(self.patches, corners, shape, ahead)
+
     def _read(
         self, corners: NDArray[np.int64], shape: Triple, step: Triple, result: tuple[int, ...]
     ) -> GpuArray:
@@ -201,11 +212,13 @@ class GpuReader:
             raise DeviceError(
                 "a GPU array needs a daemon on a GPU, and this one keeps its slots in host memory"
             )
-        return volume._on_handle(
-            lambda handle: GpuArray(
-                handle.read_to_gpu(volume.level, corners, shape, step), result, volume.dtype, handle.ordinal()
-            )
-        )
+
+        def read(connection: Connection) -> GpuArray:
+            handle = connection.handle_of(volume._source)
+            memory = handle.read_to_gpu(volume.level, corners, shape, step)
+            return GpuArray(memory, result, volume.dtype, connection.gpu_of(handle))
+
+        return on_connection(volume.daemon, read)
 
 
 def _within(index: int, count: int, name: str) -> int:
