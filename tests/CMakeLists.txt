@@ -88,6 +88,9 @@ if(WITH_CUDA)
   endforeach()
 endif()
 
+add_executable(sum_region ../examples/sum_region.c)
+target_link_libraries(sum_region PRIVATE brickcache::c)
+
 add_executable(fuzz fuzz/decoders.cpp fuzz/files.cpp fuzz/main.cpp fuzz/messages.cpp fuzz/texts.cpp)
 target_link_libraries(fuzz PRIVATE brickcache_drawing brickcache_server PkgConfig::xxhash)
 if(BRICKCACHE_SANITIZE MATCHES fuzzer)

@@ -1,11 +1,13 @@
 // Runs patches.py against a daemon that has the whole volume in its slots.
+#include <cmath>
+
 #include "tools/bench/bench.h"
 #include "tools/bench/scripts.h"
 
 namespace brickcache {
 
 void bench_python(const BenchCall& call, Report& report) {
-  const auto cube = static_cast<std::int64_t>(std::cbrt(static_cast<double>(call.volume_bytes) / 4) + 0.5);
+  const std::int64_t cube = std::lround(std::cbrt(static_cast<double>(call.volume_bytes) / 4));
   const VoxelCoord shape = VoxelCoord::all(std::max<std::int64_t>(cube / 64, 2) * 64);
   const TemporaryFolder folder(call.folder);
   const std::string path = folder / "volume.h5";
