@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <malloc.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -318,6 +319,8 @@ bool is_reader_call(int argc, char** argv) {
 int reader_main(char** argv) try {
   std::set_new_handler([] { std::_Exit(kReaderOutOfMemory); });
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // A daemon that died before that sent no signal, and may have left a task that hangs.
+  if (pollfd daemon{kReaderSocket, 0, 0}; ::poll(&daemon, 1, 0) > 0) return 0;
   ::prctl(PR_SET_NAME, "brick-reader");
   cap_heap(std::stoull(argv[3]));
   // When memory runs out, the kernel should end a reader, which costs one job, and not the daemon.
