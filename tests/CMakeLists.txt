@@ -73,6 +73,7 @@ foreach(script ${scripts})
     COMMAND ${BRICKCACHE_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
   set_tests_properties(${name} PROPERTIES
     TIMEOUT 300
+    COST 60  # They start first, so that none is left to run alone at the end.
     ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;HYPOTHESIS_STORAGE_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/hypothesis"
     ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endforeach()
