@@ -6,8 +6,8 @@
 // - A block is held while any brick of it is wanted or pinned, or a reader may write to it.
 // - A failure is not remembered. A tile that fails whole stays absent; a block that got part of one is
 //   dropped once it is let go.
-// - One file holds 7/8 of the pool at most, besides a first block for each of its levels. So one that is slow
-//   or hung leaves room for the others.
+// - One file holds 7/8 of the pool at most, unless its first block alone is larger. So one that is slow or
+//   hung leaves room for the others.
 #pragma once
 
 #include <list>
