@@ -57,8 +57,9 @@ pid_t start_reader(const Descriptor& socket, const Descriptor& arena, std::strin
   std::string name = "brickcached";
   std::string argument = kReaderArgument;
   std::string largest_chunk = std::to_string(decoding_bytes);
-  const std::array<char*, 5> arguments{name.data(), argument.data(), cache_folder.data(),
-                                       largest_chunk.data(), nullptr};
+  std::string daemon = std::to_string(::getpid());
+  const std::array<char*, 6> arguments{name.data(),          argument.data(), cache_folder.data(),
+                                       largest_chunk.data(), daemon.data(),   nullptr};
   pid_t pid = 0;
   const int failure = ::posix_spawn(&pid, "/proc/self/exe", &actions, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);

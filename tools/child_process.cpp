@@ -33,10 +33,12 @@ ChildProcess::ChildProcess(std::vector<std::string> command, const std::string& 
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
   if (::access(arguments[0], X_OK) != 0) throw_errno("cannot run " + command[0]);
+  const pid_t parent = ::getpid();
   pid_ = ::fork();
   if (pid_ < 0) throw_errno("cannot run " + command[0]);
   if (pid_ > 0) return;
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (::getppid() != parent) ::_exit(127);  // It died too early to send the signal.
   ::dup2(output.get(), STDOUT_FILENO);
   ::dup2(errors.get(), STDERR_FILENO);
   ::execv(arguments[0], arguments.data());

@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 #include <malloc.h>
-#include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -312,15 +312,16 @@ ReaderOutcome Reader::preview(const ReaderTask& task) {
 }
 
 bool is_reader_call(int argc, char** argv) {
-  return argc == 4 && std::string_view(argv[1]) == kReaderArgument;
+  return argc == 5 && std::string_view(argv[1]) == kReaderArgument;
 }
 
 // The libraries cannot be trusted after a failed allocation, so the reader ends, and another takes over.
 int reader_main(char** argv) try {
   std::set_new_handler([] { std::_Exit(kReaderOutOfMemory); });
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // A daemon that died before that sent no signal, and may have left a task that hangs.
-  if (pollfd daemon{kReaderSocket, 0, 0}; ::poll(&daemon, 1, 0) > 0) return 0;
+  // A daemon that died before that sent no signal, and may have left a task that hangs. Its socket does not
+  // tell: that stays open until its last thread has freed its memory.
+  if (::getppid() != std::stoi(argv[4])) return 0;
   ::prctl(PR_SET_NAME, "brick-reader");
   cap_heap(std::stoull(argv[3]));
   // When memory runs out, the kernel should end a reader, which costs one job, and not the daemon.

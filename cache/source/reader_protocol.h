@@ -9,8 +9,8 @@
 
 namespace brickcache {
 
-/// A reader is the daemon's own program, started with this argument, the cache folder and the size of the
-/// largest chunk, and with these descriptors.
+/// A reader is the daemon's own program, started with this argument, the cache folder, the size of the
+/// largest chunk and the daemon's process id, and with these descriptors.
 inline constexpr const char* kReaderArgument = "--reader";
 inline constexpr int kReaderSocket = 3;
 inline constexpr int kReaderArena = 4;

@@ -140,9 +140,11 @@ TEST_F(Clients, WhenTheDaemonIsKilledEveryWaitingCallFailsAndTheyCanReconnect) {
   const std::vector<pid_t> orphans = readers();
   daemon_->process().signal(SIGKILL);
   for (auto& call : calls) EXPECT_TRUE(call.get());
-  for (const pid_t reader : orphans)
-    EXPECT_TRUE(
-        eventually([&] { return contents_of("/proc/" + std::to_string(reader) + "/cmdline").empty(); }));
+  for (const pid_t reader : orphans) {
+    EXPECT_TRUE(eventually([&] { return has_ended(reader); }))
+        << faults().hanging << " have hung\n"
+        << contents_of("/proc/" + std::to_string(reader) + "/status");
+  }
   start();
   expect_all_bricks(connect().open({path_}), expected_);
   EXPECT_TRUE(holds(held, expected_));

@@ -56,6 +56,11 @@ struct FaultSwitch {
   std::atomic<std::uint64_t> trap_inode;
   std::atomic<std::uint64_t> trap_byte;
 
+  /// A reader that starts meanwhile gives its id and waits before `main`. The daemon's end of its socket
+  /// stays open until the trap is lifted, as it does while a killed daemon's last thread frees its memory.
+  std::atomic<bool> hold_starting_readers;
+  std::atomic<pid_t> held_reader;
+
   std::atomic<bool> hold_gpu_copies;
   std::atomic<std::int64_t> hanging;
 };

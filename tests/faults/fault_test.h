@@ -53,6 +53,7 @@ class FaultTest : public DaemonTest {
   void TearDown() override {
     faults().arm(Call::none);
     faults().trap = Trap::none;
+    faults().hold_starting_readers = false;
     faults().hold_gpu_copies = false;
     DaemonTest::TearDown();
   }
@@ -60,6 +61,11 @@ class FaultTest : public DaemonTest {
  private:
   Mapping switch_;
 };
+
+/// Whether or not anyone has reaped it.
+inline bool has_ended(pid_t process) {
+  return contents_of("/proc/" + std::to_string(process) + "/cmdline").empty();
+}
 
 /// Gives the socket to another process, and kills that.
 inline void kill_as_a_process(int socket, const std::function<void()>& close_ours) {

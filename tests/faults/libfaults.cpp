@@ -24,8 +24,19 @@ brickcache::test::FaultSwitch* faults = nullptr;
 Call own_allocation = Call::daemon_allocation;
 
 [[gnu::constructor]] void attach(int argc, char** argv) {
-  if (argc > 1 && std::strcmp(argv[1], "--reader") == 0) own_allocation = Call::reader_allocation;
+  const bool is_reader = argc > 1 && std::strcmp(argv[1], "--reader") == 0;
+  if (is_reader) own_allocation = Call::reader_allocation;
   faults = brickcache::test::map_fault_switch();
+  while (is_reader && faults != nullptr && faults->hold_starting_readers) {
+    faults->held_reader = ::getpid();
+    ::usleep(2000);
+  }
+}
+
+void keep_descriptors_open_while_trapped() {
+  if (::fork() != 0) return;
+  while (faults->trap != Trap::none) ::usleep(2000);
+  ::_exit(0);
 }
 
 bool fails(Call kind, int cause) {
@@ -141,6 +152,7 @@ int epoll_ctl(int epoll, int operation, int fd, epoll_event* event) noexcept {
 }
 int posix_spawn(pid_t* pid, const char* path, const posix_spawn_file_actions_t* actions,
                 const posix_spawnattr_t* attributes, char* const* arguments, char* const* environment) {
+  if (faults != nullptr && faults->hold_starting_readers) keep_descriptors_open_while_trapped();
   return fails(Call::descriptor, EAGAIN)
              ? EAGAIN
              : NEXT(posix_spawn)(pid, path, actions, attributes, arguments, environment);

@@ -143,6 +143,22 @@ TEST_F(Readers, OpensThatHangLeaveRoomForOthers) {
   EXPECT_EQ(figure("/readers/lost"), 0U);
 }
 
+TEST_F(Readers, OneThatStartsAsTheDaemonDiesDoesNotTakeUpItsTask) {
+  start_with_faults();
+  set_trap(Trap::hang, path_);
+  faults().hold_starting_readers = true;
+  RawClient client(daemon_->socket());
+  client.greet();
+  client.send(encode(10, to_wire(VolumeSpec{path_})));
+  ASSERT_TRUE(eventually([&] { return faults().held_reader != 0; }));
+  ASSERT_TRUE(reaches("/readers/busy", 1));
+  daemon_->process().signal(SIGKILL);
+  daemon_->process().wait();
+  faults().hold_starting_readers = false;
+  EXPECT_TRUE(eventually([&] { return has_ended(faults().held_reader) || faults().hanging > 0; }));
+  EXPECT_EQ(faults().hanging, 0);
+}
+
 // A traced process cannot be reaped until its tracer lets it. To the daemon that is what a reader in a dead
 // mount looks like.
 TEST_F(Readers, OneThatCannotBeKilledDelaysNeitherAnswersNorTheDaemonsEnd) {
