@@ -179,7 +179,7 @@ void Connection::open(const wire::Message& message) {
     if (error) return self->refuse(id, *error);
     const bool again = !earlier.fingerprint.empty();
     if (again && earlier.fingerprint != entry->info.version.fingerprint)
-      return self->refuse(id, changed_since_open(shown_path(entry->info.spec.path)));
+      return self->refuse(id, changed_since_open(entry->info.spec.path));
     wire::OpenedT opened = to_wire(entry->info);
     opened.as_of_ns = again ? std::min(earlier.as_of_ns, entry->as_of_ns) : entry->as_of_ns;
     opened.volume = self->next_handle_++;
@@ -196,31 +196,33 @@ void Connection::open(const wire::Message& message) {
   ++opening_;
 }
 
-void Connection::preview(const wire::Message& message) {
-  const SharedLevel& stored = volume(body_of<wire::GetPreviewT>(message).volume).entry->stored[0];
-  if (opening_ >= kMaxOpenVolumes) throw Error(ErrorCode::over_limit, "too many previews are on their way");
-  ++opening_;
-  engine_.preview(id_, stored, [weak = weak_from_this(), id = message.id()](const ReaderOutcome& outcome) {
+/// For a reader's task that counts in `opening_`.
+ReaderPool::Done Connection::reply_when_done(std::uint64_t id,
+                                             Frame (*encode_reply)(std::uint64_t, ReaderOutcome&)) {
+  return [weak = weak_from_this(), id, encode_reply](ReaderOutcome outcome) {
     const auto self = weak.lock();
     if (!self || !self->served_) return;
     --self->opening_;
     const SharedError& error = outcome.result.error;
-    error ? self->refuse(id, *error) : self->channel_->send(encode(id, to_wire(outcome.preview)));
-  });
+    error ? self->refuse(id, *error) : self->channel_->send(encode_reply(id, outcome));
+  };
+}
+
+void Connection::preview(const wire::Message& message) {
+  const SharedLevel& stored = volume(body_of<wire::GetPreviewT>(message).volume).entry->stored[0];
+  if (opening_ >= kMaxOpenVolumes) throw Error(ErrorCode::over_limit, "too many previews are on their way");
+  engine_.preview(id_, stored, reply_when_done(message.id(), [](std::uint64_t id, ReaderOutcome& outcome) {
+                    return encode(id, to_wire(outcome.preview));
+                  }));
+  ++opening_;
 }
 
 void Connection::list(const wire::Message& message) {
   if (opening_ >= kMaxOpenVolumes) throw Error(ErrorCode::over_limit, "too many listings are on their way");
-  engine_.catalog().list(
-      id_, body_of<wire::ListT>(message).path,
-      [weak = weak_from_this(), id = message.id()](ReaderOutcome outcome) {
-        const auto self = weak.lock();
-        if (!self || !self->served_) return;
-        --self->opening_;
-        const SharedError& error = outcome.result.error;
-        error ? self->refuse(id, *error)
-              : self->channel_->send(encode(id, wire::ListedT{{}, std::move(outcome.arrays)}));
-      });
+  engine_.catalog().list(id_, body_of<wire::ListT>(message).path,
+                         reply_when_done(message.id(), [](std::uint64_t id, ReaderOutcome& outcome) {
+                           return encode(id, wire::ListedT{{}, std::move(outcome.arrays)});
+                         }));
   ++opening_;
 }
 
@@ -259,7 +261,7 @@ void Connection::acquire(const wire::Message& message) {
     throw Error(ErrorCode::bad_request, fmt::format("there is no target {}", acquire.target));
   }
   const auto& [entry, labels, as_of_ns, counted] = volume(acquire.volume);
-  if (as_of_ns < entry->used->newest_ns()) throw changed_since_open(shown_path(entry->info.spec.path));
+  if (as_of_ns < entry->used->newest_ns()) throw changed_since_open(entry->info.spec.path);
   const TimePoint now = std::chrono::steady_clock::now();
   BatchOrder order{entry->pyramids.at(labels),
                    {},

@@ -52,6 +52,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void acquire(const wire::Message& message);
   void release(const wire::Message& message);
   void preview(const wire::Message& message);
+  ReaderPool::Done reply_when_done(std::uint64_t id, Frame (*encode_reply)(std::uint64_t, ReaderOutcome&));
   const OpenVolume& volume(std::uint64_t handle) const;
   void evict(const wire::Message& message);
   void refuse(std::uint64_t id, const Error& why);

@@ -111,13 +111,13 @@ void Engine::read(const ReaderTask& task, const SharedLevel& level, ReaderPool::
       task,
       [this, level, used, number = used->begin_read(), done = std::move(done)](ReaderOutcome outcome) {
         const std::int64_t newest_before_ns = used->newest_ns();
-        const std::string name = shown_path(level->source->ref.spec.path);
-        used->note(outcome, name);
+        const std::string& path = level->source->ref.spec.path;
+        used->note(outcome, path);
         if (used->newest_ns() > newest_before_ns) {
           const auto too_old = [&](const BatchOrder& order) {
             return order.levels[0]->source->used == used && order.as_of_ns < used->newest_ns();
           };
-          scheduler_.fail_batches(too_old, std::make_shared<Error>(changed_since_open(name)));
+          scheduler_.fail_batches(too_old, std::make_shared<Error>(changed_since_open(path)));
         }
         count_written(outcome.bytes, level);
         done(std::move(outcome));
@@ -183,12 +183,13 @@ Evicted Engine::evict(const std::string& path, bool gpu_only) {
 
 Snapshot Engine::snapshot(bool with_volumes) {
   const TimePoint now = std::chrono::steady_clock::now();
+  const ReaderCounters readers = readers_.counters();
   Snapshot snapshot{.daemon = info_,
                     .plan = plan_,
                     .cache = scheduler_.counters(),
                     .measures = measures_,
-                    .stages = stages_.times(now, readers_.counters().waiting_tasks > 0),
-                    .readers = readers_.counters(),
+                    .stages = stages_.times(now, readers.waiting_tasks > 0),
+                    .readers = readers,
                     .volumes = catalog_.size(),
                     .segments_pinning = uploader_.segments_pinning(),
                     .segments_unpinned = uploader_.segments_unpinned(),

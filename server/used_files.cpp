@@ -4,8 +4,8 @@
 
 namespace brickcache {
 
-Error changed_since_open(const std::string& volume_name) {
-  return {ErrorCode::changed, volume_name + ": it changed after it was opened: open it again"};
+Error changed_since_open(const std::string& volume_path) {
+  return {ErrorCode::changed, shown_path(volume_path) + ": it changed after it was opened: open it again"};
 }
 
 void UsedFiles::after_present_reads(std::function<void()> then) {
@@ -22,7 +22,7 @@ void UsedFiles::end_read(std::uint64_t read) {
   }
 }
 
-void UsedFiles::note(ReaderOutcome& outcome, const std::string& volume_name) {
+void UsedFiles::note(ReaderOutcome& outcome, const std::string& volume_path) {
   constexpr std::size_t kMaxFiles = 1 << 18;
   for (UsedFile& file : outcome.used) {
     newest_ns_ = std::max(newest_ns_, file.changed_ns);
@@ -32,7 +32,7 @@ void UsedFiles::note(ReaderOutcome& outcome, const std::string& volume_name) {
       if (stamps_.size() < kMaxFiles) stamps_.emplace(std::move(file.name), file.stamp);
     } else if (found->second != file.stamp && found->second != kNoStamp && file.stamp != kNoStamp) {
       checkable_ = false;
-      outcome.result = {{}, std::make_shared<Error>(changed_since_open(volume_name))};
+      outcome.result = {{}, std::make_shared<Error>(changed_since_open(volume_path))};
     }
   }
 }

@@ -17,7 +17,7 @@ class UsedFiles {
   std::uint64_t begin_read() { return *reads_.insert(reads_.end(), next_read_++); }
 
   /// Fails the outcome if one of its files was another when it was first read.
-  void note(ReaderOutcome& outcome, const std::string& volume_name);
+  void note(ReaderOutcome& outcome, const std::string& volume_path);
   void end_read(std::uint64_t read);
 
   /// A read that is under way may have the files as they were, and has not named them yet.
@@ -41,7 +41,7 @@ class UsedFiles {
   std::deque<std::pair<std::uint64_t, std::function<void()>>> waiting_;
 };
 
-Error changed_since_open(const std::string& volume_name);
+Error changed_since_open(const std::string& volume_path);
 
 /// What readers open for a level. The policy only passes it on.
 struct LevelSource {

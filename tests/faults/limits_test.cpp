@@ -145,6 +145,7 @@ TEST_F(Limits, OfClients) {
 }
 
 TEST_F(Limits, OfOpensThatWait) {
+  const Volume opened_before = connect().open({path_});
   std::list<RawClient> clients;
   set_trap(Trap::hang, path_);
   for (const std::size_t opens : {kMaxOpenVolumes + 1, kMaxOpenVolumes, std::size_t{2}}) {
@@ -155,6 +156,9 @@ TEST_F(Limits, OfOpensThatWait) {
   }
   EXPECT_TRUE(is_refused(clients.front(), {"4096 volumes"}));
   EXPECT_TRUE(is_refused(clients.back(), {"8192 opens"}));
+  // Refused ones do not add up to the client's own limit.
+  for (std::size_t i = 0; i <= kMaxOpenVolumes; ++i)
+    ASSERT_TRUE(fails_with([&] { opened_before.preview(); }, ErrorCode::over_limit, {"8192 opens"})) << i;
 }
 
 TEST_F(Limits, OfDifferentVolumes) {
