@@ -45,10 +45,9 @@ Volume Client::open_as_of(VolumeSpec spec, const VolumeVersion& version,
   order.fingerprint = version.fingerprint;
   order.as_of_ns = version.as_of_ns;
   link_->send(encode(inbox.id(), order));
-  const auto next = [&] { return inbox.next(DaemonLink::Deadline::max()).value_or(Frame()); };
-  Frame reply = next();
+  Frame reply = inbox.expect();
   for (; flatbuffers::GetRoot<wire::Message>(reply.data())->body_type() == wire::Body::Progress;
-       reply = next()) {
+       reply = inbox.expect()) {
     if (progress) progress(DaemonLink::reply_in<wire::ProgressT>(reply).bytes_to_read);
   }
   const auto opened = DaemonLink::reply_in<wire::OpenedT>(reply);

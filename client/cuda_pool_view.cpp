@@ -97,7 +97,7 @@ class ResultMemory {
   Handle<CUmemoryPool> pool_;
 };
 
-class CudaPoolView final : public PoolView {
+class CudaPoolView final : public GpuPoolView {
  public:
   CudaPoolView(const Descriptor& pool, const DeviceInfo& device)
       : cuda_(device),

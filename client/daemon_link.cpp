@@ -44,15 +44,11 @@ DaemonLink::DaemonLink(const std::string& socket_path)
   hello.window = true;
   Inbox inbox(*this);
   send(encode(inbox.id(), hello));
-  const auto next = [&, deadline = steady_clock::now() + kHandshakeTimeout] {
-    std::optional<Frame> reply = inbox.next(deadline);
-    if (!reply) throw Error(ErrorCode::disconnected, "the daemon at " + path_ + " does not answer");
-    return std::move(*reply);
-  };
-  const auto welcome = reply_in<wire::WelcomeT>(next());
+  const Deadline deadline = steady_clock::now() + kHandshakeTimeout;
+  const auto welcome = reply_in<wire::WelcomeT>(inbox.expect(deadline));
   if (welcome.version != kProtocolVersion)
     throw Error(ErrorCode::protocol, "the daemon speaks another protocol version");
-  if (welcome.window) reply_in<wire::DoneT>(next());
+  if (welcome.window) reply_in<wire::DoneT>(inbox.expect(deadline));
   if (passed_.size() != (welcome.window ? 2 : 1))
     throw Error(ErrorCode::system, "the pool's descriptor did not arrive: too many files are open");
   daemon_ = from_wire(welcome);
@@ -71,6 +67,12 @@ DaemonLink::Inbox::~Inbox() {
   const auto unread = link_.inboxes_.extract(id_);
   lock.unlock();
   for (const Frame& reply : unread.mapped()) link_.give_back(reply);
+}
+
+Frame DaemonLink::Inbox::expect(Deadline deadline) {
+  std::optional<Frame> reply = next(deadline);
+  if (!reply) throw Error(ErrorCode::disconnected, "the daemon at " + link_.path_ + " does not answer");
+  return std::move(*reply);
 }
 
 /// Ends what a reply grants, if its caller has stopped waiting.

@@ -37,6 +37,9 @@ class DaemonLink {
     /// The next payload, verified; empty at the deadline. Throws once the connection is lost.
     std::optional<Frame> next(Deadline deadline) { return link_.receive(id_, deadline); }
 
+    /// The same, but throws `disconnected` at the deadline.
+    Frame expect(Deadline deadline = Deadline::max());
+
    private:
     DaemonLink& link_;
     std::uint64_t id_;
@@ -64,9 +67,7 @@ class DaemonLink {
   Reply ask(const Body& body, Deadline deadline = Deadline::max()) {
     Inbox inbox(*this);
     send(encode(inbox.id(), body));
-    const std::optional<Frame> reply = inbox.next(deadline);
-    if (!reply) throw Error(ErrorCode::disconnected, "the daemon at " + path_ + " does not answer");
-    return reply_in<Reply>(*reply);
+    return reply_in<Reply>(inbox.expect(deadline));
   }
 
   /// Throws the error if the payload is a failure.

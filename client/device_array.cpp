@@ -4,21 +4,26 @@
 #include "client/volume_state.h"
 
 namespace brickcache {
+namespace {
+
+const GpuPoolView& gpu_pool_of(DaemonLink& link) {
+  if (const auto* pool = dynamic_cast<const GpuPoolView*>(&link.pool())) return *pool;
+  throw Error(ErrorCode::device,
+              "a GPU array needs a daemon on a GPU, and this one keeps its slots in host memory");
+}
+
+}  // namespace
 
 DeviceArray::DeviceArray(const Volume& volume, const Patches& patches)
     : link_(volume.state_->link), bytes_(volume.bytes_of(patches)) {
-  if (link_->daemon().device.backend != BackendKind::cuda) {
-    throw Error(ErrorCode::device,
-                "a GPU array needs a daemon on a GPU, and this one keeps its slots in host memory");
-  }
-  const PoolView& pool = link_->pool();
+  const GpuPoolView& pool = gpu_pool_of(*link_);
   memory_ = pool.allocate_result(std::max<std::size_t>(bytes_, 1));
   volume.read_to_device(patches, memory_.get(), bytes_, pool.result_stream());
   filled_ = pool.fence(pool.result_stream());
 }
 
 int DeviceArray::ordinal_of(const Volume& volume) {
-  return volume.state_->link->pool().ordinal();
+  return gpu_pool_of(*volume.state_->link).ordinal();
 }
 
 void DeviceArray::copy_to_host(std::span<std::byte> out) const {

@@ -15,8 +15,6 @@ class HostPoolView final : public PoolView {
     std::copy_n(static_cast<const std::byte*>(from), out.size(), out.begin());
   }
 
-  int ordinal() const override { return 0; }
-
   void gather(std::span<const PatchPiece> pieces, const PieceLayout& layout, std::byte* out,
               CUstream_st* /*stream*/) const override {
     const VoxelBox slot{{}, VoxelCoord::all(layout.edge)};
@@ -42,8 +40,6 @@ class HostPoolView final : public PoolView {
 
   SharedFence fence(CUstream_st* /*stream*/) const override { return nullptr; }
   SharedFence fence_all_work() const override { return nullptr; }
-  Handle<std::byte*> allocate_result(std::size_t bytes) const override { return allocate(bytes); }
-  CUstream_st* result_stream() const override { return nullptr; }
   bool drain() const noexcept override { return true; }
 
  private:

@@ -38,9 +38,6 @@ class PoolView {
   virtual const void* address(std::uint64_t offset) const = 0;
   virtual void copy_to_host(const void* from, std::span<std::byte> out) const = 0;
 
-  /// Of the GPU, among those that this process sees.
-  virtual int ordinal() const = 0;
-
   /// Copies pieces of slots to `out`, which lies where the pool does.
   virtual void gather(std::span<const PatchPiece> pieces, const PieceLayout& layout, std::byte* out,
                       CUstream_st* stream) const = 0;
@@ -55,13 +52,20 @@ class PoolView {
   virtual void copy(std::byte* to, const std::byte* from, std::size_t bytes, CUstream_st* stream) const = 0;
   virtual void clear(std::byte* memory, std::size_t bytes, CUstream_st* stream) const = 0;
 
+  /// Waits for all of this process's GPU work. False if some may still be running.
+  virtual bool drain() const noexcept = 0;
+};
+
+/// What only a pool on a GPU has.
+class GpuPoolView : public PoolView {
+ public:
+  /// Of the GPU, among those that this process sees.
+  virtual int ordinal() const = 0;
+
   /// Memory for work in `result_stream`. Once it is let go, it is reused only after all work on the GPU so
   /// far.
   virtual Handle<std::byte*> allocate_result(std::size_t bytes) const = 0;
   virtual CUstream_st* result_stream() const = 0;
-
-  /// Waits for all of this process's GPU work. False if some may still be running.
-  virtual bool drain() const noexcept = 0;
 };
 
 std::unique_ptr<PoolView> map_host_pool(const Descriptor& pool);

@@ -18,12 +18,6 @@ constexpr double kMaxOutputBytes = 0x1p48;
 // Their slots go back while the rest are copied.
 constexpr std::size_t kLeasesAtOnce = 512;
 
-/// A chunk that spans several blocks would be decoded again for each quota's worth of bricks.
-bool is_worth_a_preload(const LevelInfo& level, BrickFormat brick, std::size_t bricks) {
-  const BrickCoord chunk = brick.covering({{}, level.chunk.value_or(VoxelCoord{})}).hi;
-  return bricks > level.quota_bricks && std::max({chunk.z, chunk.y, chunk.x}) > level.block_edge_bricks;
-}
-
 }  // namespace
 
 std::size_t Volume::bytes_of(const Patches& patches) const {
@@ -75,7 +69,7 @@ void Volume::read_patches(const Patches& patches, std::span<std::byte> out, bool
     const BatchOptions options{round.bulk,
                                patience_for(level, round.bricks.size() * brick.voxels() * layout.width)};
     std::optional<Batch> ahead;
-    if (is_worth_a_preload(level, brick, round.bricks.size()))
+    if (round.bricks.size() > level.quota_bricks && chunks_span_blocks(level, brick))
       ahead = preload(round.bricks, Target::host, options);
     Batch batch = acquire_async(round.bricks, options);
     copy(round.padding);

@@ -53,6 +53,11 @@ void Sweep::for_each(const std::function<void(const BrickBox&)>& visit) const {
   });
 }
 
+bool chunks_span_blocks(const LevelInfo& level, BrickFormat brick) {
+  const BrickCoord chunk = brick.covering({{}, level.chunk.value_or(VoxelCoord{})}).hi;
+  return std::max({chunk.z, chunk.y, chunk.x}) > level.block_edge_bricks;
+}
+
 std::chrono::milliseconds patience_for(std::uint64_t bytes) {
   return std::chrono::minutes(2) + std::chrono::seconds(bytes / (2 * kMiB));
 }

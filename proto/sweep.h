@@ -37,6 +37,9 @@ class Sweep {
   Grid<struct StageUnit, BrickUnit> stages_;
 };
 
+/// Such a chunk is decoded again for each part of a region, unless all parts are wanted at once.
+bool chunks_span_blocks(const LevelInfo& level, BrickFormat brick);
+
 /// A deadline for a stage that only a stuck cache would miss, however slow the disk.
 std::chrono::milliseconds patience_for(std::uint64_t bytes);
 

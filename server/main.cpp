@@ -10,6 +10,7 @@
 
 #include "cache/source/reader.h"
 #include "proto/byte_size.h"
+#include "proto/command_line.h"
 #include "server/detach.h"
 #include "server/listener.h"
 #include "server/machine.h"
@@ -146,7 +147,7 @@ int main(int argc, char** argv) try {
   return 0;
 } catch (const brickcache::Error& error) {
   spdlog::error("{}", error.what());
-  return error.code() == brickcache::ErrorCode::bad_request ? 2 : EXIT_FAILURE;
+  return error.code() == brickcache::ErrorCode::bad_request ? brickcache::kExitWrongCall : EXIT_FAILURE;
 } catch (const std::exception& error) {
   spdlog::error("{}", error.what());
   return EXIT_FAILURE;

@@ -31,10 +31,10 @@ struct Measures {
   Histogram reads;
   Histogram uploads;
 
-  void count(const Error& error, std::uint64_t times = 1) {
+  void count(const Error& error) {
     // A reader's code has not been checked.
     const auto code = static_cast<std::size_t>(error.code());
-    errors[code < kErrorCodes ? code : 0] += times;
+    ++errors[code < kErrorCodes ? code : 0];
   }
 };
 

@@ -27,12 +27,9 @@ class RegionReader {
   void read_stage(const BrickBox& stage) {
     const Sweep windows(level_.info(), stage, kOutputWindowBytes / level_.brick_bytes());
     const BatchOptions options{true, level_.patience(static_cast<std::uint64_t>(stage.count()))};
-    // A chunk that spans several windows would be decoded again for each, unless they are wanted at once.
     std::optional<Batch> ahead;
-    const BrickBox chunk = level_.brick().covering({{}, level_.info().chunk.value_or(VoxelCoord{})});
-    if (std::max({chunk.hi.z, chunk.hi.y, chunk.hi.x}) > level_.info().block_edge_bricks) {
+    if (chunks_span_blocks(level_.info(), level_.brick()))
       ahead = level_.volume.preload(requests_for(stage, level_.index), Target::host, options);
-    }
     windows.for_each([&](const BrickBox& window) { read_window(window, options); });
   }
 

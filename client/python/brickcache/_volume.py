@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._connection import Connection, Source, Spec, on_connection
 from ._daemon import Daemon
-from ._errors import DeviceError, RequestError
+from ._errors import RequestError
 from ._indexing import Triple, patch_shape, select, triples
 from ._read_ahead import read_ahead
 from ._tensors import Brick, GpuArray
@@ -208,10 +208,6 @@ class GpuReader:
         self, corners: NDArray[np.int64], shape: Triple, step: Triple, result: tuple[int, ...]
     ) -> GpuArray:
         volume = self._volume
-        if volume.daemon.device == "host":
-            raise DeviceError(
-                "a GPU array needs a daemon on a GPU, and this one keeps its slots in host memory"
-            )
 
         def read(connection: Connection) -> GpuArray:
             handle = connection.handle_of(volume._source)
