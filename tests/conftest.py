@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -75,10 +76,18 @@ class Cache:
     def log(self):
         return (self.folder / "log").read_text()
 
-    def bytes_read(self):
-        """By all readers, since they started."""
+    def bytes_read_by_each_reader(self):
         readers = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text().split()
-        return sum(int(Path(f"/proc/{pid}/io").read_text().split()[1]) for pid in readers)
+        return [int(Path(f"/proc/{pid}/io").read_text().split()[1]) for pid in readers]
+
+    def bytes_read(self):
+        """By all readers, less what each reads to start, which is ten times as much under a sanitizer."""
+        counts = self.bytes_read_by_each_reader()
+        with tempfile.TemporaryDirectory() as folder, daemon(Path(folder)) as idle:
+            (idle.folder / "empty").touch()
+            idle.refusal(idle.folder / "empty")
+            (to_start,) = idle.bytes_read_by_each_reader()
+        return sum(count - to_start for count in counts)
 
 
 @contextlib.contextmanager

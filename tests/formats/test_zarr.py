@@ -121,7 +121,7 @@ def test_one_brick_of_a_sharded_100_gib_reads_only_its_chunks(tmp_path):
     with daemon(tmp_path) as cache:
         cache.check(data[64:96, 64:96, 64:96], tmp_path / "v", "--region", "1088:1120,64:96,64:96")
         # Its 27 chunks are read in tiles of two.
-        assert 27 * 2 * 32**3 < cache.bytes_read() < 4 * 2**20
+        assert 27 * 2 * 32**3 < cache.bytes_read() < 3 * 2**20
 
 
 @pytest.mark.parametrize("name", ["c/1", "c/1/0/0"])
