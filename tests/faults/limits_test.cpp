@@ -156,8 +156,8 @@ TEST_F(Limits, OfOpensThatWait) {
   }
   EXPECT_TRUE(is_refused(clients.front(), {"4096 volumes"}));
   EXPECT_TRUE(is_refused(clients.back(), {"8192 opens"}));
-  // Refused ones do not add up to the client's own limit.
-  for (std::size_t i = 0; i <= kMaxOpenVolumes; ++i)
+  // Refused ones do not add up to the client's own limit. That many are slow under a sanitizer.
+  for (std::size_t i = 0; i <= (kSanitized ? 1 : kMaxOpenVolumes); ++i)
     ASSERT_TRUE(fails_with([&] { opened_before.preview(); }, ErrorCode::over_limit, {"8192 opens"})) << i;
 }
 
