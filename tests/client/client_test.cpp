@@ -142,9 +142,12 @@ TEST_F(BatchTest, AnAbandonedBatchGivesBackWhatWasGranted) {
 
 TEST_F(BatchTest, HigherPrioritiesGetTheQuotaFirst) {
   all_.back().priority = 5;
-  const auto results = all_results(volume_->acquire_async(all_, {.timeout = 1s}));
+  Batch batch = volume_->acquire_async(all_);
+  ASSERT_TRUE(reaches("/leases", quota_));
+  batch.cancel();
+  const auto results = all_results(std::move(batch));
   EXPECT_TRUE(results.back().lease);
-  EXPECT_TRUE(is_error(results[quota_ - 1].error.get(), ErrorCode::timed_out));
+  EXPECT_TRUE(is_error(results[quota_ - 1].error.get(), ErrorCode::cancelled));
 }
 
 TEST_F(BatchTest, TheQuotaRefusesWhatCannotFitAndDelaysWhatCan) {

@@ -23,19 +23,24 @@ namespace {
 brickcache::test::FaultSwitch* faults = nullptr;
 Call own_allocation = Call::daemon_allocation;
 
+/// For a process that has no death signal. It gives up in the end, in case its test has been killed.
+template <class Condition>
+void wait_while(Condition condition) {
+  for (int waited_ms = 0; waited_ms < 300'000 && condition(); waited_ms += 2) ::usleep(2000);
+}
+
 [[gnu::constructor]] void attach(int argc, char** argv) {
   const bool is_reader = argc > 1 && std::strcmp(argv[1], "--reader") == 0;
   if (is_reader) own_allocation = Call::reader_allocation;
   faults = brickcache::test::map_fault_switch();
-  while (is_reader && faults != nullptr && faults->hold_starting_readers) {
-    faults->held_reader = ::getpid();
-    ::usleep(2000);
-  }
+  if (!is_reader || faults == nullptr || !faults->hold_starting_readers) return;
+  faults->held_reader = ::getpid();
+  wait_while([] { return faults->hold_starting_readers.load(); });
 }
 
 void keep_descriptors_open_while_trapped() {
   if (::fork() != 0) return;
-  while (faults->trap != Trap::none) ::usleep(2000);
+  wait_while([] { return faults->trap != Trap::none; });
   ::_exit(0);
 }
 

@@ -87,12 +87,16 @@ TEST_P(NthCall, FailsAndNoVoxelIsWrongAndTheDaemonRecovers) {
     faults().arm(call, passes, lasting);
     const std::vector<Error> errors = visit(path);
     const bool struck = faults().failures > 0;
+    // No program can go on without any memory. It says so, and its clients hear of it.
+    const bool fatal = struck && call == Call::daemon_allocation && lasting;
+    // It may still be spending its reserve.
+    if (fatal) {
+      ASSERT_EQ(daemon_->process().wait(), 1);
+    }
     faults().arm(Call::none);
     if (!struck) break;
     ASSERT_TRUE(holds(held, TestVolume{fine_.shape}));
-    if (call == Call::daemon_allocation && lasting) {
-      // No program can go on without any memory. It says so, and its clients hear of it.
-      ASSERT_EQ(daemon_->process().wait(), 1);
+    if (fatal) {
       ASSERT_THAT(daemon_->log(), testing::HasSubstr("no more memory"));
       restart();
       continue;
@@ -104,10 +108,11 @@ TEST_P(NthCall, FailsAndNoVoxelIsWrongAndTheDaemonRecovers) {
       const std::string stats = client.stats_json();
       return figure_in(stats, "/host/used_bytes") + figure_in(stats, "/readers/busy") == 0;
     }));
-    // Nothing is remembered of the fault, but that the file crashed readers.
+    // Each idle reader that the fault struck may still be ending, and cost a visit.
+    std::size_t ending = call == Call::receive ? figure_in(connect().stats_json(), "/readers/running") : 0;
     std::vector<Error> left = visit(path);
-    // An idle reader that the fault struck may have been ending just then.
-    if (!left.empty() && call == Call::receive) left = visit(path);
+    for (; !left.empty() && ending > 0; --ending) left = visit(path);
+    // Nothing is remembered of the fault, but that the file crashed readers.
     for (const Error& error : left) ASSERT_THAT(error.what(), testing::HasSubstr("left alone"));
     ASSERT_TRUE(eventually([&] { return figure_in(connect().stats_json(), "/leases") == 1; }));
   }

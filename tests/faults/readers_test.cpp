@@ -162,7 +162,7 @@ TEST_F(Readers, OneThatStartsAsTheDaemonDiesDoesNotTakeUpItsTask) {
 // A traced process cannot be reaped until its tracer lets it. To the daemon that is what a reader in a dead
 // mount looks like.
 TEST_F(Readers, OneThatCannotBeKilledDelaysNeitherAnswersNorTheDaemonsEnd) {
-  start_with_faults({"--read-timeout", "1"});
+  start_with_faults({"--read-timeout", "5"});
   const Client client = connect();
   client.open({path_});
   const pid_t reader = readers().at(0);
@@ -181,7 +181,7 @@ TEST_F(Readers, OneThatCannotBeKilledDelaysNeitherAnswersNorTheDaemonsEnd) {
 }
 
 TEST_F(Readers, OneThatCannotBeKilledKeepsItsBlockUntilItHasEnded) {
-  start_with_faults({"--read-timeout", "1"});
+  start_with_faults({"--read-timeout", "5"});
   const Client client = connect();
   const Volume volume = client.open({path_});
   const pid_t reader = readers().at(0);

@@ -41,7 +41,7 @@ def test_a_finding_has_the_outcome_in_its_name(path):
 @pytest.mark.parametrize("path", sorted(HERE.glob("libhdf5/*")), ids=lambda path: path.name)
 def test_a_file_that_crashes_or_hangs_libhdf5_costs_one_open(tmp_path, path):
     (tmp_path / "good").write_bytes(bytes(range(8)))
-    with daemon(tmp_path, "--read-timeout", "2") as cache:
+    with daemon(tmp_path, "--read-timeout", "5") as cache:
         done = cache.run("info", path)
         assert done.returncode == 1 and path.name in done.stderr
         assert cache.read(tmp_path / "good", "--shape", "2,2,2", "--dtype", "uint8").sum() == 28

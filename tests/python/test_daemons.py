@@ -1,5 +1,6 @@
 """The daemon that the package starts by itself. Each test has default folders of its own."""
 
+import contextlib
 import fcntl
 import os
 import pickle
@@ -46,7 +47,9 @@ def home(monkeypatch):
         brickcache.disconnect()
         for lock in Path(folder).glob("brickcache/*.lock"):
             if not has_ended(lock):
-                os.kill(pid_at(lock.with_suffix("")), signal.SIGTERM)
+                # It may be ending by itself just now.
+                with contextlib.suppress(FileNotFoundError, ConnectionError, ProcessLookupError):
+                    os.kill(pid_at(lock.with_suffix("")), signal.SIGTERM)
                 eventually(lambda lock=lock: has_ended(lock))
 
 

@@ -24,12 +24,16 @@ def data(tmp_path):
 def test_a_call_that_waits_lets_other_threads_run_and_obeys_ctrl_c(cache, tmp_path, data):
     volume = opened(cache, tmp_path / "v.h5")
     calls = [lambda: volume[...], lambda: volume.brick(0, 0, 0), lambda: opened(cache, tmp_path / "v.h5")]
+
+    def interrupt(call):
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        call()
+
     cache.process.send_signal(signal.SIGSTOP)
     try:
         for call in calls:
-            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
             with pytest.raises(KeyboardInterrupt):
-                call()
+                interrupt(call)
     finally:
         cache.process.send_signal(signal.SIGCONT)
     np.testing.assert_array_equal(volume, data)

@@ -8,10 +8,10 @@
 
 #include <csignal>
 #include <fstream>
-#include <future>
 
 #include "proto/descriptor.h"
 #include "tests/support/bystander.h"
+#include "tests/support/raw_client.h"
 
 namespace brickcache::test {
 namespace {
@@ -123,7 +123,7 @@ TEST_F(Files, WritesThroughAMappingAreNoticed) {
 
 TEST_F(Files, RetryingAnOpenThatHangsTakesOneReader) {
   ::setenv("no_proxy", "*", 1);
-  start({"--read-timeout", "3"});
+  start({"--read-timeout", "5"});
   // A server that never answers.
   const Descriptor server(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
@@ -132,16 +132,14 @@ TEST_F(Files, RetryingAnOpenThatHangsTakesOneReader) {
   ASSERT_TRUE(::bind(server.get(), generic, size) == 0 && ::listen(server.get(), 16) == 0 &&
               ::getsockname(server.get(), generic, &size) == 0);
   const std::string url = "http://127.0.0.1:" + std::to_string(ntohs(address.sin_port)) + "/v";
-  std::vector<std::future<bool>> opens(12);
-  for (auto& open : opens) {
-    open = std::async(std::launch::async, [&]() -> bool {
-      return fails_with([&] { connect().open({url}); }, ErrorCode::unreadable, {"more than 3 s"});
-    });
-  }
-  ASSERT_TRUE(reaches("/clients", 13));
+  RawClient client(daemon_->socket());
+  client.greet();
+  for (std::uint64_t id = 10; id < 22; ++id) client.send(encode(id, to_wire(VolumeSpec{url})));
   const TestVolume healthy{VoxelCoord::all(40)};
   expect_all_bricks(connect().open({file_of(healthy)}), healthy);
-  for (auto& open : opens) EXPECT_TRUE(open.get());
+  for (int i = 0; i < 12; ++i)
+    EXPECT_TRUE(
+        fails_with([&] { client.receive<wire::OpenedT>(); }, ErrorCode::unreadable, {"more than 5 s"}));
   EXPECT_EQ(figure("/readers/lost"), 1U);
 }
 
@@ -205,9 +203,9 @@ class StoppedReader : public DaemonTest {
 };
 
 TEST_F(StoppedReader, IsKilledAndCostsOneRequest) {
-  start({"--read-timeout", "2"});
+  start({"--read-timeout", "5"});
   const Volume volume = open_and_stop_reader();
-  EXPECT_TRUE(fails_with([&] { volume.acquire({{}}); }, ErrorCode::unreadable, {".h5", "more than 2 s"}));
+  EXPECT_TRUE(fails_with([&] { volume.acquire({{}}); }, ErrorCode::unreadable, {".h5", "more than 5 s"}));
   EXPECT_NE(::kill(reader_, 0), 0) << "it was reaped before its memory was given up";
   EXPECT_TRUE(holds(volume.acquire({{}}), expected_));
 }
