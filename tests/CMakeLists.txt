@@ -77,6 +77,10 @@ foreach(script ${scripts})
     ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;HYPOTHESIS_STORAGE_DIRECTORY=${CMAKE_CURRENT_BINARY_DIR}/hypothesis"
     ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endforeach()
+if(BRICKCACHE_PYTHON)
+  # Installing with pip compiles everything again.
+  set_tests_properties(installing.installed PROPERTIES TIMEOUT 1200)
+endif()
 
 if(WITH_CUDA)
   add_tests(gpu_tests client/gpu_test.cu)
