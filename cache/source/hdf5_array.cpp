@@ -25,6 +25,7 @@ Hdf5Id native_type_of(StoredType stored) {
 
 void learn_type(Hdf5Array& array) {
   Hdf5Id stored = hdf5_own(H5Dget_type(array.dataset.get()), "read the voxel type");
+  hdf5_check_bits(stored.get());
   // An enumeration, such as h5py's booleans, is served as its integers.
   if (H5Tget_class(stored.get()) == H5T_ENUM)
     stored = hdf5_own(H5Tget_super(stored.get()), "read the voxel type");

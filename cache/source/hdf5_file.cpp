@@ -204,8 +204,10 @@ std::string hdf5_text(hid_t object, const char* attribute) {
 
 std::vector<double> hdf5_numbers(hid_t object, const char* attribute) {
   const auto [opened, count] = open_attribute(object, attribute);
+  if (count == 0) return {};
+  hdf5_check_bits(hdf5_own(H5Aget_type(opened.get()), "read an attribute").get());
   std::vector<double> numbers(count);
-  if (count > 0 && H5Aread(opened.get(), H5T_NATIVE_DOUBLE, numbers.data()) < 0) numbers.clear();
+  if (H5Aread(opened.get(), H5T_NATIVE_DOUBLE, numbers.data()) < 0) numbers.clear();
   return numbers;
 }
 
@@ -216,6 +218,7 @@ double hdf5_number(hid_t object, const char* attribute, double otherwise) {
 
 std::vector<double> hdf5_values(hid_t dataset) {
   if (H5Iget_type(dataset) != H5I_DATASET) return {};
+  hdf5_check_bits(hdf5_own(H5Dget_type(dataset), "read a type").get());
   const hssize_t count = H5Sget_simple_extent_npoints(hdf5_own(H5Dget_space(dataset), "read a shape").get());
   std::vector<double> values(count > 0 && count <= kMaxSmallValues ? count : 0);
   if (!values.empty() &&

@@ -20,6 +20,22 @@ void throw_if_memory_ran_out() {
   throw std::bad_alloc();
 }
 
+bool bits_fit(hid_t type, std::size_t bytes) {
+  const auto fits = [&](std::size_t first, std::size_t count) {
+    return count > 0 && first + count <= 8 * bytes;
+  };
+  const int offset = H5Tget_offset(type);
+  if (offset < 0 || !fits(static_cast<std::size_t>(offset), H5Tget_precision(type))) return false;
+  if (H5Tget_class(type) != H5T_FLOAT) return true;
+  std::size_t sign = 0;
+  std::size_t exponent = 0;
+  std::size_t exponent_bits = 0;
+  std::size_t mantissa = 0;
+  std::size_t mantissa_bits = 0;
+  hdf5_check(H5Tget_fields(type, &sign, &exponent, &exponent_bits, &mantissa, &mantissa_bits), "read a type");
+  return fits(sign, 1) && fits(exponent, exponent_bits) && fits(mantissa, mantissa_bits);
+}
+
 }  // namespace
 
 void start_hdf5() {
@@ -72,6 +88,15 @@ StoredIndex hdf5_shape(hid_t dataset) {
   const int rank = H5Sget_simple_extent_dims(space.get(), shape.data(), nullptr);
   hdf5_check(rank, "read the array's shape");
   return {shape.begin(), shape.begin() + rank};
+}
+
+void hdf5_check_bits(hid_t type) {
+  const H5T_class_t kind = H5Tget_class(type);
+  if (kind != H5T_INTEGER && kind != H5T_FLOAT && kind != H5T_ENUM) return;
+  const Hdf5Id number = hdf5_own(kind == H5T_ENUM ? H5Tget_super(type) : H5Tcopy(type), "read a type");
+  const std::size_t bytes = H5Tget_size(type);
+  if (H5Tget_size(number.get()) != bytes || !bits_fit(number.get(), bytes))
+    throw Error(ErrorCode::unreadable, "a number type is damaged: its bits do not fit its bytes");
 }
 
 }  // namespace brickcache

@@ -32,4 +32,8 @@ inline std::vector<hsize_t> to_hdf5(const StoredIndex& index) {
 
 StoredIndex hdf5_shape(hid_t dataset);
 
+/// Throws `unreadable` for a number type whose bits do not fit its bytes. libhdf5 would convert such a number
+/// from whatever lies beside it in memory.
+void hdf5_check_bits(hid_t type);
+
 }  // namespace brickcache

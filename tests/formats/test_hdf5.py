@@ -237,3 +237,57 @@ def test_virtual_datasets_that_grow_interleave_nest_and_leave_gaps(cache, tmp_pa
     expected = np.full((20, 45, 60), 0.5, "f4")
     expected[:18, 5:, 3:28], expected[19, :40, :50] = frames[1::2, :, ::2], noise((1, 40, 50), "i2", 3)
     cache.check(expected, tmp_path / "outer.h5", "--axes", "tzyx", "--time", 1)
+
+
+# The start of each type's description in a file: class, flags, size, first bit, bits, and a float's fields.
+TYPE_MESSAGES = {
+    "<u2": bytes.fromhex("10000000 02000000 0000 1000"),
+    "<f4": bytes.fromhex("11201f00 04000000 0000 2000 17 08 00 17"),
+}
+
+
+def damage_type(path, dtype, at, value):
+    whole, message = path.read_bytes(), TYPE_MESSAGES[dtype]
+    assert whole.count(message) == 1
+    path.write_bytes(whole.replace(message, message[:at] + bytes([value]) + message[at + 1 :]))
+    return path
+
+
+@pytest.mark.parametrize("chunks", [None, (4, 4, 4)])
+@pytest.mark.parametrize(
+    ("dtype", "at", "value"),
+    [
+        pytest.param("<u2", 8, 1, id="first-bit"),
+        pytest.param("<u2", 10, 17, id="too-many-bits"),
+        pytest.param("<u2", 10, 0, id="no-bits"),
+        pytest.param("<f4", 2, 32, id="sign"),
+        pytest.param("<f4", 12, 25, id="exponent"),
+        pytest.param("<f4", 13, 0, id="no-exponent"),
+        pytest.param("<f4", 14, 10, id="mantissa"),
+    ],
+)
+def test_a_type_whose_bits_do_not_fit_its_bytes_is_refused(cache, tmp_path, chunks, dtype, at, value):
+    path = write(tmp_path / "v.h5", noise((8, 8, 8), dtype), chunks=chunks)
+    assert "number type is damaged" in cache.refusal(damage_type(path, dtype, at, value))
+
+
+def test_an_enumeration_that_is_narrower_than_its_integers_is_refused(cache, tmp_path):
+    path = write(tmp_path / "v.h5", np.ones((8, 8, 8), h5py.enum_dtype({"a": 0, "b": 1}, "<u2")))
+    inner = TYPE_MESSAGES["<u2"]
+    path.write_bytes(path.read_bytes().replace(b"\2\0\0\0" + inner, b"\1\0\0\0" + inner))
+    assert "number type is damaged" in cache.refusal(path)
+
+
+def test_a_scale_factor_of_a_damaged_type_is_refused(cache, tmp_path):
+    path = write(tmp_path / "v.h5", noise((8, 8, 8), "u1"))
+    with h5py.File(path, "a") as file:
+        file["v"].attrs["scale_factor"] = np.float32(2)
+    assert "number type is damaged" in cache.refusal(damage_type(path, "<f4", 12, 25))
+
+
+def test_numbers_in_the_top_bits_of_their_bytes_are_read(cache, tmp_path):
+    data = noise((8, 8, 8), "<u2")
+    path = write(tmp_path / "v.h5", data, chunks=(4, 4, 4))
+    whole, message = path.read_bytes(), TYPE_MESSAGES["<u2"]
+    path.write_bytes(whole.replace(message, message[:8] + bytes([4, 0, 12, 0])))
+    cache.check(data >> 4, path)
