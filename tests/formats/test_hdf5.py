@@ -246,10 +246,12 @@ TYPE_MESSAGES = {
 }
 
 
-def damage_type(path, dtype, at, value):
-    whole, message = path.read_bytes(), TYPE_MESSAGES[dtype]
+def patch_type(path, dtype, at, *values):
+    whole, message = bytearray(path.read_bytes()), TYPE_MESSAGES[dtype]
     assert whole.count(message) == 1
-    path.write_bytes(whole.replace(message, message[:at] + bytes([value]) + message[at + 1 :]))
+    start = whole.index(message) + at
+    whole[start : start + len(values)] = values
+    path.write_bytes(whole)
     return path
 
 
@@ -268,26 +270,23 @@ def damage_type(path, dtype, at, value):
 )
 def test_a_type_whose_bits_do_not_fit_its_bytes_is_refused(cache, tmp_path, chunks, dtype, at, value):
     path = write(tmp_path / "v.h5", noise((8, 8, 8), dtype), chunks=chunks)
-    assert "number type is damaged" in cache.refusal(damage_type(path, dtype, at, value))
+    assert "number type is damaged" in cache.refusal(patch_type(path, dtype, at, value))
 
 
 def test_an_enumeration_that_is_narrower_than_its_integers_is_refused(cache, tmp_path):
     path = write(tmp_path / "v.h5", np.ones((8, 8, 8), h5py.enum_dtype({"a": 0, "b": 1}, "<u2")))
-    inner = TYPE_MESSAGES["<u2"]
-    path.write_bytes(path.read_bytes().replace(b"\2\0\0\0" + inner, b"\1\0\0\0" + inner))
-    assert "number type is damaged" in cache.refusal(path)
+    # Its own size is in the four bytes before the description of its integers.
+    assert "number type is damaged" in cache.refusal(patch_type(path, "<u2", -4, 1))
 
 
 def test_a_scale_factor_of_a_damaged_type_is_refused(cache, tmp_path):
     path = write(tmp_path / "v.h5", noise((8, 8, 8), "u1"))
     with h5py.File(path, "a") as file:
         file["v"].attrs["scale_factor"] = np.float32(2)
-    assert "number type is damaged" in cache.refusal(damage_type(path, "<f4", 12, 25))
+    assert "number type is damaged" in cache.refusal(patch_type(path, "<f4", 12, 25))
 
 
 def test_numbers_in_the_top_bits_of_their_bytes_are_read(cache, tmp_path):
     data = noise((8, 8, 8), "<u2")
     path = write(tmp_path / "v.h5", data, chunks=(4, 4, 4))
-    whole, message = path.read_bytes(), TYPE_MESSAGES["<u2"]
-    path.write_bytes(whole.replace(message, message[:8] + bytes([4, 0, 12, 0])))
-    cache.check(data >> 4, path)
+    cache.check(data >> 4, patch_type(path, "<u2", 8, 4, 0, 12, 0))
