@@ -71,6 +71,17 @@ TEST_P(Bench, ComparesPatchesFromPythonWithTheBestPeer) {
   EXPECT_GT(at("/python/bytes_of_four_processes/h5py/host"), 4 * 60e6);
 }
 
+TEST_P(Bench, KeepsTheOtherPartsWhenOneFails) {
+  const Finished bench = run_program(
+      "brickcache", {"bench", "--json", "--device", name_of(backend_), "--size", "128M", "--rounds", "1",
+                     "--only", "cores,python", "--python", "false", "--dir", folder_ / ""});
+  EXPECT_EQ(bench.status, 1);
+  report_ = nlohmann::json::parse(bench.output);
+  EXPECT_GT(at("/cores/gigabytes_per_second/1"), 0);
+  EXPECT_THAT(report_.at("failures").at("python").get<std::string>(), testing::HasSubstr("Python failed"));
+  EXPECT_FALSE(report_.contains("python"));
+}
+
 TEST_P(Bench, CountsDecodesAndScalesWithCores) {
   ASSERT_NO_FATAL_FAILURE(run("sweep,cores,disk"));
   for (const char* load : {"cubes_to_gpu", "cubes_to_host", "slices_to_gpu", "slices_to_host"}) {

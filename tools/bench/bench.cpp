@@ -9,6 +9,7 @@
 #include "tools/interrupt.h"
 #include "tools/parallel.h"
 #include "tools/stopwatch.h"
+#include "tools/terminal_text.h"
 
 namespace brickcache {
 namespace {
@@ -138,25 +139,40 @@ void run_bench(BenchCall call) {
                         {"device", device.name},
                         {"cpu", cpu_name()},
                         {"cores", std::thread::hardware_concurrency()}};
-  const auto chosen = [&](const char* part) {
-    return call.only.empty() || std::ranges::count(call.only, part) > 0;
+  std::vector<std::string> failed;
+  const auto run = [&](const char* part, void (*measure)(const BenchCall&, Report&)) {
+    if (!call.only.empty() && std::ranges::count(call.only, part) == 0) return;
+    // Nothing is kept of a part that fails: its last check may be the one that voids it.
+    Report with_part = report;
+    try {
+      measure(call, with_part);
+      report = std::move(with_part);
+    } catch (const std::exception& error) {
+      throw_if_interrupted();
+      fmt::print(stderr, "The part {} failed: {}\n", part, terminal_text(error.what()));
+      report["failures"][part] = error.what();
+      failed.emplace_back(part);
+    }
   };
-  if (chosen("upload")) bench_uploads(call, report);
-  if (chosen("cold")) bench_cold(call, report);
-  if (chosen("disk")) bench_disk(call, report);
-  if (chosen("cores")) bench_cores(call, report);
-  if (chosen("sweep")) bench_sweeps(call, report);
-  if (chosen("latency") && on_gpu) bench_latency(call, report);
-  if (chosen("render") && on_gpu) bench_rendering(call, report);
-  if (chosen("python") && !call.python.empty()) bench_python(call, report);
+  run("upload", bench_uploads);
+  run("cold", bench_cold);
+  run("disk", bench_disk);
+  run("cores", bench_cores);
+  run("sweep", bench_sweeps);
+  if (on_gpu) run("latency", bench_latency);
+  if (on_gpu) run("render", bench_rendering);
+  if (!call.python.empty()) run("python", bench_python);
   const Report ratios = report["ratios"];
   report.erase("ratios");
   report["ratios"] = ratios;
   if (call.json) {
-    fmt::print("{}\n", report.dump(2));
+    fmt::print("{}\n", report.dump(2, ' ', false, Report::error_handler_t::replace));
   } else {
+    report.erase("failures");
     print_figures(report);
   }
+  if (!failed.empty())
+    throw Error(ErrorCode::system, fmt::format("these parts failed: {}", fmt::join(failed, ", ")));
 }
 
 }  // namespace brickcache
