@@ -1,5 +1,5 @@
 add_library(brickcache_client STATIC
-  batch.cpp client.cpp close_on_fork.cpp daemon_link.cpp device_array.cpp host_pool_view.cpp interrupt_check.cpp
+  batch.cpp client.cpp close_on_fork.cpp daemon_link.cpp device_array.cpp dropped_arrays.cpp host_pool_view.cpp interrupt_check.cpp
   lease.cpp page_table.cpp patch_plan.cpp pieces.cpp read.cpp release_queue.cpp view.cpp window.cpp working_set.cpp
   $<IF:$<BOOL:${WITH_CUDA}>,cuda_pool_view.cpp,no_cuda.cpp>)
 target_link_libraries(brickcache_client PUBLIC brickcache_proto)

@@ -1,7 +1,10 @@
 #include <mutex>
 #include <optional>
+#include <thread>
 
 #include "client/cuda_gatherer.h"
+#include "client/dropped_arrays.h"
+#include "client/interrupt_check.h"
 #include "client/pool_view.h"
 #include "proto/byte_size.h"
 #include "proto/cuda_driver.h"
@@ -23,14 +26,11 @@ class EventFence final : public PoolView::Fence {
   }
 
   // An event that reports an error proves nothing, so its leases stay until the connection closes.
-  bool passed() const override {
-    const CudaDevice::Scope scope(cuda_);
-    // In the default mode, the query would spoil a graph that another thread is capturing.
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
-    const CUresult result = cuda_.cuEventQuery(event_.get());
-    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
-    return result == CUDA_SUCCESS;
+  bool passed() const override { return query() == CUDA_SUCCESS; }
+
+  void require_reachable() const override {
+    if (const CUresult result = query(); result != CUDA_ERROR_NOT_READY)
+      cuda_.check(result, "wait for the GPU");
   }
 
   void precede(CUstream_st* stream) const override {
@@ -39,6 +39,16 @@ class EventFence final : public PoolView::Fence {
   }
 
  private:
+  CUresult query() const {
+    const CudaDevice::Scope scope(cuda_);
+    // In the default mode, the query would spoil a graph that another thread is capturing.
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
+    const CUresult result = cuda_.cuEventQuery(event_.get());
+    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
+    return result;
+  }
+
   const CudaDevice& cuda_;
   Handle<CUevent> event_;
 };
@@ -59,7 +69,7 @@ class ResultMemory {
     pool_ = cuda.make("create a memory pool", cuda.cuMemPoolDestroy,
                       [&](CUmemoryPool* pool) { return cuda.cuMemPoolCreate(pool, &properties); });
     const CudaDevice::Scope scope(cuda);
-    std::uint64_t kept_bytes = 512 * kMiB;
+    std::uint64_t kept_bytes = kKeptBytes;
     cuda.check(cuda.cuMemPoolSetAttribute(pool_.get(), CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes),
                "set up a memory pool");
     // Or the next read, and its leases, would wait for the program's kernels in order to save memory.
@@ -72,29 +82,54 @@ class ResultMemory {
   CUstream stream() const { return filling_.get(); }
 
   Handle<std::byte*> allocate(std::size_t bytes) const {
+    // It polls, since a wait for an event would obey no Ctrl-C, and would make the driver trim the pool.
+    for (;; std::this_thread::sleep_for(kPollPause)) {
+      if (std::byte* memory = dropped_.try_allocate(bytes))
+        return {memory, [this, bytes](std::byte* dropped) { drop(dropped, bytes); }};
+      InterruptCheck::run_if_due();
+    }
+  }
+
+ private:
+  static constexpr std::size_t kKeptBytes = 512 * kMiB;
+  static constexpr std::chrono::microseconds kPollPause{50};
+
+  // Nobody tells which streams have used it.
+  void drop(std::byte* memory, std::size_t bytes) const {
+    try {
+      dropped_.drop(memory, bytes, std::make_shared<EventFence>(cuda_));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): memory that may be in use is better lost.
+    }
+  }
+
+  std::byte* take_from_pool(std::size_t bytes) const {
     const CudaDevice::Scope scope(cuda_);
     CUdeviceptr address = 0;
     const CUresult result = cuda_.cuMemAllocFromPoolAsync(&address, bytes, pool_.get(), stream());
     if (result != CUDA_SUCCESS)
       cuda_.check(result, ("allocate " + size_text(bytes) + " of GPU memory").c_str());
-    return {reinterpret_cast<std::byte*>(address), [this, address](std::byte* /*memory*/) { free(address); }};
+    return reinterpret_cast<std::byte*>(address);
   }
 
- private:
-  // Nobody tells which streams have used it.
-  void free(CUdeviceptr address) const {
-    try {
-      EventFence(cuda_).precede(freeing_.get());
-      const CudaDevice::Scope scope(cuda_);
-      cuda_.cuMemFreeAsync(address, freeing_.get());
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): memory that may be in use is better lost.
-    }
+  void give_to_pool(std::byte* memory, CUstream in_order_of) const {
+    const CudaDevice::Scope scope(cuda_);
+    cuda_.cuMemFreeAsync(reinterpret_cast<CUdeviceptr>(memory), in_order_of);
+  }
+
+  PoolView::SharedFence give_to_pool_after(std::byte* memory, const PoolView::Fence& unused) const {
+    unused.precede(freeing_.get());
+    give_to_pool(memory, freeing_.get());
+    return std::make_shared<EventFence>(cuda_, freeing_.get());
   }
 
   const CudaDevice& cuda_;
   Handle<CUstream> filling_ = cuda_.make_stream();
   Handle<CUstream> freeing_ = cuda_.make_stream();
   Handle<CUmemoryPool> pool_;
+  mutable DroppedArrays dropped_{kKeptBytes,
+                                 {.allocate = [this](std::size_t bytes) { return take_from_pool(bytes); },
+                                  .free_now = [this](std::byte* memory) { give_to_pool(memory, stream()); },
+                                  .free_after = std::bind_front(&ResultMemory::give_to_pool_after, this)}};
 };
 
 class CudaPoolView final : public GpuPoolView {

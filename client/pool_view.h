@@ -25,6 +25,9 @@ class PoolView {
     /// Does not wait.
     virtual bool passed() const = 0;
 
+    /// Throws `device` if the work before it has failed, so that it will never pass.
+    virtual void require_reachable() const = 0;
+
     /// Makes later work in `stream` wait for this point.
     virtual void precede(CUstream_st* stream) const = 0;
   };
@@ -63,7 +66,7 @@ class GpuPoolView : public PoolView {
   virtual int ordinal() const = 0;
 
   /// Memory for work in `result_stream`. Once it is let go, it is reused only after all work on the GPU so
-  /// far.
+  /// far. It waits for the GPU while too much that was let go is in that state.
   virtual Handle<std::byte*> allocate_result(std::size_t bytes) const = 0;
   virtual CUstream_st* result_stream() const = 0;
 };

@@ -120,3 +120,23 @@ def test_a_graph_can_be_captured_while_leases_wait_for_their_kernels(pair, torch
         graph.capture_end()
     graph.replay()
     assert counter.item() == 2
+
+
+@pytest.mark.parametrize("read_ahead", [True, False])
+def test_a_loop_that_never_waits_for_the_gpu_holds_little_of_its_memory(cache, tmp_path, torch, read_ahead):
+    data = write(tmp_path / "v.h5", (100, 100, 100), "i2")
+    gpu = opened(cache, tmp_path / "v.h5").gpu
+    corners = np.random.default_rng(0).integers(0, 5, (200, 64, 3))
+    sums = torch.zeros(len(corners), dtype=torch.int64, device="cuda")
+    sums[0] = torch.from_dlpack(gpu[:1]).sum()
+    torch.cuda._sleep(1)
+    torch.cuda.synchronize()
+    at_first = least = torch.cuda.mem_get_info()[0]
+    batches = gpu.batches(corners, 96) if read_ahead else (gpu.patches(each, 96) for each in corners)
+    for step, batch in enumerate(map(torch.from_dlpack, batches)):
+        torch.cuda._sleep(SLOW // 50)
+        sums[step] = batch[-1].sum()
+        least = min(least, torch.cuda.mem_get_info()[0])
+    print(f"held {(at_first - least) / 2**30:.2f} GiB")
+    assert at_first - least < 1.5 * 2**30
+    assert sums.tolist() == [padded(data, each[-1], [96] * 3).sum() for each in corners]
