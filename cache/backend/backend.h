@@ -75,7 +75,7 @@ class Device {
 
 std::unique_ptr<Device> open_host_device();
 
-/// Throws `device`, with the reason, if there is no such GPU or it cannot share memory.
+/// Throws `device`, with the reason, if there is no such GPU, or it cannot share memory or load the kernels.
 std::unique_ptr<Device> open_cuda_device(int ordinal);
 
 /// Takes none of its memory.

@@ -3,6 +3,8 @@
 // After start-up the direct path uses the copy engines alone. They run beside another process's kernels,
 // where a memset, a device-to-device copy or the cutting kernel would take turns with them.
 
+#include <fmt/format.h>
+
 #include <array>
 #include <string>
 #include <vector>
@@ -32,13 +34,25 @@ CUmemAllocationProp shareable_memory(const CudaDevice& cuda) {
   return properties;
 }
 
+struct CutKernels {
+  explicit CutKernels(const CudaDevice& cuda) : module(cuda.load_module(brickcache_cut_kernels)) {
+    const CudaDevice::Scope scope(cuda);
+    for (std::size_t i = 0; i < kWidthClasses; ++i) {
+      const std::string name = "cut_" + std::to_string(1 << i);
+      cuda.check(cuda.cuModuleGetFunction(&by_width[i], module.get(), name.c_str()), "find a cutting kernel");
+    }
+  }
+
+  Handle<CUmodule> module;
+  std::array<CUfunction, kWidthClasses> by_width{};
+};
+
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const CudaDevice& cuda, const MemoryPlan& plan, std::span<std::byte> arena)
       : cuda_(cuda), plan_(plan), arena_(arena) {
     const CudaDevice::Scope scope(cuda);
     share_pool();
-    load_kernels();
     for (Lane& lane : lanes_) {
       lane = {cuda.make_stream(), cuda.make_event(CU_EVENT_BLOCKING_SYNC),
               plan.budgets.device_unpacks && plan.staging_bytes > 0
@@ -131,14 +145,6 @@ class CudaBackend final : public Backend {
     exported_ = Descriptor(fd);
   }
 
-  void load_kernels() {
-    module_ = cuda_.load_module(brickcache_cut_kernels);
-    for (std::size_t i = 0; i < kWidthClasses; ++i) {
-      const std::string name = "cut_" + std::to_string(1 << i);
-      cuda_.check(cuda_.cuModuleGetFunction(&cut_[i], module_.get(), name.c_str()), "find a cutting kernel");
-    }
-  }
-
   /// The decoder's kernels are loaded at their first use. Later, a renderer might have left no memory for
   /// them.
   void warm_up(const Lane& lane) const {
@@ -180,8 +186,8 @@ class CudaBackend final : public Backend {
       list.slot[listed] = pool_.get() + brick.slot_offset;
       if (++listed < kCutsPerLaunch && &brick != &upload.copies.back()) continue;
       void* argument = &list;
-      cuda_.check(cuda_.cuLaunchKernel(cut_[width_class(upload.width)], list.edge, listed, 1, kCutThreads, 1,
-                                       1, 0, stream, &argument, nullptr),
+      cuda_.check(cuda_.cuLaunchKernel(cut_.by_width[width_class(upload.width)], list.edge, listed, 1,
+                                       kCutThreads, 1, 1, 0, stream, &argument, nullptr),
                   "cut a block");
       listed = 0;
     }
@@ -193,8 +199,7 @@ class CudaBackend final : public Backend {
   Handle<CUmemGenericAllocationHandle> memory_;
   Handle<CUdeviceptr> pool_;
   Descriptor exported_;
-  Handle<CUmodule> module_;
-  std::array<CUfunction, kWidthClasses> cut_{};
+  CutKernels cut_{cuda_};
   std::vector<Handle<void*>> pinned_;
   std::array<Lane, kLanes> lanes_;
   Handle<CUstream> downloads_ = cuda_.make_stream();
@@ -208,6 +213,15 @@ class GpuDevice final : public Device {
     cuda_.check(
         cuda_.cuMemGetAllocationGranularity(&page_bytes_, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
         "share this GPU's memory between processes");
+    try {
+      const CutKernels tried(cuda_);
+    } catch (const Error& error) {
+      throw Error(
+          ErrorCode::device,
+          fmt::format("{}. This build needs an NVIDIA driver for CUDA {}.{} or later, and by default a GPU "
+                      "of compute capability 7.5 or later",
+                      error.what(), CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10));
+    }
     std::size_t total_bytes = 0;
     cuda_.check(cuda_.cuMemGetInfo(&free_bytes_, &total_bytes), "measure free GPU memory");
   }

@@ -97,9 +97,9 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream) D
 CUresult cuStreamCreate(CUstream* stream, unsigned) DOES(*stream = new CUstream_st)
 CUresult cuStreamDestroy(CUstream stream) { delete stream; return CUDA_SUCCESS; }
 CUresult cuEventCreate(CUevent*, unsigned) DOES()
-CUresult cuModuleLoadData(CUmodule*, const void*) DOES()
 CUresult cuModuleGetFunction(CUfunction*, CUmodule, const char*) DOES()
 
+CUresult cuModuleLoadData(CUmodule*, const void*) { return unless_failing(Call::gpu_kernels, [] {}); }
 CUresult cuMemHostRegister(void*, size_t, unsigned) { return unless_failing(Call::gpu_pin, [] {}); }
 CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D* copy, CUstream stream) {
   return unless_failing(Call::gpu_copy, [&] { stream->copies.push_back(*copy); });

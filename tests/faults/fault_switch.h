@@ -24,6 +24,7 @@ enum class Call : std::uint8_t {
   descriptor,  ///< Whatever makes or watches one, and starting a process.
   gpu_copy,    ///< With the wait for it.
   gpu_pin,
+  gpu_kernels,
   gpu_any,
 };
 

@@ -54,6 +54,14 @@ TEST_F(GpuFaults, ACopyThatFailsOnceCostsItsBricksAndLeavesNoneHalfWritten) {
   EXPECT_GT(passes, 6);
 }
 
+TEST_F(GpuFaults, AGpuThatCannotLoadTheKernelsIsPassedOverOrRefusedWithWhatIsNeeded) {
+  faults().arm(Call::gpu_kernels, 0, true);
+  start_with_faults({"--device", "auto", "--gpu-memory", "8M"});
+  EXPECT_EQ(connect().daemon().device.backend, BackendKind::host);
+  EXPECT_EQ(read_all(), "");
+  EXPECT_TRUE(fails_with([&] { start_on_gpu(); }, ErrorCode::system, {"kernels", "compute capability 7.5"}));
+}
+
 TEST_F(GpuFaults, CopiesThatFailForGoodEndTheDaemonAndItsClientsAreTold) {
   std::int64_t passes = 0;
   for (;; ++passes) {
