@@ -26,7 +26,7 @@ add_tests(unit_tests
   cache/hdf5_property_test.cpp cache/memory_plan_test.cpp cache/packed_blocks_test.cpp cache/paste_test.cpp
   cache/rereading_test.cpp cache/scheduler_model_test.cpp cache/scheduler_test.cpp cache/simulation.cpp
   cache/slot_pool_test.cpp cache/zero_map_test.cpp proto/byte_size_test.cpp proto/framing_test.cpp
-  proto/octree_test.cpp proto/sweep_test.cpp tools/progress_test.cpp client/dropped_arrays_test.cpp)
+  proto/octree_test.cpp proto/sweep_test.cpp tools/progress_test.cpp cache/fairness_test.cpp client/dropped_arrays_test.cpp)
 target_link_libraries(unit_tests PRIVATE brickcache_backend brickcache_source PkgConfig::deflate PkgConfig::lz4 rapidcheck)
 
 add_tests(daemon_tests

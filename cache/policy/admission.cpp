@@ -48,6 +48,11 @@ Urgency Scheduler::urgency_of(const Request& request) {
 bool Scheduler::admit() {
   if (!std::exchange(reconsider_, false)) return false;
   ++round_;
+  stalled_leases_ = {};
+  if (!loader_.shares().stalled_files().empty()) {
+    for (const auto& [deadline, batch] : deadlines_)
+      stalled_leases_[width_class(batch->width)] += is_stalled(*batch) ? batch->loading_leases : 0;
+  }
   std::vector<Batch*> batches;
   batches.reserve(waiting_.size());
   for (const auto& place : waiting_) batches.push_back(place.entry);
@@ -77,7 +82,7 @@ void Scheduler::admit_in_order(Batch& batch) {
       may_load = loads_left_ > 0;
       if (batch.client->loading_leases > 0) together = run_end - i;
     }
-    if (!claim_quota(request, together * batch.charge_bytes)) break;
+    if (!claim_quota(request, together * batch.charge_bytes) || is_kept_out(request)) break;
     if ((may_load && has_room(batch)) || (request.needs_slot && slots_.find(request.key))) {
       start(request);
       continue;
@@ -126,11 +131,28 @@ bool Scheduler::claim_quota(const Request& first, std::uint64_t bytes) const {
   return false;
 }
 
-/// No more leases are loaded than there are slots for. A preload hands its slot straight back.
+bool Scheduler::is_stalled(const Batch& batch) const {
+  return blocks().tiles().shares().stalled_files().contains(batch.order.levels.front()->file);
+}
+
+/// No more leases are loaded than there are slots for, but those of a stalled file keep no other waiting. A
+/// preload hands its slot straight back.
 bool Scheduler::has_room(const Batch& batch) const {
   const Target target = batch.order.target;
-  const std::uint64_t spoken_for = target == Target::lease ? loading_leases_[width_class(batch.width)] : 0;
+  const std::size_t width = width_class(batch.width);
+  const std::uint64_t spoken_for =
+      target == Target::lease ? loading_leases_[width] - (is_stalled(batch) ? 0 : stalled_leases_[width]) : 0;
   return target == Target::host || slots_.available(batch.width) > spoken_for;
+}
+
+/// True if the lease would take a slot that is kept for another batch.
+bool Scheduler::is_kept_out(const Request& request) const {
+  const Batch& batch = *request.batch;
+  const std::uint64_t kept = batch.order.target == Target::lease ? reservation_.kept_from(batch.claim) : 0;
+  if (kept == 0) return false;
+  const auto slot = slots_.find(request.key);
+  return (!slot || slots_.holds(*slot) == 0) &&
+         slots_.available(batch.width) <= kept + loading_leases_[width_class(batch.width)];
 }
 
 void Scheduler::admit_whole(Batch& batch) {
@@ -161,9 +183,10 @@ void Scheduler::admit_whole(Batch& batch) {
                         size_text(plan_.quota_bytes), plan_.quota_bytes / batch.charge_bytes)));
     return;
   }
-  if (batch.deriving > 0 || !claim_quota(batch.requests.front(), bytes) ||
-      new_holds > slots_.available(batch.width))
-    return;
+  if (batch.deriving > 0 || !claim_quota(batch.requests.front(), bytes)) return;
+  batch.claim.slots = new_holds;
+  if (new_holds > 0 && new_holds + reservation_.kept_from(batch.claim) > slots_.available(batch.width))
+    return reservation_.note_waiting(batch.claim, now_);
   for (Request& request : batch.requests) {
     if (!answer_if_known(request)) start(request);
   }
@@ -186,6 +209,7 @@ void Scheduler::start(Request& request) {
   --loads_left_;
   if (batch.order.target == Target::lease) {
     batch.client->charged_bytes += batch.charge_bytes;
+    ++batch.loading_leases;
     ++batch.client->loading_leases;
     ++loading_leases_[width_class(batch.width)];
   }

@@ -1,5 +1,5 @@
 // The block tier's half that finds room for a block: by dropping plain copies of packed blocks, by
-// packing others, and last by evicting.
+// packing others, by evicting, and last by taking it from a stalled file.
 #include <algorithm>
 
 #include "cache/policy/block_tier.h"
@@ -79,6 +79,51 @@ bool BlockTier::make_room(std::uint64_t bytes, bool patient, bool for_sweep) {
     erase(*block);
   }
   return has_room();
+}
+
+bool BlockTier::is_stalled(const Demand& demand) const {
+  return tiles_.shares().stalled_files().contains(demand.level->file);
+}
+
+/// True if nobody has been told of its place.
+bool BlockTier::can_give_way(const Block& block) const {
+  bool needs_place = block.pins > 0 || std::ranges::any_of(block.bricks, [](const Brick& brick) {
+                       return brick.wanted && (!brick.listed || brick.error);
+                     });
+  block.layout.tiles.for_each([&](TileCoord tile) {
+    needs_place = needs_place ||
+                  (block.pieces[block.layout.tiles.index_of(tile)] == PieceState::requested &&
+                   tiles_.is_with_reader(block.key.level, block.level->layout.tile_box(block.layout, tile)));
+  });
+  return !needs_place;
+}
+
+/// Sends one block of a stalled file back to wait for a place. False if there is none, or if the files that
+/// are not stalled have half of the pool already.
+bool BlockTier::take_from_stalled(std::uint64_t wanted_bytes) {
+  if (tiles_.shares().stalled_files().empty()) return false;
+  std::uint64_t others_bytes = 0;
+  for (const auto& [id, demand] : demands_) others_bytes += is_stalled(demand) ? 0 : demand.held_bytes;
+  if (others_bytes > 0 && others_bytes + wanted_bytes > plan_.blocks.bytes() / 2) return false;
+  const auto found = std::ranges::find_if(blocks_, [&](const auto& each) {
+    const Block& block = each.second;
+    return block.level && is_stalled(demands_.at(block.key.level)) && can_give_way(block);
+  });
+  if (found == blocks_.end()) return false;
+  Block& block = found->second;
+  const SharedLevel level = block.level;
+  std::vector<std::pair<NodeId, Manner>> wants;
+  for (const NodeId brick : block.unreported) {
+    const Brick& state = block.bricks[block.layout.bricks.index_of(brick.coord())];
+    if (state.wanted) wants.emplace_back(brick, Manner{state.urgency, state.bulk, block.swept, false, false});
+  }
+  withdraw_pieces(block);
+  Demand& demand = demands_.at(level->id);
+  demand.held_bytes -= block.layout.bytes;
+  demand.passed_over = true;
+  erase(block);
+  for (const auto& [brick, manner] : wants) want(level, brick, manner);
+  return true;
 }
 
 /// For a block that is plain again, and was wanted meanwhile.

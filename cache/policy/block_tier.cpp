@@ -79,9 +79,12 @@ void BlockTier::want_in(Block& block, NodeId brick, const Manner& manner) {
 
 bool BlockTier::within_share(const Demand& demand, NodeId block) const {
   std::uint64_t held_bytes = 0;
-  for (const auto& [id, other] : demands_)
-    held_bytes += other.level->file == demand.level->file ? other.held_bytes : 0;
-  return held_bytes == 0 ||
+  bool holds_any = false;
+  for (const auto& [id, other] : demands_) {
+    held_bytes += other.held_bytes;
+    holds_any = holds_any || (other.level->file == demand.level->file && other.held_bytes > 0);
+  }
+  return !holds_any ||
          held_bytes + demand.level->layout.block(block).bytes <= level_share(plan_.blocks.bytes());
 }
 
@@ -93,7 +96,12 @@ bool BlockTier::place_most_urgent(std::vector<SettledBrick>& settled) {
         (best != nullptr && best->queue.front_urgency() < demand.queue.front_urgency()))
       continue;
     const NodeKey& key = demand.queue.front().key;
-    if (!packed_.busy(key) && within_share(demand, key.node)) best = &demand;
+    if (packed_.busy(key)) continue;
+    if (within_share(demand, key.node)) {
+      best = &demand;
+    } else if (!is_stalled(demand) && take_from_stalled(demand.level->layout.block(key.node).bytes)) {
+      return true;
+    }
   }
   if (best == nullptr) return false;
   Unplaced& unplaced = best->queue.front();
@@ -137,7 +145,8 @@ bool BlockTier::place(Demand& demand, Unplaced& unplaced, const Manner& manner) 
         is_packed && packed_.packing() + packed_.sending() == 0 &&
         std::ranges::none_of(demands_, [](const auto& each) { return each.second.held_bytes > 0; });
     if (in_own_way) packed_.drop(key);
-    return in_own_way;
+    demand.passed_over = !in_own_way && is_stalled(demand);
+    return in_own_way || demand.passed_over || take_from_stalled(shape.bytes);
   }
   block.level = demand.level;
   if (copy != nullptr) {

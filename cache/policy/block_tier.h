@@ -6,8 +6,8 @@
 // - A block is held while any brick of it is wanted or pinned, or a reader may write to it.
 // - A failure is not remembered. A tile that fails whole stays absent; a block that got part of one is
 //   dropped once it is let go.
-// - One file holds 7/8 of the pool at most, unless its first block alone is larger. So one that is slow or
-//   hung leaves room for the others.
+// - The last eighth of the pool goes only to files that hold no block yet. And a stalled file gives way with
+//   the blocks that no reader writes to. So files that are slow or hung leave room for the others.
 #pragma once
 
 #include <list>
@@ -102,6 +102,7 @@ class BlockTier {
   LruClock& clock() { return pool_.clock(); }
   TierCounters counters() const;
   const TileTier& tiles() const { return tiles_; }
+  ReaderShares& shares() { return tiles_.shares(); }
 
   /// Returns how many bricks are wanted.
   std::size_t check_invariants() const;
@@ -144,7 +145,8 @@ class BlockTier {
     UrgencyQueue<Unplaced> queue;
     std::uint64_t held_bytes = 0;
     std::size_t pins = 0;
-    bool passed_over = false;  // In this `collect`: it waits for its own blocks, which holds up nobody else.
+    bool passed_over =
+        false;  // In this `collect`: it waits for its own blocks or reads, and holds up nobody.
   };
 
   Demand& demand_of(const SharedLevel& level);
@@ -170,6 +172,9 @@ class BlockTier {
 
   // Finding room, in block_room.cpp.
   bool make_room(std::uint64_t bytes, bool patient, bool for_sweep);
+  bool is_stalled(const Demand& demand) const;
+  bool can_give_way(const Block& block) const;
+  bool take_from_stalled(std::uint64_t wanted_bytes);
   void adopt_wants(const NodeKey& key);
   void list_idle(Block& block);
   void unlist_idle(Block& block);

@@ -14,7 +14,7 @@ LeaseId LeaseTable::add(ClientId owner, SlotId slot) {
   }
   const std::uint32_t index = free_.back();
   free_.pop_back();
-  entries_[index] = {owner, slot, entries_[index].generation + 1};
+  entries_[index] = {owner, slot, entries_[index].generation + 1, granted_++};
   return id_of(index);
 }
 
@@ -32,6 +32,14 @@ std::vector<std::pair<LeaseId, SlotId>> LeaseTable::owned_by(ClientId owner) con
     if (entries_[index].owner == owner) leases.emplace_back(id_of(index), entries_[index].slot);
   }
   return leases;
+}
+
+std::map<SlotId, std::uint32_t> LeaseTable::counts_from(std::uint64_t first) const {
+  std::map<SlotId, std::uint32_t> counts;
+  for (const Entry& entry : entries_) {
+    if (entry.owner && entry.number >= first) ++counts[entry.slot];
+  }
+  return counts;
 }
 
 }  // namespace brickcache

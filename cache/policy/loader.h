@@ -95,6 +95,7 @@ class Loader {
   std::size_t ready_bricks() const;
   std::size_t copying_bricks() const;
 
+  ReaderShares& shares() { return blocks_.shares(); }
   LruClock& block_clock() { return blocks_.clock(); }
   const BlockTier& blocks() const { return blocks_; }
   const UploadCounters& counters() const { return counters_; }

@@ -131,6 +131,7 @@ void Scheduler::submit(ClientId client_id, BatchId id, BatchOrder order) {
     request.level = want.level;
     request.priority = want.priority;
   }
+  batch.claim = {batch.requests.front().priority, batch.width};
   batch.order = std::move(order);
   client.batched_requests += batch.open;
   batched_requests_ += batch.open;
@@ -203,6 +204,8 @@ void Scheduler::finish_derive(JobId id, const DeriveResult& result) {
 Work Scheduler::advance(TimePoint now) {
   now_ = now;
   guard_working_sets();
+  if (loader_.shares().set_time(now)) reconsider_ = true;
+  if (reservation_.end_if_due(now)) reconsider_ = true;
   loads_left_ = kLoadsPerAdvance;
   for (bool moved = true; moved;) {
     moved = admit();
@@ -245,7 +248,10 @@ void Scheduler::guard_working_sets() {
 }
 
 std::optional<TimePoint> Scheduler::next_deadline() const {
-  return deadlines_.empty() ? std::nullopt : std::optional(deadlines_.begin()->first);
+  if (deadlines_.empty()) return std::nullopt;
+  const TimePoint never = TimePoint::max();
+  return std::min({deadlines_.begin()->first, reservation_.deadline().value_or(never),
+                   blocks().tiles().shares().when_next_is_slow().value_or(never)});
 }
 
 void Scheduler::deliver_arrivals() {
@@ -297,6 +303,7 @@ void Scheduler::stop_loading(Request& request) {
   loader_.leave(request);
   if (batch.order.target == Target::lease) {
     batch.client->charged_bytes -= batch.charge_bytes;
+    --batch.loading_leases;
     --batch.client->loading_leases;
     --loading_leases_[width_class(batch.width)];
   }
@@ -313,7 +320,10 @@ void Scheduler::fulfil(Request& request, std::optional<SlotId> slot, bool zero) 
   }
   request.state = State::gathered;
   request.slot = slot;
-  if (++batch.gathered < batch.requests.size()) return;
+  batch.claim.slots = std::min<std::uint64_t>(batch.claim.slots, batch.requests.size() - ++batch.gathered);
+  if (batch.gathered < batch.requests.size()) return;
+  reservation_.withdraw(batch.claim);
+  reconsider_ = reconsider_ || !waiting_.empty();
   for (Request& each : batch.requests) grant(each, each.slot, !each.slot);
 }
 
@@ -357,6 +367,7 @@ void Scheduler::refuse(Request& request, const SharedError& error) {
   ++(code == ErrorCode::cancelled   ? counters_.cancelled
      : code == ErrorCode::timed_out ? counters_.timed_out
                                     : counters_.failed);
+  reservation_.withdraw(request.batch->claim);
   answer(request, {.error = error});
 }
 

@@ -6,7 +6,7 @@
 // - A client's leases and the requests admitted towards more never pass its quota.
 // - Nothing that waits for a slot holds anything. When a brick is ready and every slot is held, its batch
 //   steps back to the queue: it gives up its blocks and, if it is all-or-nothing, the slots it has
-//   gathered. So only clients' leases can keep a request waiting, never other requests.
+//   gathered. So only clients' leases can keep a request waiting, and for a term a `Reservation`.
 #pragma once
 
 #include <array>
@@ -21,6 +21,7 @@
 #include "cache/policy/deriver.h"
 #include "cache/policy/lease_table.h"
 #include "cache/policy/loader.h"
+#include "cache/policy/reservation.h"
 
 namespace brickcache {
 
@@ -74,6 +75,9 @@ class Scheduler {
 
   std::uint64_t bytes_to_read(LevelId stored) const { return deriver_.bytes_to_read(stored); }
 
+  /// Of those that the plan has readers for.
+  void use_cores(std::size_t cores) { loader_.shares().use_cores(cores); }
+
   /// Call it after clearing a level's `surveying`.
   void reconsider() { reconsider_ = true; }
 
@@ -126,6 +130,8 @@ class Scheduler {
     std::size_t open = 0;
     std::size_t gathered = 0;
     std::size_t deriving = 0;
+    std::size_t loading_leases = 0;
+    Reservation::Claim claim;
     std::optional<std::uint64_t> needed_bytes;  // Known after the first look at an all-or-nothing batch.
     bool considered = false;
     bool scanned = false;
@@ -162,6 +168,8 @@ class Scheduler {
   static std::size_t end_of_run(const Batch& batch, std::size_t first);
   bool claim_quota(const Request& first, std::uint64_t bytes) const;
   bool has_room(const Batch& batch) const;
+  bool is_kept_out(const Request& request) const;
+  bool is_stalled(const Batch& batch) const;
   void start(Request& request);
   void step_back(Batch& batch);
   void requeue(Batch& batch);
@@ -192,10 +200,12 @@ class Scheduler {
   Loader loader_;
   Deriver deriver_;
   LeaseTable leases_;
+  Reservation reservation_{slots_, leases_};
   UrgencyQueue<Batch> waiting_;
   std::multimap<TimePoint, Batch*> deadlines_;
   std::vector<Batch*> with_answers_;
   std::array<std::uint64_t, kWidthClasses> loading_leases_{};
+  std::array<std::uint64_t, kWidthClasses> stalled_leases_{};  // Of those, as this round of admission began.
   Work work_;
   CacheCounters counters_;
   std::size_t batched_requests_ = 0;

@@ -52,6 +52,7 @@ class SlotPool {
 
   std::uint64_t offset(SlotId id) const;
   std::uint64_t bytes(SlotId id) const;
+  std::size_t width(SlotId id) const { return slab_of(id).width; }
 
   LruClock& clock() { return clock_; }
   std::uint64_t bricks() const { return index_.size(); }

@@ -22,9 +22,7 @@ std::size_t TileTier::KeyHash::operator()(const Key& key) const noexcept {
 }
 
 TileTier::TileTier(const MemoryPlan& plan)
-    : readers_(plan.readers),
-      max_decoding_bytes_(plan.decoding_bytes),
-      pool_(plan.tiles, [this](Extent& extent) {
+    : shares_(plan), pool_(plan.tiles, [this](Extent& extent) {
         const auto& tile = static_cast<Tile&>(extent);
         if (tile.waiting.empty()) tiles_.erase(Key(tile.key));
       }) {}
@@ -63,22 +61,13 @@ bool TileTier::withdraw(const VoxelBox& box, const NodeKey& block) {
 }
 
 void TileTier::dispatch(std::vector<ReadJob>& jobs, std::optional<LevelId> paused) {
-  while (jobs_.size() < readers_ + kSpareReaders) {
-    LevelQueue* queue = most_urgent_level(paused);
-    if (queue == nullptr || !start_job(*queue, jobs)) return;
+  for (auto& [id, queue] : queues_) queue.passed_over = false;
+  while (LevelQueue* queue = most_urgent_level(paused)) {
+    if (start_job(*queue, jobs)) continue;
+    // The room that it waits for is kept for it, unless a stalled file may have that.
+    if (shares_.stalled_files().empty()) return;
+    queue->passed_over = true;
   }
-}
-
-/// True if one more job of the level's file leaves others some readers, and some room to decode in.
-bool TileTier::within_share(const Level& level) const {
-  std::size_t jobs = 0;
-  std::uint64_t bytes = level.layout.chunk_bytes();
-  for (const auto& [id, job] : jobs_) {
-    if (job.file != level.file) continue;
-    ++jobs;
-    bytes += job.decoding_bytes;
-  }
-  return jobs == 0 || (jobs < readers_ && bytes <= level_share(max_decoding_bytes_));
 }
 
 void TileTier::evict_all(const LevelFilter& chosen) {
@@ -88,10 +77,10 @@ void TileTier::evict_all(const LevelFilter& chosen) {
 TileTier::LevelQueue* TileTier::most_urgent_level(std::optional<LevelId> paused) {
   LevelQueue* best = nullptr;
   for (auto& [id, queue] : queues_) {
-    if (queue.tiles.empty()) continue;
+    if (queue.tiles.empty() || queue.passed_over) continue;
     if (id == paused && queue.tiles.front_urgency().priority <= kPreloadPriority) continue;
     const bool more_urgent = best == nullptr || queue.tiles.front_urgency() < best->tiles.front_urgency();
-    if (more_urgent && within_share(*queue.level)) best = &queue;
+    if (more_urgent && shares_.allows(queue.level->file, queue.level->layout.chunk_bytes())) best = &queue;
   }
   return best;
 }
@@ -99,8 +88,10 @@ TileTier::LevelQueue* TileTier::most_urgent_level(std::optional<LevelId> paused)
 bool TileTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
   const LevelLayout& layout = queue.level->layout;
   // A short queue is spread over all readers, so that one cold brick is read in parallel.
-  const std::size_t max_steps = std::clamp<std::size_t>(queue.tiles.size() / readers_, 1, kMaxJobSteps);
-  Job job{queue.level->id, {}, 0, queue.level->file};
+  const std::size_t max_steps =
+      std::clamp<std::size_t>(queue.tiles.size() / shares_.readers(), 1, kMaxJobSteps);
+  Job job{queue.level->id, {}};
+  std::uint64_t decoding_bytes = 0;
   ReadJob order{JobId{next_job_}, queue.level, {}};
   std::uint64_t job_bytes = 0;
   std::size_t pieces = 0;
@@ -111,9 +102,8 @@ bool TileTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
     const std::uint64_t bytes = static_cast<std::uint64_t>(tile.key.box.count()) * layout.width();
     const bool decode = !tile.placed;
     if (decode) {
-      const bool fits = decoding_bytes_ + layout.chunk_bytes() <= max_decoding_bytes_;
-      if (!fits || !pool_.place(tile, bytes)) break;
-      job.decoding_bytes = layout.chunk_bytes();
+      if (!shares_.can_decode(layout.chunk_bytes()) || !pool_.place(tile, bytes)) break;
+      decoding_bytes = layout.chunk_bytes();
       job_bytes += std::max(bytes, layout.chunk_bytes());
     }
     pool_.hold(tile);
@@ -131,7 +121,7 @@ bool TileTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
   }
   if (job.tiles.empty()) return false;
   ++queue.jobs;
-  decoding_bytes_ += job.decoding_bytes;
+  shares_.begin(order.id, queue.level->file, decoding_bytes);
   jobs_.emplace(JobId{next_job_++}, std::move(job));
   jobs.push_back(std::move(order));
   return true;
@@ -140,7 +130,7 @@ bool TileTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
 std::vector<PastedPiece> TileTier::finish(JobId id, ReadResult result) {
   const Job job = std::move(jobs_.at(id));
   jobs_.erase(id);
-  decoding_bytes_ -= job.decoding_bytes;
+  shares_.end(id);
   LevelQueue& queue = queues_.at(job.level);
   std::vector<PastedPiece> pasted;
   for (std::size_t i = 0; i < job.tiles.size(); ++i) {
@@ -194,13 +184,9 @@ std::size_t TileTier::check_invariants() const {
     placed += tile.placed ? 1 : 0;
     in_jobs += tile.held() ? 1 : 0;
   }
-  std::uint64_t decoding = 0;
-  for (const auto& [id, job] : jobs_) {
-    in_jobs -= job.tiles.size();
-    decoding += job.decoding_bytes;
-  }
+  for (const auto& [id, job] : jobs_) in_jobs -= job.tiles.size();
   invariant(placed == pool_.check_invariants() && in_jobs == 0, "the tile totals add up");
-  invariant(decoding == decoding_bytes_ && decoding <= max_decoding_bytes_, "decoding stays in its budget");
+  invariant(shares_.check_invariants() == jobs_.size(), "each job has its share");
   return pieces;
 }
 

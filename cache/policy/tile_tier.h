@@ -12,13 +12,11 @@
 #include <vector>
 
 #include "cache/policy/extent_pool.h"
+#include "cache/policy/reader_shares.h"
 #include "cache/policy/urgency_queue.h"
 #include "cache/policy/work.h"
 
 namespace brickcache {
-
-/// Jobs allowed beyond one file's share, so that a file that hangs its readers leaves some for others.
-inline constexpr std::size_t kSpareReaders = 2;
 
 /// One tile's part of one block.
 struct Piece {
@@ -44,6 +42,13 @@ class TileTier {
 
   /// False if a reader has the piece already.
   bool withdraw(const VoxelBox& box, const NodeKey& block);
+
+  bool is_with_reader(LevelId level, const VoxelBox& box) const {
+    return !tiles_.at({level, box}).pasting.empty();
+  }
+
+  ReaderShares& shares() { return shares_; }
+  const ReaderShares& shares() const { return shares_; }
 
   /// Hands the most urgent tiles to as many readers as are free. The preloads of the `paused` level wait.
   void dispatch(std::vector<ReadJob>& jobs, std::optional<LevelId> paused);
@@ -86,30 +91,25 @@ class TileTier {
     SharedLevel level;
     UrgencyQueue<Tile> tiles;
     std::size_t jobs = 0;
+    bool passed_over = false;  // In this `dispatch`.
   };
 
   struct Job {
     LevelId level{};
     std::vector<Tile*> tiles;
-    std::uint64_t decoding_bytes = 0;
-    std::uint64_t file = 0;
   };
-
-  bool within_share(const Level& level) const;
 
   LevelQueue* most_urgent_level(std::optional<LevelId> paused);
   bool start_job(LevelQueue& queue, std::vector<ReadJob>& jobs);
   void put_back(LevelQueue& queue, Tile& tile);
   void retire_if_idle(LevelQueue& queue);
 
-  std::size_t readers_;
-  std::uint64_t max_decoding_bytes_;
+  ReaderShares shares_;
   std::unordered_map<Key, Tile, KeyHash> tiles_;
   ExtentPool pool_;
   std::map<LevelId, LevelQueue> queues_;
   std::map<JobId, Job> jobs_;
   std::uint64_t next_job_ = 0;
-  std::uint64_t decoding_bytes_ = 0;
   std::uint64_t hits_ = 0;
   std::uint64_t misses_ = 0;
 };

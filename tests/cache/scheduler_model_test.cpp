@@ -11,7 +11,7 @@ using namespace std::chrono_literals;
 
 class RandomRun {
  public:
-  explicit RandomRun(unsigned seed) : random_(seed), in_bulk_(seed % 5 == 0), world_(plan_for(seed)) {
+  explicit RandomRun(unsigned seed) : random_(seed), in_bulk_(seed % 5 < 2), world_(plan_for(seed)) {
     for (const VoxelType type :
          {VoxelType::uint8, VoxelType::int16, VoxelType::uint16, VoxelType::float32, VoxelType::uint64}) {
       const VoxelCoord shape =
@@ -62,7 +62,7 @@ class RandomRun {
       const auto index = static_cast<std::uint32_t>(pick(world_.batches.at(id).order.wants.size()));
       world_.cancel(id, {&index, pick(2)});
     } else if (dice == 96) {
-      world_.wait(10ms);
+      world_.wait(chance(4) ? 600ms : 10ms);  // Reads are slow after the first, and a reservation ends.
     } else if (dice == 97 && chance(8)) {
       world_.scheduler.evict(
           [level = LevelId{pick(world_.volumes.size())}](LevelId id) { return id == level; }, chance(2));
