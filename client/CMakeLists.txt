@@ -1,6 +1,7 @@
 add_library(brickcache_client STATIC
-  batch.cpp client.cpp close_on_fork.cpp daemon_link.cpp device_array.cpp dropped_arrays.cpp host_pool_view.cpp interrupt_check.cpp
-  lease.cpp page_table.cpp patch_plan.cpp pieces.cpp read.cpp release_queue.cpp view.cpp window.cpp working_set.cpp
+  batch.cpp client.cpp close_on_fork.cpp daemon_link.cpp device_array.cpp dropped_arrays.cpp host_pool_view.cpp
+  interrupt_check.cpp lease.cpp naming.cpp page_table.cpp patch_plan.cpp pieces.cpp read.cpp release_queue.cpp
+  view.cpp window.cpp working_set.cpp
   $<IF:$<BOOL:${WITH_CUDA}>,cuda_pool_view.cpp,no_cuda.cpp>)
 target_link_libraries(brickcache_client PUBLIC brickcache_proto)
 if(WITH_CUDA)
@@ -19,7 +20,7 @@ add_library(brickcache_c SHARED c/views.cpp c/volumes.cpp)
 target_link_libraries(brickcache_c PRIVATE brickcache_client)
 target_link_options(brickcache_c PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/c/exports.map)
 target_include_directories(brickcache_c INTERFACE "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/c;${headers}>")
-set_target_properties(brickcache_c PROPERTIES OUTPUT_NAME brickcache EXPORT_NAME c SOVERSION 1 VERSION 1.0)
+set_target_properties(brickcache_c PROPERTIES OUTPUT_NAME brickcache EXPORT_NAME c SOVERSION 1 VERSION 1.1)
 add_library(brickcache::c ALIAS brickcache_c)
 
 # What is installed as brickcache::client. It is shared, so that its users need none of its libraries' headers.

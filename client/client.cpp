@@ -4,23 +4,11 @@
 
 #include "client/brickcache.h"
 #include "client/daemon_link.h"
+#include "client/naming.h"
 #include "client/volume_state.h"
 #include "proto/unix_socket.h"
 
 namespace brickcache {
-
-namespace {
-
-std::string absolute_path(const std::string& path) {
-  std::error_code failure;
-  std::string whole = is_url(path) ? path : std::filesystem::absolute(path, failure).string();
-  if (failure)
-    throw Error(ErrorCode::bad_request,
-                fmt::format("'{}' is not a usable path: {}", path, failure.message()));
-  return whole;
-}
-
-}  // namespace
 
 Client::Client(const std::string& socket)
     : link_(std::make_shared<DaemonLink>(resolve_socket_path(socket))) {}
@@ -39,29 +27,43 @@ Volume Client::reopen(VolumeSpec spec, const VolumeVersion& version) const {
 
 Volume Client::open_as_of(VolumeSpec spec, const VolumeVersion& version,
                           const std::function<void(std::uint64_t)>& progress) const {
-  spec.path = absolute_path(spec.path);
+  spec.path = name_for_daemon(spec.path);
+  const Caller caller = Caller::naming(spec.path, link_->namespaces());
   DaemonLink::Inbox inbox(*link_);
   wire::OpenT order = to_wire(spec);
   order.fingerprint = version.fingerprint;
   order.as_of_ns = version.as_of_ns;
+  order.caller = to_wire(caller);
   link_->send(encode(inbox.id(), order));
   Frame reply = inbox.expect();
   for (; flatbuffers::GetRoot<wire::Message>(reply.data())->body_type() == wire::Body::Progress;
        reply = inbox.expect()) {
     if (progress) progress(DaemonLink::reply_in<wire::ProgressT>(reply).bytes_to_read);
   }
-  const auto opened = DaemonLink::reply_in<wire::OpenedT>(reply);
+  wire::OpenedT opened;
+  try {
+    opened = DaemonLink::reply_in<wire::OpenedT>(reply);
+  } catch (const Error& refusal) {
+    throw explained(refusal, spec.path, caller);
+  }
   const auto close = [link = link_.get()](std::uint64_t handle) {
     wire::CloseT message;
     message.volume = handle;
     link->tell(message);
   };
-  return Volume(
+  Volume volume(
       std::make_shared<Volume::State>(Volume::State{link_, {opened.volume, close}, from_wire(opened)}));
+  require_same_files(from_wire(opened.files));
+  return volume;
 }
 
 std::vector<std::string> Client::arrays(const std::string& path) const {
-  return link_->ask<wire::ListedT>(wire::ListT{{}, absolute_path(path)}).arrays;
+  wire::ListT order;
+  order.path = name_for_daemon(path);
+  order.caller = to_wire(Caller::naming(order.path, link_->namespaces()));
+  const auto listed = link_->ask<wire::ListedT>(order);
+  require_same_files(from_wire(listed.files));
+  return listed.arrays;
 }
 
 void Client::set_interactive(bool interactive) const {
@@ -78,7 +80,7 @@ Evicted Client::evict(const std::string& path, bool gpu_only) const {
   wire::EvictT message;
   // The daemon knows files by their real paths, and this one may be gone.
   std::error_code unresolved;
-  if (!path.empty()) message.path = absolute_path(path);
+  if (!path.empty()) message.path = name_for_daemon(path);
   if (const std::string real = std::filesystem::weakly_canonical(message.path, unresolved);
       !path.empty() && !is_url(path) && !unresolved)
     message.path = real;

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <climits>
+#include <fstream>
 
 #include "client/interrupt_check.h"
 #include "proto/unix_socket.h"
@@ -16,7 +16,15 @@ namespace {
 
 using std::chrono::steady_clock;
 
-constexpr std::chrono::seconds kHandshakeTimeout{20};
+constexpr std::chrono::seconds kReceiveTimeout{1};
+constexpr std::chrono::seconds kPingAfter{2};
+
+/// False also if this process cannot see it.
+bool is_stopped(pid_t process) {
+  std::string status;
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), status);
+  return status.substr(status.rfind(')') + 1).starts_with(" T");
+}
 
 Descriptor connect_to_daemon(const std::string& path) {
   Descriptor socket = connect_to(path);
@@ -25,6 +33,8 @@ Descriptor connect_to_daemon(const std::string& path) {
     throw Error(ErrorCode::disconnected,
                 fmt::format("no daemon is running at {}. Start one with: brickcached{} &", path, option));
   }
+  if (!socket && errno == EAGAIN)
+    throw SilentDaemon(ErrorCode::disconnected, "the daemon at " + path + " does not answer");
   if (!socket)
     throw_errno("cannot connect to " + path, errno == EACCES ? ErrorCode::denied : ErrorCode::disconnected);
   // Before a byte is sent: another user's server would learn our paths, and could hand out any voxels.
@@ -32,6 +42,8 @@ Descriptor connect_to_daemon(const std::string& path) {
     throw Error(ErrorCode::denied,
                 fmt::format("the server at {} belongs to user {}, not to you", path, user));
   }
+  const timeval patience{kReceiveTimeout.count(), 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
   return socket;
 }
 
@@ -41,17 +53,17 @@ DaemonLink::DaemonLink(const std::string& socket_path)
     : path_(socket_path), process_(::getpid()), socket_(connect_to_daemon(socket_path)) {
   wire::HelloT hello;
   hello.version = kProtocolVersion;
-  hello.window = true;
   Inbox inbox(*this);
   send(encode(inbox.id(), hello));
-  const Deadline deadline = steady_clock::now() + kHandshakeTimeout;
-  const auto welcome = reply_in<wire::WelcomeT>(inbox.expect(deadline));
+  const auto welcome = reply_in<wire::WelcomeT>(inbox.expect());
   if (welcome.version != kProtocolVersion)
     throw Error(ErrorCode::protocol, "the daemon speaks another protocol version");
-  if (welcome.window) reply_in<wire::DoneT>(inbox.expect(deadline));
-  if (passed_.size() != (welcome.window ? 2 : 1))
+  reply_in<wire::DoneT>(inbox.expect());
+  if (passed_.size() != 2)
     throw Error(ErrorCode::system, "the pool's descriptor did not arrive: too many files are open");
   daemon_ = from_wire(welcome);
+  namespaces_ = {welcome.mounts, welcome.network};
+  greeted_ = true;
   // Or a child that runs on without exec would keep the leases and the pool after this process has gone.
   closing_on_fork_ = close_on_fork({&socket_, &passed_.front(), &passed_.back()});
 }
@@ -69,10 +81,10 @@ DaemonLink::Inbox::~Inbox() {
   for (const Frame& reply : unread.mapped()) link_.give_back(reply);
 }
 
-Frame DaemonLink::Inbox::expect(Deadline deadline) {
-  std::optional<Frame> reply = next(deadline);
-  if (!reply) throw Error(ErrorCode::disconnected, "the daemon at " + link_.path_ + " does not answer");
-  return std::move(*reply);
+Frame DaemonLink::Inbox::expect() {
+  for (;;) {
+    if (std::optional<Frame> reply = next(Deadline::max())) return std::move(*reply);
+  }
 }
 
 /// Ends what a reply grants, if its caller has stopped waiting.
@@ -104,8 +116,6 @@ const PoolView& DaemonLink::pool() {
 
 Window& DaemonLink::window() {
   const std::scoped_lock lock(mapping_);
-  if (passed_.size() < 2)
-    throw Error(ErrorCode::protocol, "the daemon at " + path_ + " is of an older release: restart it");
   if (!window_) window_ = std::make_unique<Window>(*this, passed_[1]);
   return *window_;
 }
@@ -139,8 +149,11 @@ std::optional<Frame> DaemonLink::receive(std::uint64_t id, Deadline deadline) {
     lock.unlock();
     Mail mail;
     std::optional<Error> failure;
+    std::exception_ptr silence;
     try {
       read_socket(wake, mail);
+    } catch (const SilentDaemon&) {
+      silence = std::current_exception();  // The connection is good again if the daemon wakes.
     } catch (const Error& error) {
       failure = error;
     }
@@ -156,18 +169,39 @@ std::optional<Frame> DaemonLink::receive(std::uint64_t id, Deadline deadline) {
     mail_came_.notify_all();
     lock.unlock();
     for (const Frame& reply : unwanted) give_back(reply);
+    if (silence) std::rethrow_exception(silence);
   }
+}
+
+/// It counts waits and not the clock, so that a job that is suspended together with its daemon goes on.
+void DaemonLink::note_silence(steady_clock::duration waited) {
+  const bool pinged = silence_ >= kPingAfter;
+  silence_ += waited;
+  if (silence_ < kPingAfter) return;
+  if (greeted_ && !pinged) tell(wire::PingT());
+  const pid_t daemon = peer_credentials(socket_.get()).pid;
+  // One that systemd is starting takes a while to greet.
+  if (silence_ < kSilenceTimeout && (greeted_ || !is_stopped(daemon))) return;
+  throw SilentDaemon(
+      greeted_ ? ErrorCode::timed_out : ErrorCode::disconnected,
+      fmt::format(
+          "the daemon at {} does not answer{}", path_,
+          is_stopped(daemon) ? fmt::format(": it is stopped. Wake it with: kill -CONT {}", daemon) : ""));
 }
 
 void DaemonLink::read_socket(Deadline deadline, Mail& mail) {
   if (deadline != Deadline::max()) {
     const auto now = steady_clock::now();
-    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(std::max(deadline, now) - now);
+    const auto wait = std::min<std::chrono::milliseconds>(
+        std::chrono::ceil<std::chrono::milliseconds>(std::max(deadline, now) - now), kReceiveTimeout);
     pollfd readable{socket_.get(), POLLIN, 0};
-    if (::poll(&readable, 1, static_cast<int>(std::min<std::int64_t>(wait.count(), INT_MAX))) <= 0) return;
+    const int ready = ::poll(&readable, 1, static_cast<int>(wait.count()));
+    if (ready <= 0) return note_silence(std::min<steady_clock::duration>(steady_clock::now() - now, wait));
   }
   Descriptor attached;
   const ssize_t received = receive_some(socket_.get(), frames_.space(), attached);
+  if (received < 0 && errno == EAGAIN) return note_silence(kReceiveTimeout);
+  silence_ = {};
   if (attached) passed_.push_back(std::move(attached));
   if (received <= 0) throw Error(ErrorCode::disconnected, "the daemon at " + path_ + " has gone away");
   frames_.commit(static_cast<std::size_t>(received));

@@ -20,6 +20,12 @@
 
 namespace brickcache {
 
+/// A daemon holds the socket, but says nothing. So it is of no use to start another.
+class SilentDaemon : public Error {
+ public:
+  using Error::Error;
+};
+
 class DaemonLink {
  public:
   using Deadline = std::chrono::steady_clock::time_point;
@@ -34,11 +40,12 @@ class DaemonLink {
 
     std::uint64_t id() const { return id_; }
 
-    /// The next payload, verified; empty at the deadline. Throws once the connection is lost.
+    /// The next payload, verified; empty at the deadline. Throws once the connection is lost, and
+    /// `SilentDaemon` if the daemon does not even answer a ping.
     std::optional<Frame> next(Deadline deadline) { return link_.receive(id_, deadline); }
 
-    /// The same, but throws `disconnected` at the deadline.
-    Frame expect(Deadline deadline = Deadline::max());
+    /// The same, with no deadline.
+    Frame expect();
 
    private:
     DaemonLink& link_;
@@ -48,6 +55,7 @@ class DaemonLink {
   explicit DaemonLink(const std::string& socket_path);
 
   const DaemonInfo& daemon() const { return daemon_; }
+  const Namespaces& namespaces() const { return namespaces_; }
 
   /// Mapped at its first use, so that a client that reads no voxels needs no CUDA.
   const PoolView& pool();
@@ -64,10 +72,10 @@ class DaemonLink {
   }
 
   template <class Reply, class Body>
-  Reply ask(const Body& body, Deadline deadline = Deadline::max()) {
+  Reply ask(const Body& body) {
     Inbox inbox(*this);
     send(encode(inbox.id(), body));
-    return reply_in<Reply>(inbox.expect(deadline));
+    return reply_in<Reply>(inbox.expect());
   }
 
   /// Throws the error if the payload is a failure.
@@ -96,6 +104,7 @@ class DaemonLink {
 
   std::optional<Frame> receive(std::uint64_t id, Deadline deadline);
   void read_socket(Deadline deadline, Mail& mail);
+  void note_silence(std::chrono::steady_clock::duration waited);
   void give_back(const Frame& unwanted);
   void require_same_process() const;
   wire::SetInteractiveT interactivity() const;
@@ -107,6 +116,8 @@ class DaemonLink {
   std::vector<Descriptor> passed_;  // The pool and the window.
   Handle<void*> closing_on_fork_;
   DaemonInfo daemon_;
+  Namespaces namespaces_;
+  bool greeted_ = false;
   std::atomic<std::uint64_t> next_id_ = 1;
   std::mutex sending_;
 
@@ -114,8 +125,9 @@ class DaemonLink {
   std::condition_variable mail_came_;
   std::unordered_map<std::uint64_t, std::deque<Frame>> inboxes_;
   std::optional<Error> lost_;
-  bool reading_ = false;  // Whoever set it owns `frames_`.
+  bool reading_ = false;  // Whoever set it owns the next two.
   FrameReader frames_;
+  std::chrono::steady_clock::duration silence_{};  // Spent waiting since the daemon's last byte.
 
   std::mutex declaring_;
   bool interactive_ = false;

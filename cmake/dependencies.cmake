@@ -7,6 +7,7 @@ find_package(spdlog REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(tsl-robin-map REQUIRED)
 find_package(FlatBuffers REQUIRED)
+find_library(SZIP_LIBRARY sz REQUIRED)
 find_program(FLATC flatc REQUIRED)
 
 find_package(PkgConfig REQUIRED)

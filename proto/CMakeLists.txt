@@ -1,5 +1,5 @@
 add_library(brickcache_proto STATIC
-  byte_size.cpp descriptor.cpp error.cpp framing.cpp request.cpp sweep.cpp unix_socket.cpp volume.cpp
+  byte_size.cpp caller.cpp descriptor.cpp error.cpp framing.cpp request.cpp sweep.cpp unix_socket.cpp volume.cpp
   voxel_copy.cpp wire.cpp)
 add_schema(brickcache_proto wire.fbs)
 target_include_directories(brickcache_proto PUBLIC ${PROJECT_SOURCE_DIR})

@@ -54,7 +54,11 @@ struct Envelope {
 
 std::filesystem::path default_socket_folder() {
   const std::string runtime = environment("XDG_RUNTIME_DIR");
-  return runtime.empty() ? fmt::format("/tmp/brickcache-{}", ::geteuid()) : runtime + "/brickcache";
+  // A batch job inherits the variable from a login on another machine, and `su` from another user.
+  struct stat status{};
+  const bool usable = runtime.starts_with('/') && ::stat(runtime.c_str(), &status) == 0 &&
+                      S_ISDIR(status.st_mode) && status.st_uid == ::geteuid();
+  return usable ? runtime + "/brickcache" : fmt::format("/tmp/brickcache-{}", ::geteuid());
 }
 
 std::string resolve_socket_path(const std::string& chosen) {
@@ -79,6 +83,8 @@ void prepare_socket_folder(const std::string& socket_path) {
 Descriptor connect_to(const std::string& path) {
   const sockaddr_un address = address_of(path);
   Descriptor socket = new_socket();
+  const timeval patience{kSilenceTimeout.count(), 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
   const auto* generic = reinterpret_cast<const sockaddr*>(&address);
   if (TEMP_FAILURE_RETRY(::connect(socket.get(), generic, sizeof address)) != 0) return {};
   return socket;

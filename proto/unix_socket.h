@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <span>
@@ -22,7 +23,11 @@ std::string resolve_socket_path(const std::string& chosen);
 /// first.
 void prepare_socket_folder(const std::string& socket_path);
 
-/// An empty descriptor, with errno set, if nothing accepts connections at `path`.
+/// After this, a listener counts as stopped.
+inline constexpr std::chrono::seconds kSilenceTimeout{20};
+
+/// An empty descriptor, with errno set, if nothing accepts connections at `path`. Connecting and sending fail
+/// with EAGAIN after `kSilenceTimeout`.
 Descriptor connect_to(const std::string& path);
 
 /// Listens on a new socket file that only this user can connect to.

@@ -67,6 +67,8 @@ struct VolumeSpec {
   std::string dtype{};                    ///< As NumPy has it: "uint16", or ">u2" if big-endian.
   std::optional<std::uint64_t> offset{};  ///< Without it, the voxels must be all of the file.
 
+  bool close_gaps = false;  ///< A folder's slices are taken in their order, whatever their numbers.
+
   friend auto operator<=>(const VolumeSpec&, const VolumeSpec&) = default;
 };
 
@@ -111,6 +113,13 @@ struct VolumeVersion {
   std::int64_t as_of_ns = 0;  ///< None of the others may be newer.
 };
 
+struct MissingValues {
+  double first = std::numeric_limits<double>::quiet_NaN();
+  double second = std::numeric_limits<double>::quiet_NaN();  ///< NaN if the first is.
+
+  bool contains(double value) const { return value == first || value == second; }
+};
+
 struct VolumeInfo {
   VolumeSpec spec;  ///< With the path resolved, and the array and axes filled in.
   VoxelType type = VoxelType::uint8;
@@ -133,8 +142,11 @@ struct VolumeInfo {
   /// Voxels are served as they are stored. What they stand for is `stored * value_scale + value_offset`.
   double value_scale = 1;
   double value_offset = 0;
-  double missing_value =
-      std::numeric_limits<double>::quiet_NaN();  ///< As it is stored. NaN if there is none.
+  /// Stored values that mark no data, or NaN. A file may have one for gaps and one for what it never wrote.
+  double missing_value = std::numeric_limits<double>::quiet_NaN();
+  double other_missing_value = std::numeric_limits<double>::quiet_NaN();
+
+  MissingValues missing_values() const { return {missing_value, other_missing_value}; }
 
   /// The spacing, with the shortest known side for those that are not.
   std::array<double, kAxes> voxel_shape() const;

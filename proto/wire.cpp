@@ -73,15 +73,22 @@ wire::OpenT to_wire(const VolumeSpec& spec) {
   open.labels = spec.labels;
   open.shape = spec.shape;
   open.dtype = spec.dtype;
+  open.close_gaps = spec.close_gaps;
   if (spec.offset) open.offset = static_cast<std::int64_t>(std::min<std::uint64_t>(*spec.offset, INT64_MAX));
   return open;
 }
 
 VolumeSpec from_wire(const wire::OpenT& open) {
-  return {
-      open.path,  open.array,   open.axes,
-      open.time,  open.channel, open.labels,
-      open.shape, open.dtype,   open.offset < 0 ? std::nullopt : std::optional<std::uint64_t>(open.offset)};
+  return {open.path,
+          open.array,
+          open.axes,
+          open.time,
+          open.channel,
+          open.labels,
+          open.shape,
+          open.dtype,
+          open.offset < 0 ? std::nullopt : std::optional<std::uint64_t>(open.offset),
+          open.close_gaps};
 }
 
 wire::OpenedT to_wire(const VolumeInfo& info) {
@@ -108,7 +115,7 @@ wire::OpenedT to_wire(const VolumeInfo& info) {
   }
   opened.value_scale = info.value_scale;
   opened.value_offset = info.value_offset;
-  if (!std::isnan(info.missing_value)) opened.missing_value = {info.missing_value};
+  if (!std::isnan(info.missing_value)) opened.missing_value = {info.missing_value, info.other_missing_value};
   for (const LevelInfo& level : info.levels) {
     opened.levels.emplace_back(
         to_wire(level.shape), to_wire(level.chunk.value_or(VoxelCoord{})), level.chunk_bytes,
@@ -140,7 +147,10 @@ VolumeInfo from_wire(const wire::OpenedT& opened) {
     std::memcpy(info.transform.emplace().data(), opened.transform.data(), sizeof(Transform));
   info.value_scale = opened.value_scale;
   info.value_offset = opened.value_offset;
-  if (!opened.missing_value.empty()) info.missing_value = opened.missing_value[0];
+  if (opened.missing_value.size() == 2) {
+    info.missing_value = opened.missing_value[0];
+    info.other_missing_value = opened.missing_value[1];
+  }
   const auto numbers = [](const wire::Triple& triple) {
     return std::array{triple.z(), triple.y(), triple.x()};
   };
@@ -181,6 +191,31 @@ DaemonInfo from_wire(const wire::WelcomeT& welcome) {
   std::copy_n(welcome.device_uuid.begin(), std::min(welcome.device_uuid.size(), info.device.uuid.size()),
               info.device.uuid.begin());
   return info;
+}
+
+std::unique_ptr<wire::CallerT> to_wire(const Caller& caller) {
+  return std::make_unique<wire::CallerT>(
+      wire::CallerT{{}, caller.variables, caller.other_mounts, caller.other_network});
+}
+
+Caller from_wire(const std::unique_ptr<wire::CallerT>& caller) {
+  return caller ? Caller{caller->variables, caller->other_mounts, caller->other_network} : Caller{};
+}
+
+WireFiles to_wire(const std::vector<FileIdentity>& files) {
+  WireFiles packed(files.size());
+  std::ranges::transform(files, packed.begin(), [](const FileIdentity& file) {
+    return std::make_unique<wire::FileT>(wire::FileT{{}, file.path, file.device, file.inode});
+  });
+  return packed;
+}
+
+std::vector<FileIdentity> from_wire(const WireFiles& files) {
+  std::vector<FileIdentity> identities(files.size());
+  std::ranges::transform(files, identities.begin(), [](const auto& file) {
+    return FileIdentity{file->path, file->device, file->inode};
+  });
+  return identities;
 }
 
 }  // namespace brickcache

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "proto/caller.h"
 #include "proto/error.h"
 #include "proto/framing.h"
 #include "proto/request.h"
@@ -58,6 +59,8 @@ Body body_of(const wire::Message& message) {
   return body;
 }
 
+using WireFiles = std::vector<std::unique_ptr<wire::FileT>>;
+
 wire::Coord to_wire(VoxelCoord coord);
 wire::Range to_wire(ValueRange range);
 wire::PreviewT to_wire(const Preview& preview);
@@ -65,6 +68,8 @@ wire::FailureT to_wire(const Error& error);
 wire::OpenT to_wire(const VolumeSpec& spec);
 wire::OpenedT to_wire(const VolumeInfo& info);
 wire::WelcomeT to_wire(const DaemonInfo& info);
+std::unique_ptr<wire::CallerT> to_wire(const Caller& caller);
+WireFiles to_wire(const std::vector<FileIdentity>& files);
 
 VoxelCoord from_wire(const wire::Coord& coord);
 ValueRange from_wire(const wire::Range& range);
@@ -73,5 +78,7 @@ Error from_wire(const wire::FailureT& failure);
 VolumeSpec from_wire(const wire::OpenT& open);
 VolumeInfo from_wire(const wire::OpenedT& opened);
 DaemonInfo from_wire(const wire::WelcomeT& welcome);
+Caller from_wire(const std::unique_ptr<wire::CallerT>& caller);
+std::vector<FileIdentity> from_wire(const WireFiles& files);
 
 }  // namespace brickcache

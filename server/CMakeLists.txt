@@ -1,7 +1,7 @@
 add_library(brickcache_server STATIC
-  catalog.cpp channel.cpp connection.cpp detach.cpp downloader.cpp engine.cpp http_endpoint.cpp listener.cpp
+  affinity.cpp catalog.cpp channel.cpp connection.cpp detach.cpp downloader.cpp engine.cpp http_endpoint.cpp listener.cpp
   machine.cpp memory_reserve.cpp packer.cpp pyramid.cpp quarantine.cpp reader_pool.cpp stage_clock.cpp uploader.cpp used_files.cpp
-  volume_status.cpp config_file.cpp options.cpp socket_file.cpp stats.cpp status_page.cpp)
+  volume_status.cpp config_file.cpp options.cpp socket_file.cpp stats.cpp status_page.cpp write_watcher.cpp)
 target_link_libraries(brickcache_server
   PUBLIC brickcache_backend brickcache_source spdlog::spdlog PkgConfig::systemd
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::prometheus)

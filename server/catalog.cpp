@@ -7,6 +7,7 @@
 #include <random>
 
 #include "cache/policy/deriver.h"
+#include "proto/byte_size.h"
 #include "server/pyramid.h"
 
 namespace brickcache {
@@ -20,7 +21,18 @@ constexpr std::size_t kMaxClosedVolumes = 4096;
 
 constexpr std::size_t kMaxVolumes = 16384;
 
-void check_names(const VolumeSpec& spec) {
+constexpr std::size_t kMaxVariablesBytes = 64 * kKiB;
+
+// Ends the version of a volume whose files in memory were hashed.
+constexpr std::string_view kByContent = "-content";
+
+void check_names(const SourceRef& wanted) {
+  const VolumeSpec& spec = wanted.spec;
+  std::size_t variables_bytes = 0;
+  for (const std::string& variable : wanted.caller.variables) variables_bytes += variable.size() + 1;
+  if (variables_bytes > kMaxVariablesBytes)
+    throw Error(ErrorCode::over_limit,
+                "the variables for a URL are past the limit of " + size_text(kMaxVariablesBytes));
   for (const std::string* name : {&spec.path, &spec.array, &spec.axes, &spec.dtype}) {
     if (name->size() > kMaxNameBytes || name->find('\0') != std::string::npos) {
       throw Error(ErrorCode::bad_request, "a path or name has a NUL in it, or is longer than " +
@@ -40,32 +52,46 @@ Handle<CatalogEntry*> count_handle(CatalogEntry& entry) {
 }
 
 Catalog::Catalog(boost::asio::io_context& io, const MemoryPlan& plan, ReaderPool& readers,
-                 std::uint64_t cache_bytes, Events events)
-    : io_(io), plan_(plan), readers_(readers), cache_bytes_(cache_bytes), events_(std::move(events)) {}
+                 std::function<void()> surveyed)
+    : io_(io), plan_(plan), readers_(readers), surveyed_(std::move(surveyed)) {}
 
-/// The same files may be reached by another path.
-Catalog::Key Catalog::key_of(const VolumeInfo& info, const ReaderOutcome& outcome) {
-  Key key{outcome.fingerprint, info.spec};
-  key.second.path.clear();
-  return key;
+SourceRef Catalog::source_for(const VolumeSpec& spec, const Caller& caller, const VolumeVersion& earlier) {
+  return {.spec = spec,
+          .fingerprint = {},
+          .by_content = earlier.fingerprint.ends_with(kByContent),
+          .caller = caller};
 }
 
-void Catalog::open(ClientId client, const VolumeSpec& spec, Opened opened, ReaderPool::Progress progress) {
-  check_names(spec);
-  const auto enter = [this, path = shown_path(spec.path), labels = spec.labels,
+/// The same files may be reached by another path. A URL is read with its own caller's credentials.
+Catalog::Key Catalog::key_of(const VolumeInfo& info, const ReaderOutcome& outcome, Caller caller) {
+  VolumeSpec spec = info.spec;
+  spec.path.clear();
+  caller.other_mounts = false;
+  return {outcome.fingerprint, spec, caller};
+}
+
+void Catalog::open(ClientId client, const SourceRef& wanted, Opened opened, ReaderPool::Progress progress) {
+  check_names(wanted);
+  const auto enter = [this, client, wanted, progress,
                       opened = std::move(opened)](const ReaderOutcome& outcome) {
     SharedEntry entry;
     SharedError error = outcome.result.error;
     try {
-      if (outcome.info) entry = entry_for(*outcome.info, outcome, labels);
+      if (outcome.info) entry = entry_for(*outcome.info, outcome, wanted);
+      if (outcome.info && !entry) {
+        SourceRef by_content = wanted;
+        by_content.by_content = true;
+        return open(client, by_content, opened, progress);
+      }
     } catch (const Error& refusal) {
-      error = std::make_shared<Error>(refusal.code(), path + ": " + refusal.what());
+      error = std::make_shared<Error>(refusal.code(), shown_path(wanted.spec.path) + ": " + refusal.what());
     }
-    opened(entry, error);
+    opened(entry, error, outcome.files);
   };
-  const auto described = [this, enter](const ReaderOutcome& outcome) {
-    const auto known =
-        outcome.info && outcome.lazy ? entries_.find(key_of(*outcome.info, outcome)) : entries_.end();
+  const auto described = [this, enter, caller = wanted.caller](const ReaderOutcome& outcome) {
+    const auto known = outcome.info && (outcome.lazy || !outcome.to_watch.empty())
+                           ? entries_.find(key_of(*outcome.info, outcome, caller))
+                           : entries_.end();
     if (known == entries_.end()) return enter(outcome);
     const SharedEntry entry = known->second;
     const auto checked = [this, enter, outcome, entry](bool unchanged) {
@@ -77,14 +103,13 @@ void Catalog::open(ClientId client, const VolumeSpec& spec, Opened opened, Reade
     });
   };
   readers_.require_room();
-  readers_.run({.kind = ReaderTask::Kind::open, .source = {spec, {}}, .limit_bytes = cache_bytes_}, described,
-               std::move(progress), client);
+  readers_.run({.kind = ReaderTask::Kind::open, .source = wanted}, described, std::move(progress), client);
 }
 
-void Catalog::list(ClientId client, const std::string& path, ReaderPool::Done done) {
-  check_names({path});
+void Catalog::list(ClientId client, const SourceRef& wanted, ReaderPool::Done done) {
+  check_names(wanted);
   readers_.require_room();
-  readers_.run({.kind = ReaderTask::Kind::list, .source = {{path}, {}}}, std::move(done), {}, client);
+  readers_.run({.kind = ReaderTask::Kind::list, .source = wanted}, std::move(done), {}, client);
 }
 
 void Catalog::recheck(const SharedEntry& entry, std::shared_ptr<std::vector<std::vector<UsedFile>>> lots,
@@ -99,8 +124,11 @@ void Catalog::recheck(const SharedEntry& entry, std::shared_ptr<std::vector<std:
                });
 }
 
-SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outcome, bool labels) {
-  const Key key = key_of(info, outcome);
+/// Null if its files have to be watched, and cannot be.
+SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outcome,
+                               const SourceRef& wanted) {
+  const bool labels = wanted.spec.labels;
+  const Key key = key_of(info, outcome, wanted.caller);
   const auto found = entries_.find(key);
   SharedEntry entry = found != entries_.end() ? found->second : nullptr;
   const auto next_id = [this] { return LevelId{next_level_++}; };
@@ -112,8 +140,9 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
     }
     entry = std::make_shared<CatalogEntry>(CatalogEntry{info});
     entry->id = opens_ + 1;
-    entry->info.version.fingerprint =
-        fmt::format("{:016x}{:016x}", outcome.fingerprint.high, outcome.fingerprint.low);
+    const bool watched = !outcome.to_watch.empty();
+    if (watched) entry->used->watch = watcher_->watch(outcome.to_watch);
+    if (watched && !entry->used->watch) return nullptr;
     for (LevelInfo& level : entry->info.levels) {
       const LevelLayout layout(plan_, level, width_of(info.type));
       entry->stored.push_back(std::make_shared<Level>(next_id(), layout, plan_.max_zero_nodes));
@@ -121,8 +150,12 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
     }
     entry->to_survey = outcome.sparse_levels;
     // Nothing in the cache folder can be known to be of this state, since what was used is not kept there.
-    if (std::random_device random; outcome.lazy)
+    if (std::random_device random; outcome.lazy || watched)
       entry->epoch = std::uniform_int_distribution<std::uint64_t>(1)(random);
+    // Only this watch can vouch for watched files, so no other entry is of the same version.
+    entry->info.version.fingerprint = fmt::format("{:016x}{:016x}{}", outcome.fingerprint.high,
+                                                  outcome.fingerprint.low ^ (watched ? entry->epoch : 0),
+                                                  outcome.by_content ? kByContent : "");
     add_derived_levels(entry->info, plan_);
     entries_.emplace(key, entry);
   }
@@ -136,19 +169,19 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
   entry->as_of_ns = std::max(entry->as_of_ns, outcome.as_of_ns);
   for (const auto& [of_labels, levels] : entry->pyramids) {
     for (std::size_t i = 0; i < levels.size(); ++i) {
-      LevelSource source{{info.spec, outcome.fingerprint, entry->epoch},
-                         info.type,
-                         info.missing_value,
-                         static_cast<std::uint16_t>(i),
-                         entry->as_of_ns,
-                         entry->used};
+      LevelSource source{
+          {info.spec, outcome.fingerprint, entry->epoch, outcome.by_content, std::get<Caller>(key)},
+          info.type,
+          info.missing_values(),
+          static_cast<std::uint16_t>(i),
+          entry->as_of_ns,
+          entry->used};
       source.ref.spec.labels = of_labels && levels[i]->derived;
       levels[i]->file = std::hash<std::string>()(info.spec.path);
       levels[i]->source = std::make_shared<LevelSource>(std::move(source));
     }
   }
   entry->last_opened = ++opens_;
-  events_.wrote(outcome.bytes, entry->stored[0]);
   return entry;
 }
 
@@ -196,7 +229,7 @@ void Catalog::survey(const SharedLevel& level) {
   level->surveying = true;
   const auto stop_waiting = [this, level] {
     level->surveying = false;
-    events_.surveyed();
+    surveyed_();
   };
   const auto patience = std::make_shared<boost::asio::steady_timer>(io_, kSurveyWait);
   patience->async_wait([stop_waiting](boost::system::error_code cancelled) {

@@ -35,21 +35,20 @@ using SharedEntry = std::shared_ptr<CatalogEntry>;
 
 class Catalog {
  public:
-  using Opened = std::function<void(SharedEntry, SharedError)>;
+  using Opened = std::function<void(SharedEntry, SharedError, const std::vector<FileIdentity>&)>;
 
-  struct Events {
-    std::function<void()> surveyed;  ///< A level's `surveying` has been cleared.
-    std::function<void(std::uint64_t bytes, const SharedLevel& level)> wrote;  ///< To the cache folder.
-  };
+  /// `surveyed` is called when a level's `surveying` has been cleared.
+  Catalog(boost::asio::io_context& io, const MemoryPlan& plan, ReaderPool& readers,
+          std::function<void()> surveyed);
 
-  Catalog(boost::asio::io_context& io, const MemoryPlan& plan, ReaderPool& readers, std::uint64_t cache_bytes,
-          Events events);
+  /// What to open so that it can be compared with the `earlier` version, if there is one.
+  static SourceRef source_for(const VolumeSpec& spec, const Caller& caller, const VolumeVersion& earlier);
 
   /// Always looks at the files. Throws `bad_request` at once for a name that cannot be a file's.
-  void open(ClientId client, const VolumeSpec& spec, Opened opened, ReaderPool::Progress progress);
+  void open(ClientId client, const SourceRef& wanted, Opened opened, ReaderPool::Progress progress);
 
   /// Has a reader name the arrays of a file.
-  void list(ClientId client, const std::string& path, ReaderPool::Done done);
+  void list(ClientId client, const SourceRef& wanted, ReaderPool::Done done);
 
   /// Before a volume's first bricks are read, learns which parts of it were never written. Requests wait
   /// for that only briefly.
@@ -63,20 +62,20 @@ class Catalog {
   std::size_t size() const { return entries_.size(); }
 
  private:
-  using Key = std::pair<Fingerprint, VolumeSpec>;
+  using Key = std::tuple<Fingerprint, VolumeSpec, Caller>;
 
-  static Key key_of(const VolumeInfo& info, const ReaderOutcome& outcome);
+  static Key key_of(const VolumeInfo& info, const ReaderOutcome& outcome, Caller caller);
   void recheck(const SharedEntry& entry, std::shared_ptr<std::vector<std::vector<UsedFile>>> lots,
                std::function<void(bool unchanged)> done);
-  SharedEntry entry_for(const VolumeInfo& info, const ReaderOutcome& outcome, bool labels);
+  SharedEntry entry_for(const VolumeInfo& info, const ReaderOutcome& outcome, const SourceRef& wanted);
   void survey(const SharedLevel& level);
   void forget_oldest_closed();
 
   boost::asio::io_context& io_;
   const MemoryPlan& plan_;
   ReaderPool& readers_;
-  std::uint64_t cache_bytes_;
-  Events events_;
+  std::function<void()> surveyed_;
+  std::shared_ptr<WriteWatcher> watcher_ = std::make_shared<WriteWatcher>();
   std::map<Key, SharedEntry> entries_;
   std::uint64_t next_level_ = 1;
   std::uint64_t opens_ = 0;

@@ -86,21 +86,20 @@ void Connection::on_frame(Payload payload) {
 }
 
 void Connection::greet(const wire::Message& message) {
-  const auto hello = body_of<wire::HelloT>(message);
-  const std::uint32_t version = hello.version;
+  const std::uint32_t version = body_of<wire::HelloT>(message).version;
   if (version != kProtocolVersion) {
     throw Error(ErrorCode::protocol,
                 fmt::format("the client speaks protocol {} and the daemon {}: use the same release for both",
                             version, kProtocolVersion));
   }
   wire::WelcomeT welcome = to_wire(engine_.info());
-  welcome.window = hello.window;
+  const Namespaces namespaces = Namespaces::of_this_thread();
+  welcome.mounts = namespaces.mounts;
+  welcome.network = namespaces.network;
   channel_->send_with_descriptor(encode(message.id(), welcome), engine_.pool_descriptor());
-  if (hello.window) {
-    SharedMemory window = make_window();
-    channel_->send_with_descriptor(encode(message.id(), wire::DoneT()), window.file.get());
-    window_ = std::make_shared<Downloader::Window>(Downloader::Window{std::move(window.mapping)});
-  }
+  SharedMemory window = make_window();
+  channel_->send_with_descriptor(encode(message.id(), wire::DoneT()), window.file.get());
+  window_ = std::make_shared<Downloader::Window>(Downloader::Window{std::move(window.mapping)});
   greeted_ = true;
 }
 
@@ -157,6 +156,9 @@ void Connection::dispatch(const wire::Message& message) {
     case wire::Body::Evict:
       evict(message);
       break;
+    case wire::Body::Ping:
+      channel_->send(encode(message.id(), wire::DoneT()));
+      break;
     default:
       throw Error(ErrorCode::bad_request, "the daemon does not take this kind of message");
   }
@@ -168,10 +170,11 @@ void Connection::open(const wire::Message& message) {
   }
   const auto order = body_of<wire::OpenT>(message);
   const VolumeSpec spec = from_wire(order);
-  const auto reply = [weak = weak_from_this(), id = message.id(), labels = spec.labels,
-                      earlier = VolumeVersion{order.fingerprint, order.as_of_ns},
+  const VolumeVersion earlier{order.fingerprint, order.as_of_ns};
+  const auto reply = [weak = weak_from_this(), id = message.id(), labels = spec.labels, earlier,
                       began = std::chrono::steady_clock::now()](const SharedEntry& entry,
-                                                                const SharedError& error) {
+                                                                const SharedError& error,
+                                                                const std::vector<FileIdentity>& files) {
     const auto self = weak.lock();
     if (!self || !self->served_) return;
     --self->opening_;
@@ -184,10 +187,11 @@ void Connection::open(const wire::Message& message) {
     opened.as_of_ns = again ? std::min(earlier.as_of_ns, entry->as_of_ns) : entry->as_of_ns;
     opened.volume = self->next_handle_++;
     opened.spec->labels = labels;
+    opened.files = to_wire(files);
     self->volumes_.emplace(opened.volume, OpenVolume{entry, labels, opened.as_of_ns, count_handle(*entry)});
     self->channel_->send(encode(id, opened));
   };
-  engine_.catalog().open(id_, spec, reply,
+  engine_.catalog().open(id_, Catalog::source_for(spec, from_wire(order.caller), earlier), reply,
                          [weak = weak_from_this(), id = message.id()](std::uint64_t bytes_left) {
                            wire::ProgressT progress;
                            progress.bytes_to_read = bytes_left;
@@ -219,15 +223,18 @@ void Connection::preview(const wire::Message& message) {
 
 void Connection::list(const wire::Message& message) {
   if (opening_ >= kMaxOpenVolumes) throw Error(ErrorCode::over_limit, "too many listings are on their way");
-  engine_.catalog().list(id_, body_of<wire::ListT>(message).path,
+  const auto order = body_of<wire::ListT>(message);
+  engine_.catalog().list(id_, Catalog::source_for({order.path}, from_wire(order.caller), {}),
                          reply_when_done(message.id(), [](std::uint64_t id, ReaderOutcome& outcome) {
-                           return encode(id, wire::ListedT{{}, std::move(outcome.arrays)});
+                           wire::ListedT listed;
+                           listed.arrays = std::move(outcome.arrays);
+                           listed.files = to_wire(outcome.files);
+                           return encode(id, listed);
                          }));
   ++opening_;
 }
 
 void Connection::copy_out(const wire::Message& message) {
-  if (!window_) throw Error(ErrorCode::bad_request, "this client's Hello asked for no window");
   if (open_copies_ >= kMaxOpenCopies)
     throw Error(ErrorCode::over_limit,
                 fmt::format("a client may have {} copies on their way", kMaxOpenCopies));

@@ -7,6 +7,8 @@
 #include <boost/asio/post.hpp>
 #include <fstream>
 
+#include "server/affinity.h"
+#include "server/machine.h"
 #include "server/memory_reserve.h"
 #include "server/pyramid.h"
 
@@ -19,18 +21,17 @@ Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPl
       backend_(device.make_backend(plan, arena_.mapping.bytes())),
       info_{backend_->describe(), plan.brick, plan.quota_bytes},
       scheduler_(plan),
-      readers_(io, arena_.file, plan, reading.timeout, reading.cache_folder),
-      catalog_(io, plan_, readers_, reading.cache_bytes,
-               {[this] {
-                  scheduler_.reconsider();
-                  advance();
-                },
-                std::bind_front(&Engine::count_written, this)}),
+      readers_(io, arena_.file, plan, reading.timeout, reading.cache),
+      catalog_(io, plan_, readers_,
+               [this] {
+                 scheduler_.reconsider();
+                 advance();
+               }),
       uploader_(io, *backend_, plan, arena_.mapping.bytes()),
       downloader_(io, *backend_, plan.brick),
       packer_(io, arena_.mapping.bytes(), plan.readers),
       deadline_(io),
-      cache_limit_bytes_(reading.cache_bytes) {}
+      follow_clients_(reading.follow_clients) {}
 
 void Engine::advance() {
   if (!refill_memory_reserve()) {
@@ -84,15 +85,10 @@ void Engine::start_read(ReadJob job) {
 }
 
 void Engine::start_derive(DeriveJob job) {
-  if (trimming_) {
-    held_for_trim_.push_back(std::move(job));
-    return;
-  }
   ReaderTask task = task_for(ReaderTask::Kind::derive, *job.level);
   task.chunk = job.chunk;
   task.inputs = std::move(job.inputs);
-  readers_.run(task, [this, id = job.id, level = job.level](const ReaderOutcome& outcome) {
-    count_written(outcome.bytes, level);
+  readers_.run(task, [this, id = job.id](const ReaderOutcome& outcome) {
     scheduler_.finish_derive(id, {outcome.stored, outcome.result.error});
     advance();
   });
@@ -119,24 +115,10 @@ void Engine::read(const ReaderTask& task, const SharedLevel& level, ReaderPool::
           };
           scheduler_.fail_batches(too_old, std::make_shared<Error>(changed_since_open(path)));
         }
-        count_written(outcome.bytes, level);
         done(std::move(outcome));
         used->end_read(number);
       },
       {}, owner);
-}
-
-void Engine::count_written(std::uint64_t bytes, const SharedLevel& level) {
-  cache_room_bytes_ -= static_cast<std::int64_t>(bytes);
-  if (bytes == 0 || cache_room_bytes_ > 0 || std::exchange(trimming_, true)) return;
-  cache_room_bytes_ = 0;
-  ReaderTask task = task_for(ReaderTask::Kind::trim, *level);
-  task.limit_bytes = cache_limit_bytes_;
-  readers_.run(task, [this](const ReaderOutcome& outcome) {
-    cache_room_bytes_ += static_cast<std::int64_t>(outcome.bytes);
-    trimming_ = false;
-    for (DeriveJob& job : std::exchange(held_for_trim_, {})) start_derive(std::move(job));
-  });
 }
 
 // The timer only ever moves earlier. Waking once for a batch that has ended is cheaper than resetting it
@@ -154,6 +136,10 @@ void Engine::watch_deadline() {
 }
 
 ClientId Engine::add_client(pid_t pid) {
+  if (follow_clients_) {
+    follow_client(pid);
+    scheduler_.use_cores(usable_cores());
+  }
   const ClientId id = scheduler_.add_client();
   clients_[id].pid = pid;
   std::getline(std::ifstream(fmt::format("/proc/{}/comm", pid)), clients_[id].program);

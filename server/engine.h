@@ -16,8 +16,8 @@ namespace brickcache {
 
 struct ReadingOptions {
   std::chrono::seconds timeout{60};
-  std::string cache_folder;
-  std::uint64_t cache_bytes = 0;
+  CacheFolder cache;
+  bool follow_clients = false;
 };
 
 class Engine {
@@ -52,7 +52,6 @@ class Engine {
   void start_derive(DeriveJob job);
   void read(const ReaderTask& task, const SharedLevel& level, ReaderPool::Done done,
             std::optional<ClientId> owner = {});
-  void count_written(std::uint64_t bytes, const SharedLevel& level);
   void watch_deadline();
 
   MemoryPlan plan_;
@@ -74,10 +73,7 @@ class Engine {
   std::shared_ptr<const std::vector<VolumeStatus>> resident_;
   TimePoint next_walk_;
   bool advance_posted_ = false;
-  std::uint64_t cache_limit_bytes_;
-  std::int64_t cache_room_bytes_ = 0;  // Learnt at the first write, and again whenever it runs out.
-  bool trimming_ = false;
-  std::vector<DeriveJob> held_for_trim_;
+  bool follow_clients_;
   std::function<void(const Reply&)> deliver_;
 };
 

@@ -29,8 +29,11 @@ std::uint64_t field_of(const fs::path& path, const std::string& key) {
 void apply_cgroup(HostMemory& memory, const fs::path& mount, fs::path group, bool version_2) {
   for (;; group = group.parent_path()) {
     const fs::path folder = mount / group;
-    std::uint64_t limit = 0;
-    if (std::ifstream(folder / (version_2 ? "memory.max" : "memory.limit_in_bytes")) >> limit) {
+    // Past `memory.high` a process is not killed but all but stopped, since pinned memory cannot be
+    // reclaimed.
+    for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+      std::uint64_t limit = 0;
+      if (!(std::ifstream(folder / name) >> limit)) continue;
       const fs::path stat = folder / "memory.stat";
       const std::uint64_t used = version_2 ? field_of(stat, "anon") + field_of(stat, "shmem")
                                            : field_of(stat, "total_rss") + field_of(stat, "total_shmem");

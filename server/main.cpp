@@ -11,6 +11,7 @@
 #include "cache/source/reader.h"
 #include "proto/byte_size.h"
 #include "proto/command_line.h"
+#include "server/affinity.h"
 #include "server/detach.h"
 #include "server/listener.h"
 #include "server/machine.h"
@@ -52,7 +53,7 @@ Budgets choose_budgets(const DaemonOptions& options, const Device& device) {
                         options.host_bytes.value_or(round_down(
                             options.modest ? std::min(usual_blocks / 2, 16 * kGiB) : usual_blocks, kMiB)),
                         options.quota_bytes,
-                        usable_cores(),
+                        options.follow_clients ? permitted_cores() : usable_cores(),
                         device.page_bytes(),
                         device.unpacks()};
   if (on_gpu && budgets.gpu_bytes > device.free_bytes()) {
@@ -113,7 +114,8 @@ void serve(const DaemonOptions& options) {
   if (!activated) socket.emplace(options.socket);
   const std::unique_ptr<Device> device = choose_device(options);
   const MemoryPlan plan = plan_for(options, *device);
-  Engine engine(io, *device, plan, {options.read_timeout, options.cache_folder, options.cache_bytes});
+  Engine engine(io, *device, plan,
+                {options.read_timeout, {options.cache_folder, options.cache_bytes}, options.follow_clients});
   std::optional<HttpEndpoint> http;
   if (options.http.address) {
     http.emplace(*options.http.address, options.http, io, std::bind_front(&Engine::snapshot, &engine));

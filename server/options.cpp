@@ -123,6 +123,8 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
   app.add_option("--idle-exit", idle_seconds,
                  "Stop after this many seconds without a client (default: 0, never)")
       ->check(CLI::NonNegativeNumber);
+  app.add_flag("--follow-clients", options.follow_clients,
+               "Run on the cores of its clients too, and with their priority");
   app.add_flag("--detach", options.detach, "Return once it is ready, and go on in the background");
   app.add_flag("--print-device", options.print_device,
                "Only print the UUID of the GPU that it would take, or `host`");

@@ -25,6 +25,7 @@ struct DaemonOptions {
   std::chrono::seconds read_timeout{60};
   std::chrono::seconds idle_time{0};  ///< 0 for ever.
   bool modest = false;
+  bool follow_clients = false;
   bool detach = false;
   bool print_device = false;
   std::string cache_folder;

@@ -16,10 +16,10 @@ constexpr std::chrono::seconds kTileBan{60};
 }  // namespace
 
 Quarantine::Subject::Subject(const ReaderTask& task) : path(shown_path(task.source.spec.path)) {
-  const auto& [spec, fingerprint, epoch] = task.source;
+  const VolumeSpec& spec = task.source.spec;
   if (task.steps.empty()) return;
-  const std::size_t level =
-      boost::hash_value(std::tuple(fingerprint.low, epoch, spec.array, spec.time, spec.channel, task.level));
+  const std::size_t level = boost::hash_value(std::tuple(task.source.fingerprint.low, task.source.epoch,
+                                                         spec.array, spec.time, spec.channel, task.level));
   tiles.reserve(task.steps.size());
   for (const TileStep& step : task.steps)
     tiles.push_back(boost::hash_value(std::tuple(level, step.box.lo.z, step.box.lo.y, step.box.lo.x)));

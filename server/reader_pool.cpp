@@ -13,6 +13,8 @@
 #include <cstring>
 #include <thread>
 
+#include "cache/policy/reader_shares.h"
+
 namespace brickcache {
 namespace {
 
@@ -41,7 +43,7 @@ Descriptor copy_above_reserved(int fd) {
 
 /// By exec, because a CUDA context does not survive a fork; and of this very program, so that an upgrade
 /// on disk cannot pair a daemon with readers of another version.
-pid_t start_reader(const Descriptor& socket, const Descriptor& arena, std::string cache_folder,
+pid_t start_reader(const Descriptor& socket, const Descriptor& arena, const CacheFolder& cache,
                    std::uint64_t decoding_bytes) {
   const Descriptor socket_copy = copy_above_reserved(socket.get());
   const Descriptor arena_copy = copy_above_reserved(arena.get());
@@ -56,10 +58,13 @@ pid_t start_reader(const Descriptor& socket, const Descriptor& arena, std::strin
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   std::string name = "brickcached";
   std::string argument = kReaderArgument;
+  std::string cache_folder = cache.path;
+  std::string cache_bytes = std::to_string(cache.limit_bytes);
   std::string largest_chunk = std::to_string(decoding_bytes);
   std::string daemon = std::to_string(::getpid());
-  const std::array<char*, 6> arguments{name.data(),          argument.data(), cache_folder.data(),
-                                       largest_chunk.data(), daemon.data(),   nullptr};
+  const std::array<char*, 7> arguments{
+      name.data(),   argument.data(), cache_folder.data(), cache_bytes.data(), largest_chunk.data(),
+      daemon.data(), nullptr};
   pid_t pid = 0;
   const int failure = ::posix_spawn(&pid, "/proc/self/exe", &actions, &attributes, arguments.data(), environ);
   posix_spawnattr_destroy(&attributes);
@@ -72,13 +77,13 @@ pid_t start_reader(const Descriptor& socket, const Descriptor& arena, std::strin
 }  // namespace
 
 ReaderPool::ReaderPool(boost::asio::io_context& io, const Descriptor& arena, const MemoryPlan& plan,
-                       std::chrono::seconds task_timeout, std::string cache_folder)
+                       std::chrono::seconds task_timeout, CacheFolder cache)
     : io_(io),
       arena_(arena),
-      max_reads_(plan.readers + kSpareReaders + plan.derivers()),
+      max_reads_(ReaderShares::most_jobs(plan) + plan.derivers()),
       decoding_bytes_(plan.decoding_bytes),
       task_timeout_(task_timeout),
-      cache_folder_(std::move(cache_folder)),
+      cache_(std::move(cache)),
       exits_(io, SIGCHLD),
       patience_(io) {
   await_exits();
@@ -216,7 +221,7 @@ pid_t ReaderPool::spawn() {
     throw_errno("cannot start a reader");
   const Descriptor theirs(ends[1]);
   const auto channel = std::make_shared<Channel>(io_, Descriptor(ends[0]));
-  const pid_t pid = start_reader(theirs, arena_, cache_folder_, decoding_bytes_);
+  const pid_t pid = start_reader(theirs, arena_, cache_, decoding_bytes_);
   readers_.emplace(pid, Process{channel, boost::asio::steady_timer(io_)});
   channel->start({.frame = [this, pid](Payload payload) { on_outcome(pid, payload); },
                   .drained = [] {},
@@ -230,7 +235,7 @@ void ReaderPool::on_outcome(pid_t pid, Payload payload) {
   ReaderOutcome outcome = decode_outcome(payload);
   if (const auto& task = process.task; task && outcome.unfinished) {
     wake_after(pid, task_timeout_);
-    if (task->progress) task->progress(outcome.bytes);
+    if (task->progress) task->progress(outcome.bytes_left);
     return;
   }
   if (!process.task || (!outcome.result.error &&

@@ -29,7 +29,7 @@ class ReaderPool {
 
   /// Tasks other than reading and deriving get a few readers beyond the plan's, and never take those.
   ReaderPool(boost::asio::io_context& io, const Descriptor& arena, const MemoryPlan& plan,
-             std::chrono::seconds task_timeout, std::string cache_folder);
+             std::chrono::seconds task_timeout, CacheFolder cache);
   ReaderPool(const ReaderPool&) = delete;
   ReaderPool& operator=(const ReaderPool&) = delete;
   ~ReaderPool();
@@ -89,7 +89,7 @@ class ReaderPool {
   std::size_t max_reads_;
   std::uint64_t decoding_bytes_;
   std::chrono::seconds task_timeout_;
-  std::string cache_folder_;
+  CacheFolder cache_;
   boost::asio::signal_set exits_;
   std::map<pid_t, Process> readers_;
   std::vector<pid_t> idle_;  // Most recently used last.

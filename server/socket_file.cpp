@@ -69,11 +69,18 @@ SocketFile::SocketFile(std::string path) : path_(std::move(path)) {
 
 // The lock file stays: removing it would let two daemons lock two different files.
 SocketFile::~SocketFile() {
-  ::unlink(path_.c_str());
+  // A logout may have emptied the folder, and another daemon have taken the path since.
+  struct stat own{};
+  struct stat present{};
+  if (::fstat(made_.get(), &own) == 0 && ::lstat(path_.c_str(), &present) == 0 &&
+      own.st_dev == present.st_dev && own.st_ino == present.st_ino)
+    ::unlink(path_.c_str());
 }
 
-Descriptor SocketFile::listen() const {
-  return listen_at(path_);
+Descriptor SocketFile::listen() {
+  Descriptor socket = listen_at(path_);
+  made_ = Descriptor(::open(path_.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+  return socket;
 }
 
 }  // namespace brickcache

@@ -20,11 +20,12 @@ class SocketFile {
   ~SocketFile();
 
   /// Clients can connect from now on.
-  Descriptor listen() const;
+  Descriptor listen();
 
  private:
   std::string path_;
   Descriptor lock_;
+  Descriptor made_;  // Keeps the socket file's inode number from passing to a successor's.
 };
 
 }  // namespace brickcache

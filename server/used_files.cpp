@@ -24,7 +24,9 @@ void UsedFiles::end_read(std::uint64_t read) {
 
 void UsedFiles::note(ReaderOutcome& outcome, const std::string& volume_path) {
   constexpr std::size_t kMaxFiles = 1 << 18;
+  if (was_written()) outcome.result = {{}, std::make_shared<Error>(changed_since_open(volume_path))};
   for (UsedFile& file : outcome.used) {
+    if (witnesses_.empty() && file.stamp > kAbsent) witnesses_.push_back(file);
     newest_ns_ = std::max(newest_ns_, file.changed_ns);
     const auto found = stamps_.find(file.name);
     if (found == stamps_.end()) {

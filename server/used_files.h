@@ -1,5 +1,5 @@
 // The files that have been read, of a volume with too many to look at when it is opened. What is cached of it
-// stays good for as long as all of these are as they were.
+// stays good for as long as all of these are as they were, and those that are watched have had no writer.
 #pragma once
 
 #include <deque>
@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "cache/source/reader_protocol.h"
+#include "server/write_watcher.h"
 
 namespace brickcache {
 
@@ -27,12 +28,20 @@ class UsedFiles {
   std::int64_t newest_ns() const { return newest_ns_; }
 
   /// False if there were too many to remember, or one is known to have changed.
-  bool can_be_checked() const { return checkable_; }
+  bool can_be_checked() const { return checkable_ && !was_written(); }
+
+  /// Some that were read before. If they have changed, the rest may have been replaced with them.
+  const std::vector<UsedFile>& witnesses() const { return witnesses_; }
+
+  std::shared_ptr<WriteWatcher::Watch> watch;
 
   /// In lots that a reader can check in good time.
   std::vector<std::vector<UsedFile>> lots() const;
 
  private:
+  bool was_written() const { return watch && watch->saw_writer(); }
+
+  std::vector<UsedFile> witnesses_;
   std::unordered_map<std::string, Stamp> stamps_;
   bool checkable_ = true;
   std::int64_t newest_ns_ = 0;
@@ -47,7 +56,7 @@ Error changed_since_open(const std::string& volume_path);
 struct LevelSource {
   SourceRef ref;
   VoxelType type;
-  double missing_value = 0;
+  MissingValues missing;
   std::uint16_t stored_index = 0;
   std::int64_t as_of_ns = 0;
   std::shared_ptr<UsedFiles> used;

@@ -22,11 +22,12 @@ function(add_tests name)
 endfunction()
 
 add_tests(unit_tests
-  cache/backend_test.cpp cache/extent_pool_test.cpp cache/hdf5_array_test.cpp cache/hdf5_storage_test.cpp
-  cache/hdf5_property_test.cpp cache/memory_plan_test.cpp cache/packed_blocks_test.cpp cache/paste_test.cpp
-  cache/rereading_test.cpp cache/scheduler_model_test.cpp cache/scheduler_test.cpp cache/simulation.cpp
-  cache/slot_pool_test.cpp cache/zero_map_test.cpp proto/byte_size_test.cpp proto/framing_test.cpp
-  proto/octree_test.cpp proto/sweep_test.cpp tools/progress_test.cpp cache/fairness_test.cpp client/dropped_arrays_test.cpp)
+  cache/backend_test.cpp cache/extent_pool_test.cpp cache/fairness_test.cpp cache/hdf5_array_test.cpp
+  cache/hdf5_property_test.cpp cache/hdf5_storage_test.cpp cache/memory_plan_test.cpp cache/packed_blocks_test.cpp
+  cache/paste_test.cpp cache/rereading_test.cpp cache/s3_endpoint_test.cpp cache/scheduler_model_test.cpp
+  cache/scheduler_test.cpp cache/simulation.cpp cache/slot_pool_test.cpp cache/zero_map_test.cpp
+  client/dropped_arrays_test.cpp proto/byte_size_test.cpp proto/framing_test.cpp proto/octree_test.cpp
+  proto/sweep_test.cpp tools/progress_test.cpp)
 target_link_libraries(unit_tests PRIVATE brickcache_backend brickcache_source PkgConfig::deflate PkgConfig::lz4 rapidcheck)
 
 add_tests(daemon_tests
@@ -34,7 +35,7 @@ add_tests(daemon_tests
   server/files_test.cpp server/http_test.cpp server/lifecycle_test.cpp
   server/packing_test.cpp server/parts_test.cpp server/protocol_test.cpp server/stage_clock_test.cpp
   tools/bench_test.cpp tools/command_test.cpp)
-target_link_libraries(daemon_tests PRIVATE brickcache::c brickcache_server PkgConfig::deflate)
+target_link_libraries(daemon_tests PRIVATE brickcache::c brickcache_server PkgConfig::deflate PkgConfig::formats)
 
 add_tests(render_tests
   client/view_test.cpp server/levels_test.cpp tools/look_test.cpp tools/picture_test.cpp

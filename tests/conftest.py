@@ -1,6 +1,7 @@
 """A real daemon and the real command, from the PATH. $BRICKCACHE_TEST_DEVICE chooses the back end."""
 
 import contextlib
+import copy
 import json
 import os
 import shutil
@@ -32,14 +33,38 @@ def needs(*programs):
     return pytest.mark.skipif(bool(missing), reason=f"not installed: {' '.join(missing)}")
 
 
+def plain_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
+        "no_proxy": "*"
+    }
+
+
+def can_unshare(*options):
+    allowed = subprocess.run(["unshare", *options, "true"], capture_output=True, check=False).returncode == 0
+    return pytest.mark.skipif(not allowed, reason="namespaces are not allowed here")
+
+
 class Cache:
     def __init__(self, folder, process):
         self.folder, self.process = folder, process
+        self.prefix, self.environment = [], plain_environment()
+
+    def called_from(self, *prefix, **variables):
+        """The same daemon, for commands that have these variables or are started by this prefix."""
+        other = copy.copy(self)
+        other.prefix, other.environment = list(prefix), self.environment | variables
+        return other
 
     def run(self, *words):
-        command = ["brickcache", *map(str, words), "--socket", str(self.folder / "socket")]
+        command = [*self.prefix, "brickcache", *map(str, words), "--socket", str(self.folder / "socket")]
         return subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=100, check=False
+            command,
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=100,
+            check=False,
         )
 
     def output(self, *words):
@@ -64,6 +89,7 @@ class Cache:
         return json.loads(self.output("stats", "--json"))
 
     def refusal(self, *words):
+        (self.folder / "refused.npy").unlink(missing_ok=True)
         done = self.run("read", *words, "-o", self.folder / "refused.npy")
         assert done.returncode in (1, 2) and not (self.folder / "refused.npy").exists()
         assert "crashed" not in done.stderr and "exited" not in done.stderr
@@ -95,8 +121,7 @@ def daemon(folder, *options, device=None, gpu_memory="64M", **variables):
     command = ["brickcached", "--device", device or os.environ.get("BRICKCACHE_TEST_DEVICE", "host")]
     command += ["--gpu-memory", gpu_memory, "--host-memory", "256M", "--brick", "32", "--config", os.devnull]
     command += ["--socket", folder / "socket", "--cache-dir", folder / "cache", *options]
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-    environment = {**inherited, "HDF5_PLUGIN_PATH": str(folder), "no_proxy": "*", **variables}
+    environment = {**plain_environment(), "HDF5_PLUGIN_PATH": str(folder), **variables}
     with open(folder / "log", "w") as log, subprocess.Popen(command, stderr=log, env=environment) as process:
         cache = Cache(folder, process)
         try:

@@ -42,6 +42,7 @@ void print_json(const OpenLevel& level) {
                   {"value_scale", info.value_scale},
                   {"value_offset", info.value_offset},
                   {"missing_value", info.missing_value},
+                  {"other_missing_value", info.other_missing_value},
                   {"time_points", info.time_points},
                   {"channels", info.channels},
                   {"codec", info.codec},
@@ -82,7 +83,9 @@ void print_text(const OpenLevel& level) {
   }
   if (info.value_scale != 1 || info.value_offset != 0)
     row("values", fmt::format("stored * {:g} {:+g}", info.value_scale, info.value_offset));
-  if (!std::isnan(info.missing_value)) row("missing", fmt::format("{:g}, as stored", info.missing_value));
+  for (const double marker : {info.missing_value, info.other_missing_value}) {
+    if (!std::isnan(marker)) row("missing", fmt::format("{:g}, as stored", marker));
+  }
   row("codec", info.codec);
   for (std::size_t i = 0; i < info.levels.size(); ++i) {
     const LevelInfo& each = info.levels[i];

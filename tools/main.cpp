@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <boost/algorithm/string/case_conv.hpp>
 #include <csignal>
 
 #include "proto/command_line.h"
@@ -24,12 +25,12 @@ class CommandLine {
     CLI::App& read = add_volume_command("read", "Write voxels to a .npy file, by way of the slots",
                                         [this] { run_read(volume_, region_, output_); });
     add_region(read);
-    add_output(read, "OUT.npy");
+    add_output(read, {".npy"});
 
     CLI::App& brick = add_volume_command("brick", "Write one slot, ghost layer included, to a .npy file",
                                          [this] { run_brick(volume_, at_, output_); });
     add_triple(brick, "--at", at_, "Which brick, counted in bricks")->required();
-    add_output(brick, "OUT.npy");
+    add_output(brick, {".npy"});
 
     CLI::App& preload = add_volume_command(
         "preload", "Load a volume into the cache, where it stays evictable", [this] { preload_all(); }, true);
@@ -51,7 +52,7 @@ class CommandLine {
     CLI::App& generate =
         add_command("generate", "Write a demo volume as HDF5", [this] { run_generate(shape_, output_); });
     add_triple(generate, "--shape", shape_, "In voxels (default: 640,640,640)");
-    add_output(generate, "OUT.h5");
+    add_output(generate, {".h5", ".hdf5", ".hdf"});
 
     add_evict();
     add_bench();
@@ -107,6 +108,8 @@ class CommandLine {
     add_parsed(command, "--offset", "BYTES",
                "For bare voxels: where they start, if they are not all of the file",
                [this](const std::string& text) { volume_.spec.offset = parse_count(text); });
+    command.add_flag("--close-gaps", volume_.spec.close_gaps,
+                     "For a folder: take the slices in their order, whatever their numbers");
     add_index(command, "--level", volume_.level, "Which resolution (default: 0, the finest)");
     command.add_flag("--labels", volume_.spec.labels,
                      "The voxels are labels: coarser levels take the most frequent, not the mean");
@@ -139,7 +142,7 @@ class CommandLine {
         true);
     render.get_option("--level")->description(
         "Draw this resolution throughout (default: by each pixel's footprint)");
-    add_output(render, "OUT.png");
+    add_output(render, {".png"});
     add_json(render);
     add_look_options(render, render_.look);
     render.add_option("--orbit", render_.orbit, "Draw this many pictures around it, as OUT-000.png and on")
@@ -207,8 +210,20 @@ class CommandLine {
 
   void add_json(CLI::App& command) { command.add_flag("--json", json_, "Print JSON"); }
 
-  void add_output(CLI::App& command, const std::string& form) {
-    command.add_option("-o,--output", output_, "The file to write")->type_name(form)->required();
+  /// A file under another format's ending would be taken for that.
+  void add_output(CLI::App& command, const std::vector<std::string>& endings) {
+    add_parsed(command, "-o,--output", "OUT" + endings[0], "The file to write",
+               [this, endings](const std::string& path) {
+                 const std::string ending =
+                     boost::algorithm::to_lower_copy(std::filesystem::path(path).extension().string());
+                 if (!ending.empty() && std::ranges::count(endings, ending) == 0) {
+                   throw Error(
+                       ErrorCode::bad_request,
+                       fmt::format("it writes {0} files, not {1}: end the name in {0}", endings[0], ending));
+                 }
+                 output_ = path;
+               })
+        ->required();
   }
 
   void add_region(CLI::App& command) {

@@ -92,6 +92,15 @@ class Inflater {
   bool member_ended_ = false;
 };
 
+/// The stream's checksum and length, which show a change that the file's times may not.
+std::uint64_t trailer_of(const std::string& path) {
+  FileBytes file(path);
+  std::uint64_t trailer = 0;
+  if (file.size() >= sizeof trailer)
+    file.read(file.size() - sizeof trailer, std::as_writable_bytes(std::span(&trailer, 1)));
+  return trailer;
+}
+
 /// The size is stored last, so no piece is believed unless the whole stream was sound.
 class UnpackedBytes final : public ByteStream {
  public:
@@ -100,7 +109,8 @@ class UnpackedBytes final : public ByteStream {
         offset_(offset),
         stamp_(stamp_of_file(path)),
         scratch_(scratch),
-        store_(scratch.cache_folder, {{"", "gzip"}, {stamp_, offset}}, {}) {
+        trailer_(trailer_of(path)),
+        store_(scratch.cache, {{"", "gzip"}, {stamp_, offset}, trailer_}, {}) {
     if (!store_.has(kSizeName) || !store_.load(kSizeName, std::as_writable_bytes(std::span(&size_, 1)), 1))
       unpack();
   }
@@ -135,22 +145,27 @@ class UnpackedBytes final : public ByteStream {
   }
 
   void unpack(std::uint64_t wanted = UINT64_MAX) {
+    if (trailer_of(path_) != trailer_) throw_changed();
     Inflater inflater(path_, offset_);
     std::vector<std::byte> piece(kUnpackedPieceBytes);
     std::uint64_t size = 0;
     std::uint64_t written = 0;
     const auto save = [&](const std::string& name, ConstBytes bytes) {
       if (stamp_of_file(path_) != stamp_) throw_changed();
-      const std::uint64_t taken = store_.save(name, bytes, 1, {});
-      scratch_.written_bytes += taken;
-      written += taken;
-      if (written <= scratch_.limit_bytes) return;
+      scratch_.unpacked = true;
+      try {
+        written += store_.save(name, bytes, 1, {});
+      } catch (const Error& error) {
+        // Another volume needed the room. What is lost is unpacked again when it is wanted.
+        if (error.code() != ErrorCode::not_found) throw;
+      }
+      if (written <= scratch_.cache.limit_bytes) return;
       store_.erase();
       throw Error(
           ErrorCode::over_limit,
           fmt::format(
               "unpacked, it needs more than the {} of the cache folder: raise --cache-size, or gunzip it",
-              size_text(scratch_.limit_bytes)));
+              size_text(scratch_.cache.limit_bytes)));
     };
     for (std::uint64_t index = 0; piece.size() == kUnpackedPieceBytes; ++index) {
       piece.resize(inflater.read(piece));
@@ -168,6 +183,7 @@ class UnpackedBytes final : public ByteStream {
   std::uint64_t offset_;
   Stamp stamp_;
   Scratch& scratch_;
+  std::uint64_t trailer_;
   LevelStore store_;
   std::uint64_t size_ = 0;
   std::vector<std::byte> piece_;

@@ -6,8 +6,12 @@
 #include <lz4.h>
 #include <lzf.h>
 #include <zstd.h>
+extern "C" {
+#include <szlib.h>
+}
 
 #include <algorithm>
+#include <boost/endian/conversion.hpp>
 #include <climits>
 #include <vector>
 
@@ -90,6 +94,23 @@ std::size_t decode_lz4_block(ConstBytes in, Bytes out) {
 std::size_t decode_sized_lz4(ConstBytes in, Bytes out) {
   if (in.size() < 4) damaged_stream("LZ4");
   return decode_lz4_block(in.subspan(4), out);
+}
+
+std::size_t decode_szip(ConstBytes in, Bytes out, std::span<const unsigned> parameters) {
+  const std::size_t bytes =
+      boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(take_bytes(in, 4).data()));
+  const auto within = [&](std::size_t i, unsigned most) {
+    return parameters[i] >= 1 && parameters[i] <= most;
+  };
+  if (parameters.size() < 4 || bytes > out.size() || !within(1, SZ_MAX_PIXELS_PER_BLOCK) ||
+      parameters[1] % 2 != 0 || !within(2, 64) || !within(3, SZ_MAX_PIXELS_PER_SCANLINE))
+    damaged_stream("szip");
+  SZ_com_t settings{static_cast<int>(parameters[0]), static_cast<int>(parameters[2]),
+                    static_cast<int>(parameters[1]), static_cast<int>(parameters[3])};
+  std::size_t decoded = bytes;
+  if (SZ_BufftoBuffDecompress(out.data(), &decoded, in.data(), in.size(), &settings) != SZ_OK)
+    damaged_stream("szip");
+  return decoded;
 }
 
 std::size_t decode_bitshuffle(ConstBytes in, Bytes out, std::span<const unsigned> parameters) {

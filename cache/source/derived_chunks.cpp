@@ -14,8 +14,8 @@ ValueRange load_chunk(const LevelStore& store, int level, BrickFormat brick, con
   return *range;
 }
 
-std::uint64_t build_chunk(const LevelStore& store, const ReaderTask& task, const DerivedLevel& level,
-                          std::span<const std::byte> arena) {
+void build_chunk(const LevelStore& store, const ReaderTask& task, const DerivedLevel& level,
+                 std::span<const std::byte> arena) {
   const std::size_t width = width_of(level.type);
   const auto view_in = [&](std::vector<std::byte>& memory, const VoxelBox& box) {
     memory.resize(static_cast<std::size_t>(box.count()) * width);
@@ -42,8 +42,8 @@ std::uint64_t build_chunk(const LevelStore& store, const ReaderTask& task, const
     }
   }
   downsample(fine.as_const(), view_in(chunk, box), level.factor, level.type, task.source.spec.labels,
-             level.missing_value);
-  return store.save(LevelStore::chunk_name(level.index, task.chunk), chunk, width, range);
+             level.missing);
+  store.save(LevelStore::chunk_name(level.index, task.chunk), chunk, width, range);
 }
 
 }  // namespace brickcache

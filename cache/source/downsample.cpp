@@ -39,11 +39,11 @@ T mean_of(const Group<T>& group) {
 }
 
 template <class T>
-T mean_without(const Group<T>& group, double marker) {
+T mean_without(const Group<T>& group, MissingValues missing) {
   long double sum = 0;
   int numbers = 0;
   for (const T value : group) {
-    if (static_cast<double>(value) == marker || std::isnan(static_cast<double>(value))) continue;
+    if (missing.contains(static_cast<double>(value)) || std::isnan(static_cast<double>(value))) continue;
     sum += value;
     ++numbers;
   }
@@ -99,13 +99,13 @@ using BitsOf =
 }  // namespace
 
 void downsample(const ConstVoxelView& fine, const VoxelView& coarse, VoxelCoord factor, VoxelType type,
-                bool labels, double missing_value) {
+                bool labels, MissingValues missing) {
   with_voxel_type(type, [&]<class T>(T /*voxel*/) {
     if (labels) {
       reduce_groups<BitsOf<T>>(fine, coarse, factor, mode_of<BitsOf<T>>);
-    } else if (!std::isnan(missing_value)) {
+    } else if (!std::isnan(missing.first)) {
       reduce_groups<T>(fine, coarse, factor,
-                       [&](const Group<T>& group) { return mean_without(group, missing_value); });
+                       [&](const Group<T>& group) { return mean_without(group, missing); });
     } else {
       reduce_groups<T>(fine, coarse, factor, [](const Group<T>& group) { return mean_of(group); });
     }

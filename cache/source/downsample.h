@@ -11,6 +11,6 @@ namespace brickcache {
 /// Their mean ignores NaN and the missing value, and rounds integers to the nearest, halves up. With `labels`
 /// it is their most frequent value instead; of equally frequent ones, the first that is not zero.
 void downsample(const ConstVoxelView& fine, const VoxelView& coarse, VoxelCoord factor, VoxelType type,
-                bool labels, double missing_value);
+                bool labels, MissingValues missing);
 
 }  // namespace brickcache

@@ -8,10 +8,12 @@
 #include <array>
 #include <cerrno>
 #include <chrono>
+#include <set>
 #include <thread>
 
 #include "proto/descriptor.h"
 #include "proto/error.h"
+#include "proto/request.h"
 
 namespace brickcache {
 namespace {
@@ -20,9 +22,15 @@ namespace {
 constexpr std::chrono::milliseconds kTick{20};
 constexpr std::chrono::milliseconds kCoarseTick{2020};
 
+constexpr std::size_t kMaxIdentifiedFiles = 2048;
+
 /// Unsigned: a date past 2262 wraps, and still tells states apart.
 std::uint64_t nanoseconds_of(const timespec& time) {
   return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + static_cast<std::uint64_t>(time.tv_nsec);
+}
+
+std::int64_t changed_ns_of(const struct stat& status) {
+  return static_cast<std::int64_t>(nanoseconds_of(status.st_ctim));
 }
 
 /// Unlike the modification time, no program can set the status-change time back.
@@ -82,6 +90,34 @@ void Files::add_part(const std::string& path) {
   const bool present = ::stat(path.c_str(), &status) == 0;
   if (present) wait_out_tick(status);
   add_text(std::to_string(stamps_[path] = present ? stamp_of(status) : kAbsent));
+  if (!present || !S_ISREG(status.st_mode)) return;
+  const auto [device, is_new] = devices_in_memory_.try_emplace(status.st_dev);
+  if (is_new) device->second = lives_in_memory(path);
+  if (device->second) {
+    in_memory_.add(path, static_cast<std::uint64_t>(status.st_size));
+  } else if (may_have_dirty_pages(changed_ns_of(status))) {
+    recent_.push_back(path);
+  }
+}
+
+void Files::expose_mapped_writes() const {
+  for (const std::string& path : recent_) brickcache::expose_mapped_writes(path);
+}
+
+std::vector<FileIdentity> Files::identities() const {
+  std::set<std::string> folders;
+  for (const auto& [path, stamp] : stamps_) folders.insert(path.substr(0, path.rfind('/') + 1));
+  std::vector<FileIdentity> identities;
+  std::size_t bytes = 0;
+  const auto add = [&](const std::string& path) {
+    bytes += path.size() + 48;
+    if (bytes < kMaxMessageBytes / 4) identities.push_back(FileIdentity::of(path));
+  };
+  std::ranges::for_each(headers_, add);
+  // A file that is mounted by itself lies in another folder, so folders only stand in for files.
+  if (stamps_.size() > kMaxIdentifiedFiles) std::ranges::for_each(folders, add);
+  for (const auto& [path, stamp] : stamps_) add(path);
+  return identities;
 }
 
 void Files::go_lazy(std::int64_t now_ns, Restamp restamp) {
@@ -102,7 +138,8 @@ bool Files::are_as_they_were(const std::vector<UsedFile>& used) const {
          std::ranges::equal(restamp_(names), used, {}, {}, &UsedFile::stamp);
 }
 
-void Files::touch(const std::string& path) {
+void Files::touch(const std::string& path, std::uint64_t offset, std::uint64_t bytes) {
+  in_memory_.touch(path, offset, bytes);
   if (touched_.empty() || touched_.back() != path) touched_.push_back(path);
 }
 
@@ -112,7 +149,9 @@ bool Files::is_unchanged(const std::string& path) const {
 }
 
 void Files::require_unchanged() {
-  const auto unchanged = [&](const std::string& path) { return is_unchanged(path); };
+  const auto unchanged = [&](const std::string& path) {
+    return is_unchanged(path) && in_memory_.is_unchanged(path);
+  };
   const std::vector<std::string> touched = std::exchange(touched_, {});
   if (std::exchange(too_new_, false) || !std::ranges::all_of(headers_, unchanged) ||
       !std::ranges::all_of(touched, unchanged))
@@ -133,16 +172,23 @@ std::int64_t settled_time_ns() {
   return now.count();
 }
 
-std::int64_t changed_time_ns(std::string path) {
-  struct stat status{};
-  while (::stat(path.c_str(), &status) != 0 && path.find('/') != std::string::npos)
-    path.erase(path.rfind('/'));
-  return static_cast<std::int64_t>(nanoseconds_of(status.st_ctim));
-}
-
-void expose_mapped_writes(const std::string& path) {
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  ::sync_file_range(file.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
+std::int64_t changed_time_ns(const std::string& root, const std::string& key) {
+  const std::string path = root + key;
+  std::int64_t moved_ns = 0;
+  std::int64_t last_ns = 0;
+  for (std::size_t end = root.size() - 1;; end = path.find('/', end + 1)) {
+    const std::string step = path.substr(0, end);
+    struct stat status{};
+    if (::lstat(step.c_str(), &status) != 0) break;
+    std::int64_t own_ns = changed_ns_of(status);
+    // A rename marks both what is moved and its new folder. A new file in a folder marks only the folder.
+    moved_ns = std::max(moved_ns, std::min(own_ns, last_ns));
+    if (S_ISLNK(status.st_mode) && ::stat(step.c_str(), &status) == 0)
+      own_ns = std::max(own_ns, changed_ns_of(status));
+    last_ns = own_ns;
+    if (end == std::string::npos) break;
+  }
+  return std::max(moved_ns, last_ns);
 }
 
 }  // namespace brickcache

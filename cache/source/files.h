@@ -13,6 +13,9 @@
 #include <utility>
 #include <vector>
 
+#include "cache/source/memory_files.h"
+#include "proto/caller.h"
+
 namespace brickcache {
 
 struct Fingerprint {
@@ -50,6 +53,14 @@ class Files {
   void add_part(const std::string& path);
   void add_text(std::string_view text);
 
+  // Once all files are added, these guard against writes through a mapping.
+  void expose_mapped_writes() const;
+  void hash_memory_files() { add_text(in_memory_.hash()); }
+  const MemoryFiles& in_memory() const { return in_memory_; }
+
+  /// Of the headers, the folders and the parts, for as long as their names fit a message.
+  std::vector<FileIdentity> identities() const;
+
   /// For a volume of too many files to look at, or of URLs. Parts are then not added. One that is touched
   /// must be no newer than `as_of`, and is reported to the daemon, which has it stamped again at the next
   /// open.
@@ -59,8 +70,8 @@ class Files {
   std::vector<UsedFile> take_used() { return std::exchange(used_, {}); }
   bool are_as_they_were(const std::vector<UsedFile>& used) const;
 
-  /// Call it for each part that a read uses.
-  void touch(const std::string& path);
+  /// Call it for each part that a read uses, and with the place of all bytes that it takes voxels from.
+  void touch(const std::string& path, std::uint64_t offset = 0, std::uint64_t bytes = 0);
 
   /// Throws `changed` unless the headers, and the parts touched since the last call, are as they were.
   void require_unchanged();
@@ -70,6 +81,7 @@ class Files {
   std::size_t count() const { return stamps_.size(); }
 
   std::int64_t as_of_ns = 0;
+  std::vector<UsedFile> witnesses;  ///< Parts that earlier reads used, for a store to look at again.
 
  private:
   bool is_unchanged(const std::string& path) const;
@@ -78,6 +90,9 @@ class Files {
   std::vector<std::string> headers_;
   std::vector<std::string> touched_;
   std::vector<UsedFile> used_;
+  std::unordered_map<std::uint64_t, bool> devices_in_memory_;
+  MemoryFiles in_memory_;
+  std::vector<std::string> recent_;  // On a disk, and perhaps not written back yet.
   bool too_new_ = false;
   Restamp restamp_;
   Fingerprint fingerprint_;
@@ -88,11 +103,8 @@ class Files {
 /// This machine's time, once any later write is sure to be stamped with a later one.
 std::int64_t settled_time_ns();
 
-/// When the file changed or, if it is absent, the nearest folder that is not.
-std::int64_t changed_time_ns(std::string path);
-
-/// A write through a shared mapping moves the file's times only if the page was clean. This starts the
-/// write-back of the dirty ones, so that the next such write shows.
-void expose_mapped_writes(const std::string& path);
+/// When `root + key` last came to lead to other bytes: by a change to the file or, if it is absent, to the
+/// nearest folder that is not, or by a folder or a link on the way being put in its place.
+std::int64_t changed_time_ns(const std::string& root, const std::string& key);
 
 }  // namespace brickcache

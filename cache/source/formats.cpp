@@ -54,7 +54,7 @@ Source open_file(const Opening& opening) {
   if (lower_case(without_bom(head).substr(0, 4)) == "nrrd") return open_nrrd(opening);
   if (is_hdf5(path)) return open_hdf5(opening);
   if (head.find("<SpimData") != std::string::npos) return open_bdv_xml(opening);
-  const bool gzipped = head.starts_with("\x1f\x8b");
+  const bool gzipped = head.starts_with("\x1f\x8b\x08");
   if (gzipped) head = read_gzip_head(path, kHeadBytes);
   if (auto source = open_nifti(opening, head, gzipped)) return std::move(*source);
   if (auto source = open_mrc(opening, head, gzipped)) return std::move(*source);

@@ -19,6 +19,8 @@ Source open_bare_raw(const Opening& opening);
 std::optional<Source> open_nifti(const Opening& opening, std::string_view head, bool gzipped);
 std::optional<Source> open_mrc(const Opening& opening, std::string_view head, bool gzipped);
 
+bool is_mrc(const std::string& path, std::string_view head);
+
 /// For a file that has one array and no name for it.
 void refuse_array_name(const VolumeSpec& spec);
 

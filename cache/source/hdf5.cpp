@@ -3,6 +3,7 @@
 
 #include "cache/source/formats.h"
 #include "cache/source/hdf5_layouts.h"
+#include "cache/source/value_marks.h"
 
 namespace brickcache {
 namespace {
@@ -48,6 +49,15 @@ std::string default_array(const Opening& opening, const Hdf5File& file,
                                                 candidates.size(), listing_of(datasets)));
 }
 
+std::vector<std::string> values_as_texts(hid_t object, const char* attribute) {
+  std::vector<std::string> texts = hdf5_texts(object, attribute);
+  if (!texts.empty()) return texts;
+  std::ranges::transform(hdf5_numbers(object, attribute), std::back_inserter(texts),
+                         [](double number) { return fmt::format("{}", number); });
+  if (texts.empty() && H5Aexists(object, attribute) > 0) texts = {""};
+  return texts;
+}
+
 Hdf5Array named_array(const Hdf5File& file, const std::string& name) {
   try {
     return {file, name};
@@ -65,6 +75,7 @@ Source open_hdf5(const Opening& opening) {
   if (spec.array.empty()) {
     if (auto source = open_imaris(opening, file)) return std::move(*source);
     if (auto source = open_bdv(opening, file)) return std::move(*source);
+    if (auto source = open_minc(opening, file)) return std::move(*source);
   }
   Source source;
   // Only the array's own files are part of the volume, and not those that the search passes through.
@@ -73,8 +84,9 @@ Source open_hdf5(const Opening& opening) {
       file, spec.array.empty() ? default_array(opening, Hdf5File(spec.path, searched), source.info.arrays)
                                : spec.array);
   spec.array = array.name;
-  std::vector<AxisMeaning> meanings = hdf5_axes(file, array);
-  const Axes axes(array.shape, spec, declared_axes(meanings));
+  const StoredIndex shape = netcdf_shape(file, array);
+  std::vector<AxisMeaning> meanings = hdf5_axes(file, array, shape);
+  const Axes axes(shape, spec, declared_axes(meanings));
   // As Fiji's HDF5 plugin writes it.
   const std::vector<double> micrometers = hdf5_numbers(array.dataset.get(), "element_size_um");
   for (std::size_t i = 0; i < meanings.size() && micrometers.size() == kAxes; ++i) {
@@ -84,24 +96,17 @@ Source open_hdf5(const Opening& opening) {
   }
   describe_axes(source.info, spec, axes, meanings);
   source.info.format = H5Aexists(file.id(), "_NCProperties") > 0 ? "NetCDF-4" : "HDF5";
-  const auto number = [&](const char* name, double otherwise) {
-    return hdf5_number(array.dataset.get(), name, otherwise);
-  };
-  set_value_scaling(source.info, number("scale_factor", 1), number("add_offset", 0));
   // NetCDF has a default marker for each type but bytes, which it makes the dataset's fill value.
   double fill = NAN;
   H5D_fill_value_t defined{};
   if (source.info.format != "HDF5" && width_of(array.type) > 1 &&
       H5Pfill_value_defined(array.creation.get(), &defined) >= 0 && defined == H5D_FILL_VALUE_USER_DEFINED)
     H5Pget_fill_value(array.creation.get(), H5T_NATIVE_DOUBLE, &fill);
-  source.info.missing_value = number("_FillValue", number("missing_value", fill));
-  // NetCDF's way to keep unsigned numbers in a signed type.
-  if (hdf5_text(array.dataset.get(), "_Unsigned") == "true" && traits_of(array.type).kind == 'i') {
-    array.stored = stored_type('u', width_of(array.type), false);
-    if (source.info.missing_value < 0)
-      source.info.missing_value += std::ldexp(1, 8 * static_cast<int>(width_of(array.type)));
-  }
-  source.add_level(open_hdf5_voxels(std::move(array), axes, opening.files));
+  array.stored = apply_value_marks(source.info, array.stored,
+                                   std::bind_front(values_as_texts, array.dataset.get()), fill);
+  const bool cut_short = shape != array.shape;
+  source.add_level(cut_short ? open_filled_out(std::move(array), shape, source.info.spec, opening.files)
+                             : open_hdf5_voxels(std::move(array), axes, opening.files));
   return source;
 }
 

@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
+#include "cache/source/chunked.h"
 #include "cache/source/header_text.h"
 #include "proto/error.h"
 #include "proto/request.h"
@@ -54,6 +56,7 @@ Hdf5Array::Hdf5Array(const Hdf5File& owner, const std::string& wanted_name)
     : dataset(owner.open(wanted_name)), name(fmt::format("{}", fmt::join(words_of(wanted_name, "/"), "/"))) {
   if (H5Iget_type(dataset.get()) != H5I_DATASET) throw Error(ErrorCode::not_found, name + " is not an array");
   file = hdf5_own(H5Iget_file_id(dataset.get()), "find the array's file");
+  path = hdf5_file_name(dataset.get());
   creation = hdf5_own(H5Dget_create_plist(dataset.get()), "read how the array is stored");
   layout = H5Pget_layout(creation.get());
   // libhdf5 looks for them in the working folder, and reads zeros past their end.
@@ -69,6 +72,16 @@ Hdf5Array::Hdf5Array(const Hdf5File& owner, const std::string& wanted_name)
                 fmt::format("the array is empty: it is {}", stored_shape_text(shape)));
   }
   learn_type(*this);
+}
+
+void Hdf5Array::touch(Files& files, const StoredIndex& first, const StoredIndex& last) const {
+  const haddr_t start = files.in_memory().hashed(path) ? H5Dget_offset(dataset.get()) : HADDR_UNDEF;
+  if (start == HADDR_UNDEF) return;
+  const StoredIndex strides = strides_of(shape, width_of(type));
+  const auto offset_of = [&](const StoredIndex& place) {
+    return std::inner_product(place.begin(), place.end(), strides.begin(), std::uint64_t{start});
+  };
+  files.touch(path, offset_of(first), offset_of(last) - offset_of(first) + width_of(type));
 }
 
 }  // namespace brickcache

@@ -11,9 +11,13 @@ namespace brickcache {
 struct Hdf5Array {
   Hdf5Array(const Hdf5File& owner, const std::string& wanted_name);
 
+  /// For an array in one run: tells `files` of the bytes from the one place to the other.
+  void touch(Files& files, const StoredIndex& first, const StoredIndex& last) const;
+
   Hdf5Id dataset;
-  Hdf5Id file;      ///< The one that the dataset is in, which a link may have led to.
-  Hdf5Id creation;  ///< The dataset's creation properties.
+  Hdf5Id file;       ///< The one that the dataset is in, which a link may have led to.
+  Hdf5Id creation;   ///< The dataset's creation properties.
+  std::string path;  ///< Of `file`.
   std::string name;
   StoredIndex shape;
   H5D_layout_t layout = H5D_CONTIGUOUS;

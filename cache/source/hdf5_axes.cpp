@@ -32,26 +32,14 @@ void take_coordinates(hid_t dataset, std::uint64_t length, AxisMeaning& axis) {
     axis = {axis.name, -axis.step, -axis.first, axis.unit};
 }
 
-void take_dimension_scales(const Hdf5Array& array, std::vector<AxisMeaning>& axes) {
-  const hid_t dataset = array.dataset.get();
-  if (H5Aexists(dataset, "DIMENSION_LIST") <= 0) return;
-  const Hdf5Id attribute = hdf5_own(H5Aopen(dataset, "DIMENSION_LIST", H5P_DEFAULT), "read its dimensions");
-  const Hdf5Id space = hdf5_own(H5Aget_space(attribute.get()), "read its dimensions");
-  const Hdf5Id type = hdf5_own(H5Tvlen_create(H5T_STD_REF_OBJ), "read its dimensions");
-  std::vector<hvl_t> lists(axes.size());
-  if (H5Sget_simple_extent_npoints(space.get()) != std::ssize(axes) ||
-      H5Aread(attribute.get(), type.get(), lists.data()) < 0)
-    return;
-  const Handle<void*> reclaim(
-      lists.data(), [&](void* data) { H5Dvlen_reclaim(type.get(), space.get(), H5P_DEFAULT, data); });
+void take_dimension_scales(const Hdf5Array& array, const StoredIndex& shape, std::vector<AxisMeaning>& axes) {
+  const std::vector<Hdf5Id> scales = dimension_scales(array);
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const hid_t opened =
-        lists[i].len == 0 ? -1 : H5Rdereference2(dataset, H5P_DEFAULT, H5R_OBJECT, lists[i].p);
-    if (opened < 0) continue;
-    const Hdf5Id scale = hdf5_own(opened, "read its dimensions");
-    axes[i].name = std::filesystem::path(hdf5_object_name(opened)).filename();
-    if (!hdf5_text(opened, "NAME").starts_with("This is a netCDF dimension but"))
-      take_coordinates(opened, array.shape[i], axes[i]);
+    const hid_t scale = scales[i].get();
+    if (scale == 0) continue;
+    axes[i].name = std::filesystem::path(hdf5_object_name(scale)).filename();
+    if (!hdf5_text(scale, "NAME").starts_with("This is a netCDF dimension but"))
+      take_coordinates(scale, shape[i], axes[i]);
   }
 }
 
@@ -83,10 +71,31 @@ void take_nexus_axes(const Hdf5File& file, const Hdf5Array& array, std::vector<A
 
 }  // namespace
 
-std::vector<AxisMeaning> hdf5_axes(const Hdf5File& file, const Hdf5Array& array) {
+std::vector<Hdf5Id> dimension_scales(const Hdf5Array& array) {
+  const hid_t dataset = array.dataset.get();
+  std::vector<Hdf5Id> scales(array.shape.size());
+  if (H5Aexists(dataset, "DIMENSION_LIST") <= 0) return scales;
+  const Hdf5Id attribute = hdf5_own(H5Aopen(dataset, "DIMENSION_LIST", H5P_DEFAULT), "read its dimensions");
+  const Hdf5Id space = hdf5_own(H5Aget_space(attribute.get()), "read its dimensions");
+  const Hdf5Id type = hdf5_own(H5Tvlen_create(H5T_STD_REF_OBJ), "read its dimensions");
+  std::vector<hvl_t> lists(scales.size());
+  if (H5Sget_simple_extent_npoints(space.get()) != std::ssize(scales) ||
+      H5Aread(attribute.get(), type.get(), lists.data()) < 0)
+    return scales;
+  const Handle<void*> reclaim(
+      lists.data(), [&](void* data) { H5Dvlen_reclaim(type.get(), space.get(), H5P_DEFAULT, data); });
+  for (std::size_t i = 0; i < scales.size(); ++i) {
+    const hid_t opened =
+        lists[i].len == 0 ? -1 : H5Rdereference2(dataset, H5P_DEFAULT, H5R_OBJECT, lists[i].p);
+    if (opened >= 0) scales[i] = hdf5_own(opened, "read its dimensions");
+  }
+  return scales;
+}
+
+std::vector<AxisMeaning> hdf5_axes(const Hdf5File& file, const Hdf5Array& array, const StoredIndex& shape) {
   std::vector<AxisMeaning> axes(array.shape.size());
   take_nexus_axes(file, array, axes);
-  take_dimension_scales(array, axes);
+  take_dimension_scales(array, shape, axes);
   take_axistags(array, axes);
   const std::vector<std::string> labels = hdf5_texts(array.dataset.get(), "DIMENSION_LABELS");
   for (std::size_t i = 0; i < axes.size() && labels.size() == axes.size(); ++i) {

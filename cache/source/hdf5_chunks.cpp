@@ -8,6 +8,7 @@
 #include <cstring>
 #include <memory>
 
+#include "cache/source/hdf5_plugins.h"
 #include "proto/byte_size.h"
 #include "proto/error.h"
 
@@ -32,7 +33,8 @@ class Buffer {
 
 }  // namespace
 
-Hdf5Chunks::Hdf5Chunks(const Hdf5Array& array) : array_(array), bytes_(width_of(array.type)) {
+Hdf5Chunks::Hdf5Chunks(const Hdf5Array& array, Files& files)
+    : array_(array), files_(files), bytes_(width_of(array.type)) {
   const hid_t creation = array.creation.get();
   std::vector<hsize_t> shape(array.shape.size());
   hdf5_check(H5Pget_chunk(creation, static_cast<int>(shape.size()), shape.data()), "read the chunk shape");
@@ -49,11 +51,16 @@ Hdf5Chunks::Hdf5Chunks(const Hdf5Array& array) : array_(array), bytes_(width_of(
   for (int i = 0; i < H5Pget_nfilters(creation); ++i) {
     Filter& filter = filters_.emplace_back();
     std::array<char, 80> name{};
+    // libhdf5 takes a request for more for a mistake.
+    filter.parameters.resize(256);
     std::size_t parameters = filter.parameters.size();
     filter.id = H5Pget_filter2(creation, static_cast<unsigned>(i), nullptr, &parameters,
                                filter.parameters.data(), name.size() - 1, name.data(), nullptr);
     hdf5_check(filter.id, "read the array's filters");
     filter.built_in = find_filter(filter.id);
+    if (filter.built_in == nullptr && parameters <= filter.parameters.size())
+      filter.plugin = find_plugin(filter.id);
+    if (filter.plugin != nullptr) filter.parameters.resize(parameters);
     filter.name = filter.built_in != nullptr ? filter.built_in->name : name.data();
   }
 }
@@ -73,6 +80,22 @@ std::optional<std::string> Hdf5Chunks::missing_filter() const {
     return fmt::format("filter {}{}", filter.id, filter.name.empty() ? "" : " (" + filter.name + ")");
   }
   return std::nullopt;
+}
+
+void Hdf5Chunks::touch(const StoredIndex& origin) const {
+  // The lookup goes through the whole index.
+  if (!files_.in_memory().hashed(array_.path)) return;
+  haddr_t address = 0;
+  hsize_t bytes = 0;
+  hsize_t user_block = 0;
+  hdf5_check(
+      H5Dget_chunk_info_by_coord(array_.dataset.get(), to_hdf5(origin).data(), nullptr, &address, &bytes),
+      "find a chunk");
+  hdf5_check(
+      H5Pget_userblock(hdf5_own(H5Fget_create_plist(array_.file.get()), "find a chunk").get(), &user_block),
+      "find a chunk");
+  // Some versions count the user block, and others do not.
+  files_.touch(array_.path, address, user_block + bytes);
 }
 
 bool Hdf5Chunks::is_partial(const StoredIndex& origin) const {
@@ -99,6 +122,7 @@ bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out, bool leave_shuffle
     throw Error(ErrorCode::unreadable,
                 fmt::format("the index gives it {} bytes, where it has {}", size, bytes_));
   }
+  touch(origin);
   const bool direct = filters_.empty() && size == bytes_;
   const Buffer buffer(direct ? 0 : size);
   const Bytes stored = direct ? out : buffer.bytes();
@@ -141,16 +165,18 @@ bool Hdf5Chunks::unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) c
       if (checksum != fletcher32(data)) return false;
       continue;
     }
-    if (filter.built_in == nullptr && filter.id != H5Z_FILTER_SHUFFLE) {
+    if (filter.built_in == nullptr && filter.plugin == nullptr && filter.id != H5Z_FILTER_SHUFFLE) {
       if (applied.empty()) check_packed_length(filter, data);
       return false;
     }
     // Filters further in may have made the chunk a little longer.
-    const std::size_t room = filter.built_in != nullptr ? bytes_ + bytes_ / 8 + kKiB : data.size();
+    const std::size_t room = filter.id != H5Z_FILTER_SHUFFLE ? bytes_ + bytes_ / 8 + kKiB : data.size();
     Buffer next(applied.empty() ? 0 : room);
     Bytes target = applied.empty() ? out : next.bytes();
     if (filter.built_in != nullptr)
       target = target.first(filter.built_in->decode(data, target, filter.parameters));
+    if (filter.plugin != nullptr)
+      target = target.first(run_plugin(*filter.plugin, data, target, filter.parameters));
     if (filter.id == H5Z_FILTER_SHUFFLE) unshuffle(data, target, filter.parameters[0]);
     data = target;
     current = std::move(next);

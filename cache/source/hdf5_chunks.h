@@ -1,7 +1,6 @@
 // Decodes the chunks of an HDF5 array without libhdf5's pipeline.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,7 +12,7 @@ namespace brickcache {
 
 class Hdf5Chunks {
  public:
-  explicit Hdf5Chunks(const Hdf5Array& array);
+  Hdf5Chunks(const Hdf5Array& array, Files& files);
 
   const StoredIndex& shape() const { return shape_; }
   std::uint64_t bytes() const { return bytes_; }
@@ -38,16 +37,19 @@ class Hdf5Chunks {
   struct Filter {
     H5Z_filter_t id = 0;
     std::string name;
-    std::array<unsigned, 5> parameters{};
+    std::vector<unsigned> parameters;
     const BuiltInFilter* built_in = nullptr;
+    const H5Z_class2_t* plugin = nullptr;
   };
 
   bool decode(const StoredIndex& origin, Bytes out, bool leave_shuffled);
+  void touch(const StoredIndex& origin) const;
   bool is_partial(const StoredIndex& origin) const;
   bool unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) const;
   void check_packed_length(const Filter& packer, ConstBytes packed) const;
 
   const Hdf5Array& array_;
+  Files& files_;
   StoredIndex shape_;
   std::uint64_t bytes_ = 0;
   Hdf5Index index_{array_, shape_};

@@ -18,8 +18,9 @@ std::size_t without_parameters(ConstBytes in, Bytes out, std::span<const unsigne
   return kDecode(in, out);
 }
 
-constexpr std::array<BuiltInFilter, 6> kBuiltIn{
+constexpr std::array<BuiltInFilter, 7> kBuiltIn{
     {{H5Z_FILTER_DEFLATE, "gzip", without_parameters<inflate_zlib>},
+     {H5Z_FILTER_SZIP, "szip", decode_szip},
      {32000, "lzf", without_parameters<decode_lzf>},
      {32001, "blosc", without_parameters<decode_blosc>},
      {kLz4Filter, "lz4", without_parameters<decode_hdf5_lz4>},
@@ -59,10 +60,10 @@ const BuiltInFilter* find_filter(H5Z_filter_t id) {
 }
 
 void register_filters() {
-  // libhdf5 has its own gzip.
-  const std::array runners{run_filter<1>, run_filter<2>, run_filter<3>, run_filter<4>, run_filter<5>};
+  // libhdf5 has its own gzip and szip.
+  const std::array runners{run_filter<2>, run_filter<3>, run_filter<4>, run_filter<5>, run_filter<6>};
   for (std::size_t i = 0; i < runners.size(); ++i) {
-    const H5Z_class2_t filter{H5Z_CLASS_T_VERS, kBuiltIn[i + 1].id, 0, 1, kBuiltIn[i + 1].name, nullptr,
+    const H5Z_class2_t filter{H5Z_CLASS_T_VERS, kBuiltIn[i + 2].id, 0, 1, kBuiltIn[i + 2].name, nullptr,
                               nullptr,          runners[i]};
     hdf5_check(H5Zregister(&filter), "register a filter");
   }

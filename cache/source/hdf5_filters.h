@@ -18,8 +18,7 @@ struct BuiltInFilter {
 /// Null if it is not one of them.
 const BuiltInFilter* find_filter(H5Z_filter_t id);
 
-/// For the pipelines that libhdf5 runs: scale-offset followed by LZ4, say, or the sources of a virtual
-/// dataset.
+/// For the pipelines that libhdf5 runs: scale-offset followed by LZ4, say.
 void register_filters();
 
 }  // namespace brickcache

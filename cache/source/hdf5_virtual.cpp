@@ -53,13 +53,14 @@ VirtualSources::VirtualSources(const Hdf5Array& array, const Axes& axes, Files& 
   if (!chunk_.empty()) chunk_.insert(chunk_.begin(), array.shape.size() - chunk_.size(), 1);
 }
 
-std::shared_ptr<const Hdf5Array> VirtualSources::open(const Hdf5Mapping& mapping) {
+std::shared_ptr<Hdf5SelectionReader> VirtualSources::open(const Hdf5Mapping& mapping) {
   std::pair name(mapping.source_path(), mapping.source_name());
   if (const auto found = std::ranges::find(open_, name, &OpenSource::first); found != open_.end()) {
     open_.splice(open_.begin(), open_, found);
   } else {
     Files linked;
-    open_.emplace_front(name, std::make_shared<Hdf5Array>(Hdf5File(name.first, linked), name.second));
+    open_.emplace_front(
+        name, std::make_shared<Hdf5SelectionReader>(Hdf5File(name.first, linked), name.second, files_));
     if (open_.size() > kMaxOpenVirtualSources) open_.pop_back();
   }
   return open_.front().second;
@@ -73,16 +74,12 @@ void VirtualSources::follow(const Hdf5Mapping& mapping, int depth) {
   }
   files_.add_part(mapping.source_path());
   try {
-    const std::shared_ptr<const Hdf5Array> source = open(mapping);
-    files_.add_part(hdf5_file_name(source->dataset.get()));
-    if (chunk_.empty() && source->layout == H5D_CHUNKED) {
-      std::vector<hsize_t> shape(source->shape.size());
-      hdf5_check(H5Pget_chunk(source->creation.get(), static_cast<int>(shape.size()), shape.data()),
-                 "read the chunk shape");
-      chunk_.assign(shape.begin(), shape.end());
-    }
-    for (std::size_t i = 0; source->layout == H5D_VIRTUAL && i < mappings_of(*source); ++i)
-      follow({*source, i}, depth + 1);
+    const auto reader = open(mapping);
+    const Hdf5Array& source = reader->array();
+    files_.add_part(source.path);
+    if (chunk_.empty()) chunk_ = reader->chunk_shape();
+    for (std::size_t i = 0; source.layout == H5D_VIRTUAL && i < mappings_of(source); ++i)
+      follow({source, i}, depth + 1);
   } catch (const Error& error) {
     throw of_source(mapping, error);
   }
@@ -102,23 +99,19 @@ void VirtualSources::read_mapping(const Hdf5Mapping& mapping, hid_t in_file, hid
       !first.empty() && H5Sselect_intersect_block(in_file, to_hdf5(first).data(), to_hdf5(last).data()) == 0)
     return;
   files_.touch(mapping.source_path());
-  const std::shared_ptr<const Hdf5Array> source = open(mapping);
-  files_.touch(hdf5_file_name(source->dataset.get()));
-  const auto [place, taken] = mapping.selections(*source);
+  const auto reader = open(mapping);
+  const Hdf5Array& source = reader->array();
+  files_.touch(source.path);
+  const auto [place, taken] = mapping.selections(source);
   if (H5Sget_select_npoints(place.get()) == 0) return;
   const Hdf5Id to = hdf5_own(H5Sselect_project_intersection(in_file, in_memory, place.get()), "map it");
   if (H5Sget_select_npoints(to.get()) == 0) return;
   const Hdf5Id from = hdf5_own(H5Sselect_project_intersection(place.get(), taken.get(), in_file), "map it");
   const hid_t type = array_.memory_type.get();
-  if (source->layout == H5D_VIRTUAL) {
-    fill_selection(*source, type, to.get(), memory);
-    for (std::size_t i = 0, count = mappings_of(*source); i < count; ++i)
-      read_mapping({*source, i}, from.get(), to.get(), memory, depth + 1);
-    return;
-  }
-  // Where a source says never to fill, libhdf5 leaves unwritten voxels as it finds them.
-  hdf5_check(H5Dfill(nullptr, type, memory, type, to.get()), "fill");
-  hdf5_check(H5Dread(source->dataset.get(), type, to.get(), from.get(), H5P_DEFAULT, memory), "read it");
+  if (source.layout != H5D_VIRTUAL) return reader->read(from.get(), type, to.get(), memory);
+  fill_selection(source, type, to.get(), memory);
+  for (std::size_t i = 0, count = mappings_of(source); i < count; ++i)
+    read_mapping({source, i}, from.get(), to.get(), memory, depth + 1);
 } catch (const Error& error) {
   throw of_source(mapping, error);
 }

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "cache/source/hdf5_mapping.h"
+#include "cache/source/hdf5_selection.h"
 
 namespace brickcache {
 
@@ -27,9 +28,9 @@ class VirtualSources {
   };
 
   /// By its file's path and its own name.
-  using OpenSource = std::pair<std::pair<std::string, std::string>, std::shared_ptr<const Hdf5Array>>;
+  using OpenSource = std::pair<std::pair<std::string, std::string>, std::shared_ptr<Hdf5SelectionReader>>;
 
-  std::shared_ptr<const Hdf5Array> open(const Hdf5Mapping& mapping);
+  std::shared_ptr<Hdf5SelectionReader> open(const Hdf5Mapping& mapping);
   void follow(const Hdf5Mapping& mapping, int depth);
   void read_mapping(const Hdf5Mapping& mapping, hid_t in_file, hid_t in_memory, std::byte* memory, int depth);
 

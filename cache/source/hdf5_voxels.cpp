@@ -12,11 +12,12 @@ namespace {
 
 class Hdf5Voxels final : public Array {
  public:
-  Hdf5Voxels(Hdf5Array array, Axes axes, Files& files) : array_(std::move(array)), axes_(std::move(axes)) {
+  Hdf5Voxels(Hdf5Array array, Axes axes, Files& files)
+      : array_(std::move(array)), axes_(std::move(axes)), files_(files) {
     stored = array_.stored;
     level.shape = chunk_grid_.step = axes_.spatial(array_.shape, 1);
     if (array_.layout == H5D_CHUNKED) {
-      const Hdf5Chunks& chunks = chunks_.emplace(array_);
+      const Hdf5Chunks& chunks = chunks_.emplace(array_, files);
       level.chunk = chunk_grid_.step = axes_.spatial(chunks.shape(), 1);
       level.chunk_bytes = chunks.bytes();
       codec = chunks.codec();
@@ -26,9 +27,6 @@ class Hdf5Voxels final : public Array {
       if (chunk.empty()) return;
       level.chunk = chunk_grid_.step = axes_.spatial(chunk, 1);
       level.chunk_bytes = bytes_in(chunk, stored.width());
-    } else {
-      // Only voxels in one run can be mapped as an array.
-      expose_mapped_writes(hdf5_file_name(array_.dataset.get()));
     }
   }
 
@@ -120,6 +118,9 @@ class Hdf5Voxels final : public Array {
                  "select them");
     select(in_memory, axes_.offset(box.lo - tile.box.lo));
     if (sources_) return sources_->read(box, in_file.get(), in_memory.get(), tile.data);
+    for (std::int64_t z = box.lo.z; z < box.hi.z && !chunks_; ++z)
+      array_.touch(files_, axes_.position({z, box.lo.y, box.lo.x}),
+                   axes_.position({z, box.hi.y - 1, box.hi.x - 1}));
     if (H5Dread(array_.dataset.get(), array_.memory_type.get(), in_memory.get(), in_file.get(), H5P_DEFAULT,
                 tile.data) < 0) {
       throw Error(ErrorCode::unreadable, hdf5_cause());
@@ -141,6 +142,7 @@ class Hdf5Voxels final : public Array {
 
   Hdf5Array array_;
   Axes axes_;
+  Files& files_;
   std::optional<Hdf5Chunks> chunks_;
   std::optional<VirtualSources> sources_;
   Grid<ChunkUnit> chunk_grid_{};

@@ -20,7 +20,9 @@ struct Unit {
 };
 
 constexpr std::array<Unit, 9> kUnits{
-    {{"degree", 0, "deg degrees_east degrees_north degree_east degree_north"},
+    {{"degree", 0,
+      "deg degree_east degrees_east degree_e degrees_e degreee degreese degree_north degrees_north degree_n "
+      "degrees_n degreen degreesn"},
      {"angstrom", 1e-10, "\u00c5 \u212b"},
      {"nanometer", 1e-9, "nm nanometre"},
      {"micrometer", 1e-6, "um \u00b5m \u03bcm \xb5m \\u00b5m micron micrometre"},

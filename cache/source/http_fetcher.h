@@ -4,6 +4,7 @@
 // in it, since that may hold credentials.
 #pragma once
 
+#include "cache/source/s3_endpoint.h"
 #include "cache/source/zarr_store.h"
 #include "proto/handle.h"
 
@@ -11,11 +12,13 @@ namespace brickcache {
 
 class HttpFetcher {
  public:
-  /// For s3://, the endpoint, the region and any credentials come from the AWS_ variables of the daemon.
-  explicit HttpFetcher(const std::string& url);
+  /// The endpoint, the credentials and any proxy are the caller's. The daemon's own variables play no part.
+  HttpFetcher(const std::string& url, Caller caller);
 
-  /// Without `bodies`, only the stamps.
-  std::vector<Object> fetch(const std::vector<ObjectRequest>& requests, bool bodies = true);
+  std::vector<Object> fetch(const std::vector<ObjectRequest>& requests);
+
+  /// Where the requests go, without the query.
+  std::string base() const { return (s3_ ? s3_->url() : "") + path_; }
 
   /// The server's clock at its first answer.
   std::int64_t first_date_ns() const { return first_date_ns_; }
@@ -23,15 +26,20 @@ class HttpFetcher {
  private:
   struct Transfer;
 
-  void start(Transfer& transfer, bool bodies) const;
-  bool finish(Transfer& transfer, int result);
-  void run(std::vector<Transfer*>& transfers, bool bodies);
+  void start(Transfer& transfer) const;
+  void set_route(Transfer& transfer) const;
+  void finish(Transfer& transfer, int result);
+  void note_refusal(Transfer& transfer);
+  void take_body(Transfer& transfer);
+  void run(std::vector<Transfer*>& transfers);
 
-  std::string base_;
+  Caller caller_;
+  std::optional<S3Endpoint> s3_;
+  std::string path_;  // All that comes after the endpoint, or the whole URL.
   std::string query_;
-  std::string signing_;  // Empty for unsigned requests.
   Handle<void*> multi_;
   std::int64_t first_date_ns_ = 0;
+  bool takes_suffixes_ = true;
 };
 
 }  // namespace brickcache

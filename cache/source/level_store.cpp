@@ -20,41 +20,26 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kFormatFolder = "levels-1";
-constexpr std::uint64_t kDiskBlockBytes = 4 * kKiB;
+
+// Raise it whenever some file comes to be read differently, so that what was derived from it is not believed.
+constexpr int kWayOfReading = 2;
 
 struct EntryHeader {
   std::uint64_t checksum;  // Of all that follows it.
   ValueRange range;
 };
 
-struct Stored {
-  fs::path path;
-  fs::file_time_type used;
-  std::uint64_t bytes = 0;
-};
-
-/// Others may be deleting at the same time, so what cannot be looked at is passed over.
-std::vector<Stored> entries_of(const fs::path& folder) {
-  std::vector<Stored> entries;
-  std::error_code gone;
-  for (fs::directory_iterator entry(folder, gone), end; entry != end; entry.increment(gone)) {
-    const std::uint64_t bytes = entry->file_size(gone);
-    const std::uint64_t on_disk = gone ? 0 : round_up(bytes, kDiskBlockBytes);
-    entries.push_back({entry->path(), entry->last_write_time(gone), on_disk});
-  }
-  return entries;
-}
-
 }  // namespace
 
-LevelStore::LevelStore(const fs::path& cache_folder, const SourceRef& source, BrickFormat brick)
+LevelStore::LevelStore(const CacheFolder& cache, const SourceRef& source, BrickFormat brick)
     : max_entry_bytes_(2 * sizeof(double) * std::max<std::uint64_t>(brick.voxels(), kMiB)),
-      root_(cache_folder / kFormatFolder) {
-  const auto& [spec, files, epoch] = source;
-  const std::string text =
-      fmt::format("{} {} {} {} {} {} {} {} {} {} {:?} {} {}", files.high, files.low, epoch, spec.axes,
-                  spec.time, spec.channel, spec.labels, brick.size, brick.ghost, fmt::join(spec.shape, ","),
-                  spec.dtype, spec.offset.value_or(0), spec.array);
+      limit_bytes_(cache.limit_bytes),
+      root_(cache.path / kFormatFolder) {
+  const VolumeSpec& spec = source.spec;
+  const std::string text = fmt::format(
+      "v{} {} {} {} {} {} {} {} {} {} {} {:?} {} {}", kWayOfReading, source.fingerprint.high,
+      source.fingerprint.low, source.epoch, spec.axes, spec.time, spec.channel, spec.labels, brick.size,
+      brick.ghost, fmt::join(spec.shape, ","), spec.dtype, spec.offset.value_or(0), spec.array);
   const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
   key_ = fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
   folder_ = root_ / key_;
@@ -126,19 +111,16 @@ std::uint64_t LevelStore::save(const std::string& name, ConstBytes voxels, std::
   std::memcpy(file.data(), &header, sizeof header);
 
   // Others may have filled the disk since the last trim, and half of what is here can go.
-  if (!write_entry(name, file)) {
-    trim(UINT64_MAX);
-    if (!write_entry(name, file)) {
-      throw Error(ErrorCode::system,
-                  "cannot keep its derived levels in " + root_.string() +
-                      ": the disk is full. Make room there, or choose another --cache-dir");
-    }
+  if (!write_entry(name, file, false) && !write_entry(name, file, true)) {
+    throw Error(ErrorCode::system, "cannot keep its derived levels in " + root_.string() +
+                                       ": the disk is full. Make room there, or choose another --cache-dir");
   }
-  return round_up(file.size(), kDiskBlockBytes);
+  return bytes_on_disk(file.size());
 }
 
 /// False if the disk is full.
-bool LevelStore::write_entry(const std::string& name, const std::vector<char>& file) const {
+bool LevelStore::write_entry(const std::string& name, const std::vector<char>& file,
+                             bool count_afresh) const {
   const std::string failure = "cannot keep its derived levels in " + root_.string() + " (see --cache-dir)";
 
   const auto give_up = [&](int cause) {
@@ -157,9 +139,18 @@ bool LevelStore::write_entry(const std::string& name, const std::vector<char>& f
                                        ": it is not a folder private to this user. Make it so with chmod "
                                        "700, or use another --cache-dir");
   }
-  if (::mkdir(folder_.c_str(), S_IRWXU) != 0 && errno != EEXIST) return give_up(errno);
   const fs::path temporary = folder_ / fmt::format("00-{:08x}.part", std::random_device()());
-  std::ofstream out(temporary, std::ios::binary);
+  std::ofstream out;
+  {
+    CacheLedger ledger(root_);
+    // A new folder takes a block too.
+    const std::uint64_t for_folder = fs::exists(folder_, no_folder) ? 0 : bytes_on_disk(1);
+    ledger.take(bytes_on_disk(file.size()) + for_folder, limit_bytes_, folder_, count_afresh);
+    if (::mkdir(folder_.c_str(), S_IRWXU) != 0 && errno != EEXIST) return give_up(errno);
+    out.open(temporary, std::ios::binary);
+    if (!out) return give_up(errno);
+    fs::resize_file(temporary, file.size(), no_folder);
+  }
   out.write(file.data(), std::ssize(file));
   out.close();
   if (out && ::rename(temporary.c_str(), (folder_ / name).c_str()) == 0) return true;
@@ -171,34 +162,6 @@ bool LevelStore::write_entry(const std::string& name, const std::vector<char>& f
 void LevelStore::erase() const {
   std::error_code gone;
   if (is_private()) fs::remove_all(folder_, gone);
-}
-
-std::uint64_t LevelStore::trim(std::uint64_t limit_bytes) const {
-  if (!is_private()) return 0;
-  std::vector<Stored> victims = entries_of(root_);
-  std::uint64_t used = 0;
-  for (Stored& volume : victims) {
-    for (const Stored& entry : entries_of(volume.path)) volume.bytes += entry.bytes;
-    used += volume.bytes;
-  }
-  std::erase_if(victims, [&](const Stored& volume) { return volume.path == folder_; });
-  std::ranges::sort(victims, {}, &Stored::used);
-  std::vector<Stored> own = entries_of(folder_);
-  std::ranges::sort(own, {}, [](const Stored& entry) {
-    return std::pair(entry.path.filename().string().substr(0, 2), entry.used);
-  });
-  victims.insert(victims.end(), own.begin(), own.end());
-
-  std::error_code gone;
-  const std::uint64_t disk_room = fs::space(root_, gone).available;
-  if (!gone) limit_bytes = std::min(limit_bytes, (used + disk_room) / 2);
-  // An eighth is left free, so that the folder is not walked again at the next write.
-  for (auto victim = victims.begin(); victim != victims.end() && used > limit_bytes - limit_bytes / 8;
-       ++victim) {
-    fs::remove_all(victim->path, gone);
-    used -= std::min(used, victim->bytes);
-  }
-  return limit_bytes - std::min(used, limit_bytes);
 }
 
 }  // namespace brickcache

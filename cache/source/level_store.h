@@ -16,7 +16,7 @@ namespace brickcache {
 class LevelStore {
  public:
   /// The entries belong to this state of this volume, this method and this brick format.
-  LevelStore(const std::filesystem::path& cache_folder, const SourceRef& source, BrickFormat brick);
+  LevelStore(const CacheFolder& cache, const SourceRef& source, BrickFormat brick);
 
   static std::string chunk_name(int level, BrickCoord chunk);
 
@@ -31,17 +31,14 @@ class LevelStore {
 
   void erase() const;
 
-  /// Deletes until the cache folder is well within `limit_bytes` and within half of the disk's room: other
-  /// volumes first, by last use, then this one's finest chunks. Returns how much may now be written.
-  std::uint64_t trim(std::uint64_t limit_bytes) const;
-
  private:
   bool is_private() const;
-  bool write_entry(const std::string& name, const std::vector<char>& file) const;
+  bool write_entry(const std::string& name, const std::vector<char>& file, bool count_afresh) const;
   std::vector<char> read_checked(const std::string& name) const;
   std::uint64_t checksum(const std::string& name, ConstBytes bytes) const;
 
   std::uint64_t max_entry_bytes_;
+  std::uint64_t limit_bytes_;
   std::filesystem::path root_;
   std::string key_;
   std::filesystem::path folder_;

@@ -35,12 +35,14 @@ class NiftiHeader {
     return code == 1 ? "meter" : code == 2 ? "millimeter" : code == 3 ? "micrometer" : "";
   }
 
-  /// The sform if there is one, else the qform.
+  /// The sform if there is one, else the qform. But some writers leave an sform of unit steps beside the real
+  /// sizes.
   std::optional<Transform> transform() const {
     const auto code = [&](std::size_t i) {
       return second_ ? field<std::int32_t>(344 + 4 * i) : field<std::int16_t>(252 + 2 * i);
     };
     if (code(0) <= 0 && code(1) <= 0) return std::nullopt;
+    const bool by_sform = code(1) > 0 && !(code(0) > 0 && sform_lacks_the_sizes());
     const double b = real(256, 352, 0);
     const double c = real(256, 352, 1);
     const double d = real(256, 352, 2);
@@ -54,14 +56,26 @@ class NiftiHeader {
       for (std::size_t column = 0; column < kAxes; ++column) {
         const double step = std::abs(pixdim(column + 1)) * (column == 2 && pixdim(0) < 0 ? -1 : 1);
         transform[2 - row][2 - column] =
-            code(1) > 0 ? real(280, 400, 4 * row + column) : rotation[row][column] * step;
+            by_sform ? real(280, 400, 4 * row + column) : rotation[row][column] * step;
       }
-      transform[2 - row][kAxes] = code(1) > 0 ? real(280, 400, 4 * row + 3) : real(268, 376, row);
+      transform[2 - row][kAxes] = by_sform ? real(280, 400, 4 * row + 3) : real(268, 376, row);
     }
     return transform;
   }
 
  private:
+  bool sform_lacks_the_sizes() const {
+    const auto is_one = [](double length) { return std::abs(length - 1) < 1e-4; };
+    bool sizes_given = false;
+    for (std::size_t i = 0; i < kAxes; ++i) {
+      if (!is_one(std::hypot(real(280, 400, i), real(280, 400, 4 + i), real(280, 400, 8 + i))) ||
+          pixdim(i + 1) == 0)
+        return false;
+      sizes_given = sizes_given || !is_one(std::abs(pixdim(i + 1)));
+    }
+    return sizes_given;
+  }
+
   template <class Number>
   Number field(std::size_t at) const {
     return header_field<Number>(head_, at, big_endian_);
@@ -136,7 +150,12 @@ std::optional<Source> open_nifti(const Opening& opening, std::string_view head, 
   const auto size = header_field<std::int32_t>(head, 0, big_endian);
   if ((size != 348 && size != 540) || std::cmp_less(head.size(), size)) return std::nullopt;
   const std::string_view magic = head.substr(size == 348 ? 344 : 4, 2);
-  if (magic != "n+" && magic != "ni")
+  const std::string_view version = head.substr(size == 348 ? 346 : 6, 2);
+  const bool signed_as_nifti =
+      (magic == "n+" || magic == "ni") && version[0] >= '1' && version[0] <= '9' && version[1] == 0;
+  // An MRC file starts with its number of columns.
+  if (!signed_as_nifti && paired_head.empty() && is_mrc(opening.spec.path, head)) return std::nullopt;
+  if (!signed_as_nifti)
     throw Error(ErrorCode::unsupported,
                 "it is Analyze 7.5, which does not say which side is left and is not supported");
   if (magic == "ni" && paired_head.empty()) {
@@ -157,7 +176,9 @@ std::optional<Source> open_nifti(const Opening& opening, std::string_view head, 
   layout.parts = {{data, offset, gzipped ? std::optional<std::uint64_t>(0) : std::nullopt}};
   Source source = open_raw(opening, size == 540 ? "NIfTI-2" : "NIfTI-1", std::move(layout));
   if (const auto transform = header.transform()) set_transform(source.info, *transform, header.unit(), "RAS");
-  set_value_scaling(source.info, header.slope(), header.intercept());
+  // Colours are never scaled.
+  if (header.datatype() != 128 && header.datatype() != 2304)
+    set_value_scaling(source.info, header.slope(), header.intercept());
   return source;
 }
 

@@ -86,9 +86,12 @@ class NrrdHeader {
     if (colon == std::string_view::npos)
       throw Error(ErrorCode::unreadable,
                   fmt::format("its header has a line that is no field: {:?}", line.substr(0, 80)));
-    if (line.substr(colon).starts_with(":=")) return;
     std::string name = lower_case(line.substr(0, colon));
     std::erase_if(name, [](char letter) { return letter == ' ' || letter == '\t'; });
+    // A key may have colons of its own. The text of these fields may have ":=" in it.
+    const bool free_text = line.substr(colon).starts_with(": ") &&
+                           std::ranges::count(words_of("datafile labels units spaceunits"), name) > 0;
+    if (line.find(":=") != std::string_view::npos && !free_text) return;
     const auto [field, is_new] = fields_.emplace(name, trimmed(line.substr(colon + 1)));
     if (!is_new && field->second != trimmed(line.substr(colon + 1)))
       throw Error(ErrorCode::unreadable, fmt::format("its header gives '{}' twice", name));

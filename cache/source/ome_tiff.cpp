@@ -3,11 +3,12 @@
 
 #include <map>
 #include <pugixml.hpp>
+#include <set>
 
 #include "cache/source/chunked.h"
 #include "cache/source/formats.h"
 #include "cache/source/header_text.h"
-#include "cache/source/tiff_stack.h"
+#include "cache/source/tiff_layouts.h"
 
 namespace brickcache {
 namespace {
@@ -39,9 +40,101 @@ struct PlaneRun {
   std::uint64_t count = 0;
 };
 
+/// The files that the XML names. Any of them may have been renamed since, and its name given to another.
+class OmeFiles {
+ public:
+  OmeFiles(pugi::xml_node root, std::string own_path)
+      : own_path_(std::move(own_path)), own_id_(root.attribute("UUID").value()) {
+    for (const pugi::xml_node image : ome_children(root, "Image")) {
+      for (const pugi::xml_node data : ome_children(ome_child(image, "Pixels"), "TiffData")) {
+        const pugi::xml_node file = ome_child(data, "UUID");
+        if (file.attribute("FileName").empty()) continue;
+        const std::string path = beside(own_path_, file.attribute("FileName").value());
+        ids_[path] = trimmed(file.child_value());
+        paths_[ids_[path]].insert(path);
+      }
+    }
+    if (ids_.size() > 1 && !ids_.contains(own_path_) && !is_told_by(own_id_)) {
+      throw Error(
+          ErrorCode::ambiguous,
+          "it is one of several OME-TIFF files, but has neither the name nor the UUID of any of them: "
+          "give it its old name");
+    }
+  }
+
+  std::string path_of(pugi::xml_node data) const {
+    const pugi::xml_node file = ome_child(data, "UUID");
+    const std::string id(trimmed(file.child_value()));
+    if (file.attribute("FileName").empty()) {
+      if (id.empty() || id == own_id_ || (own_id_.empty() && ids_.empty())) return own_path_;
+      throw Error(ErrorCode::unsupported,
+                  "planes in another file that has a UUID but no FileName are not supported");
+    }
+    const bool only_file = ids_.size() == 1 && (own_id_.empty() || id.empty());
+    return only_file || (id == own_id_ && is_told_by(id))
+               ? own_path_
+               : beside(own_path_, file.attribute("FileName").value());
+  }
+
+  void require_right(const TiffFile& file) const {
+    const auto meant = ids_.find(file.path());
+    if (file.path() == own_path_ || meant == ids_.end() || !is_told_by(meant->second)) return;
+    const std::string xml = file.description();
+    pugi::xml_document document;
+    // The root's own tag is at the start, and is kept though the rest is cut off.
+    document.load_buffer(xml.data(), std::min<std::size_t>(xml.size(), 16384));
+    const std::string id = document.document_element().attribute("UUID").value();
+    if (!id.empty() && id != meant->second)
+      throw Error(ErrorCode::unreadable,
+                  file.path() + " has another UUID than the file of that name in the OME-XML");
+  }
+
+ private:
+  /// Some writers give all files one id.
+  bool is_told_by(const std::string& id) const {
+    return !id.empty() && paths_.contains(id) && paths_.at(id).size() == 1;
+  }
+
+  std::string own_path_;
+  std::string own_id_;
+  std::map<std::string, std::string> ids_;
+  std::map<std::string, std::set<std::string>> paths_;
+};
+
+/// Each image of a file may have another.
+PageFormat format_of(pugi::xml_node pixels, const OmeFiles& files) {
+  const pugi::xml_node data = ome_child(pixels, "TiffData");
+  TiffFile file(files.path_of(data));
+  if (const std::uint64_t page = data.attribute("IFD").as_ullong(); page > 0) {
+    if (page >= file.pages(true).size())
+      throw Error(ErrorCode::unreadable, fmt::format("{} has no page {}", file.path(), page + 1));
+    file.go_to(file.pages(true)[page]);
+  }
+  return file.format();
+}
+
+/// An annotation that folds a further axis, such as angle or lifetime, into z.
+bool folds_into_z(pugi::xml_node root, pugi::xml_node image) {
+  const auto is_fold = [](pugi::xml_node node) {
+    return std::string_view(node.name()).ends_with("ModuloAlongZ");
+  };
+  const auto annotations = ome_children(ome_child(root, "StructuredAnnotations"), "XMLAnnotation");
+  return std::ranges::any_of(ome_children(image, "AnnotationRef"), [&](pugi::xml_node reference) {
+    return std::ranges::any_of(annotations, [&](pugi::xml_node annotation) {
+      return std::string_view(annotation.attribute("ID").value()) == reference.attribute("ID").value() &&
+             !annotation.find_node(is_fold).empty();
+    });
+  });
+}
+
 }  // namespace
 
-Source open_ome_tiff(const Opening& opening, const std::string& xml, std::uint16_t samples) {
+bool is_ome(const std::string& description) {
+  return trimmed(without_bom(description)).starts_with('<') &&
+         (description.find("<OME") != std::string::npos || description.find(":OME") != std::string::npos);
+}
+
+Source open_ome_tiff(const Opening& opening, const std::string& xml) {
   pugi::xml_document document;
   if (const auto parsed = document.load_buffer(xml.data(), xml.size()); !parsed)
     throw Error(ErrorCode::unreadable,
@@ -70,7 +163,16 @@ Source open_ome_tiff(const Opening& opening, const std::string& xml, std::uint16
   const std::string order = pixels.attribute("DimensionOrder").value();
   if (!order.starts_with("XY") || !std::ranges::is_permutation(order, std::string_view("XYZCT")))
     throw Error(ErrorCode::unreadable, fmt::format("its DimensionOrder is '{}'", order.substr(0, 80)));
-  TiffStack stack{"OME-TIFF", {}, {}, {ome_axis(pixels, 'Y'), ome_axis(pixels, 'X')}, {}, true};
+  if (spec.axes.empty() && folds_into_z(root, images[chosen])) {
+    throw Error(ErrorCode::ambiguous,
+                fmt::format("it folds another axis into z (ModuloAlongZ). --axes {} takes them as one",
+                            lower_case(std::string(order.rbegin(), order.rend()))));
+  }
+  const OmeFiles files(root, spec.path);
+  TiffStack stack{
+      "OME-TIFF", format_of(pixels, files), {}, {}, {ome_axis(pixels, 'Y'), ome_axis(pixels, 'X')}, {}, true};
+  stack.check = [files](const TiffFile& file) { files.require_right(file); };
+  const std::uint64_t samples = stack.page.samples;
   const std::string letters(order.rbegin(), order.rend() - 2);
   for (const char letter : letters) {
     const std::string name = fmt::format("Size{}", letter);
@@ -84,18 +186,16 @@ Source open_ome_tiff(const Opening& opening, const std::string& xml, std::uint16
   std::map<std::uint64_t, PlaneRun, std::greater<>> runs;
   for (const pugi::xml_node data : ome_children(pixels, "TiffData")) {
     std::uint64_t place = 0;
-    for (std::size_t i = 0; i < letters.size(); ++i)
-      place += data.attribute(fmt::format("First{}", letters[i]).c_str()).as_ullong() * strides[i];
-    const pugi::xml_node file = ome_child(data, "UUID");
-    // By its id, since the file may have been renamed.
-    const std::string_view id = trimmed(file.child_value());
-    const bool unnamed = file.attribute("FileName").empty();
-    const bool own = id.empty() ? unnamed : id == root.attribute("UUID").value();
-    if (!own && unnamed)
-      throw Error(ErrorCode::unsupported,
-                  "planes in another file that has a UUID but no FileName are not supported");
-    runs[place] = {{own ? spec.path : beside(spec.path, file.attribute("FileName").value()),
-                    data.attribute("IFD").as_ullong()},
+    for (std::size_t i = 0; i < letters.size(); ++i) {
+      const std::string name = fmt::format("First{}", letters[i]);
+      const std::uint64_t first = data.attribute(name.c_str()).as_ullong();
+      // It would stand for a plane of the next channel or time point.
+      if (first >= stack.shape[i])
+        throw Error(ErrorCode::unreadable,
+                    fmt::format("its OME-XML has a {} of {}, past the image's end", name, first));
+      place += first * strides[i];
+    }
+    runs[place] = {{files.path_of(data), data.attribute("IFD").as_ullong()},
                    data.attribute("PlaneCount").as_ullong(data.attribute("IFD").empty() ? planes : 1)};
   }
   if (runs.empty() && images.size() == 1) runs[0] = {{spec.path}, planes};

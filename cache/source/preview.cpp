@@ -78,7 +78,7 @@ Preview sample_preview(Source& source) {
           preview.values[cells.index_of({cell_z, cell_y, cell_x})] =
               with_voxel_type(info.type, [&](auto voxel) {
                 std::memcpy(&voxel, bytes, sizeof voxel);
-                return damaged || static_cast<double>(voxel) == info.missing_value
+                return damaged || info.missing_values().contains(static_cast<double>(voxel))
                            ? NAN
                            : static_cast<float>(voxel);
               });

@@ -26,10 +26,9 @@ class RawArray final : public Array {
     stored = layout_.stored;
     level.shape = axes.spatial(layout_.shape, 1);
     for (const RawPart& part : layout_.parts) files_.add_part(part.path);
-    if (layout_.parts.size() == 1) expose_mapped_writes(layout_.parts[0].path);
     // Among many, one that is missing or short costs only its own bricks.
     if (layout_.parts.size() == 1) open_part(0);
-    if (layout_.parts[0].gzip_offset) read_in_bands();
+    if (layout_.parts[0].gzip_offset || layout_.decode) read_in_bands();
   }
 
   std::vector<Damage> read(const VoxelView& tile) override {
@@ -49,7 +48,7 @@ class RawArray final : public Array {
                           rows, level.shape.x};
     level.chunk = band;
     level.chunk_bytes = static_cast<std::uint64_t>(band.product()) * stored.width();
-    codec = "gzip";
+    codec = layout_.codec;
   }
 
   void open_part(std::size_t index) {
@@ -57,8 +56,9 @@ class RawArray final : public Array {
     files_.touch(part.path);
     if (stream_ && open_index_ == index) return;
     stream_.reset();
-    auto stream =
-        part.gzip_offset ? open_gzip(part.path, *part.gzip_offset, scratch_) : open_bytes(part.path);
+    auto stream = layout_.decode     ? layout_.decode()
+                  : part.gzip_offset ? open_gzip(part.path, *part.gzip_offset, scratch_)
+                                     : open_bytes(part.path);
     const auto skipped = static_cast<std::uint64_t>(std::max<std::int64_t>(part.offset, 0));
     if (stream->size() < skipped + part_bytes_) {
       throw Error(ErrorCode::unreadable,
@@ -79,6 +79,8 @@ class RawArray final : public Array {
       }
       const Bytes run = out.first(std::min<std::uint64_t>(out.size(), part_bytes_ - offset % part_bytes_));
       stream_->read(start_ + offset % part_bytes_, run);
+      if (!level.chunk)
+        files_.touch(layout_.parts[open_index_].path, start_ + offset % part_bytes_, run.size());
       offset += run.size();
       out = out.subspan(run.size());
     }

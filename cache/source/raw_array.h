@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "cache/source/byte_streams.h"
 #include "cache/source/placement.h"
 #include "cache/source/source.h"
 
@@ -23,6 +24,10 @@ struct RawLayout {
   StoredType stored;
   std::vector<AxisMeaning> axes;  ///< One for each stored axis.
   std::vector<RawPart> parts;     ///< Each has an equal share of the array, in whole rows.
+
+  /// For a part whose bytes have to be decoded in some other way, which `codec` names.
+  std::function<std::unique_ptr<ByteStream>()> decode{};
+  std::string codec = "gzip";
 };
 
 /// With its one level, and its axes described.

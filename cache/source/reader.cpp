@@ -66,10 +66,8 @@ ReaderOutcome Reader::run(const ReaderTask& task) {
   errno = 0;  // libhdf5's failed allocations are told by it, and another file may have left ENOMEM there.
   ReaderOutcome failed;
   try {
-    scratch_.limit_bytes = task.kind == ReaderTask::Kind::open ? task.limit_bytes : UINT64_MAX;
-    ReaderOutcome outcome = carry_out(task);
-    outcome.bytes += std::exchange(scratch_.written_bytes, 0);
-    return outcome;
+    scratch_.unpacked = false;
+    return carry_out(task);
   } catch (const Error& error) {
     failed.result.error = std::make_shared<Error>(error);
   } catch (const std::system_error& error) {
@@ -87,11 +85,6 @@ ReaderOutcome Reader::carry_out(const ReaderTask& task) {
   if (task.kind == recheck) return this->recheck(task);
   if (task.kind == survey) return this->survey(task);
   if (task.kind == preview) return this->preview(task);
-  if (task.kind == trim) {
-    ReaderOutcome outcome;
-    outcome.bytes = store_of(task).trim(task.limit_bytes);
-    return outcome;
-  }
   if (!task.derived) return this->read(task);
   return task.kind == read ? read_derived(task, *task.derived) : this->derive(task, *task.derived);
 }
@@ -101,17 +94,22 @@ void Reader::forget_changed() {
   sources_.remove_if([](const OpenSource& old) { return !old.files.all_unchanged(); });
 }
 
-Reader::OpenSource& Reader::open(const VolumeSpec& spec) {
+/// The first look decides how the files are told apart, and other readers follow it.
+Reader::OpenSource& Reader::open(const SourceRef& wanted, bool first_look) {
   forget_changed();
   if (sources_.size() == kMaxOpenSources) sources_.pop_back();
   std::list<OpenSource> opening(1);
   OpenSource& fresh = opening.front();
   try {
-    fresh.source = open_source({spec, fresh.files, scratch_});
+    fresh.source = open_source(
+        {.spec = wanted.spec, .files = fresh.files, .scratch = scratch_, .caller = wanted.caller});
   } catch (const Error&) {
-    fresh.files.require_unchanged();
+    if (!fresh.files.all_unchanged()) throw_changed();
     throw;
   }
+  if (first_look) fresh.files.expose_mapped_writes();
+  const bool by_content = wanted.by_content || (first_look && fresh.files.in_memory().need_hashing());
+  if (by_content) fresh.files.hash_memory_files();
   fresh.files.require_unchanged();
   // A library may pass over a part that it failed to read. Two readers that then disagree must not share
   // blocks.
@@ -119,7 +117,7 @@ Reader::OpenSource& Reader::open(const VolumeSpec& spec) {
   for (const LevelInfo& level : info.levels)
     fresh.files.add_text(fmt::format("{} {} {} {}", traits_of(info.type).name, to_string(level.shape),
                                      info.time_points, info.channels));
-  fresh.ref = {fresh.source.info.spec, fresh.files.fingerprint()};
+  fresh.ref = {fresh.source.info.spec, fresh.files.fingerprint(), wanted.epoch, by_content, wanted.caller};
   sources_.splice(sources_.begin(), opening);
   return fresh;
 }
@@ -130,11 +128,10 @@ Reader::OpenSource& Reader::find(const ReaderTask& task) {
     sources_.splice(sources_.begin(), sources_, found);
   } else {
     try {
-      open(task.source.spec).ref.epoch = task.source.epoch;
+      open(task.source, false);
     } catch (const Error& error) {
       // It opened before. Only a server, or the system, can fail without a change.
-      if (is_url(task.source.spec.path) || error.code() == ErrorCode::system || scratch_.written_bytes > 0)
-        throw;
+      if (is_url(task.source.spec.path) || error.code() == ErrorCode::system || scratch_.unpacked) throw;
       throw Error(ErrorCode::changed,
                   std::string("it changed after it was opened, and now: ") + error.what());
     }
@@ -142,20 +139,29 @@ Reader::OpenSource& Reader::find(const ReaderTask& task) {
   }
   OpenSource& open = sources_.front();
   open.files.as_of_ns = task.as_of_ns;
+  open.files.witnesses = task.used;
   open.files.take_used();
   open.files.require_unchanged();
   return open;
 }
 
 ReaderOutcome Reader::describe(const ReaderTask& task) {
-  VolumeSpec spec = task.source.spec;
+  SourceRef wanted = task.source;
+  VolumeSpec& spec = wanted.spec;
   std::error_code lost;
   if (const std::string resolved = is_url(spec.path) ? "" : std::filesystem::canonical(spec.path, lost);
       !resolved.empty())
     spec.path = resolved;
   spec.labels = false;
-  const OpenSource& fresh = open(spec);
+  wanted.caller.other_mounts = false;
+  const OpenSource& fresh = open(wanted, true);
   ReaderOutcome outcome;
+  if (task.source.caller.other_mounts) {
+    outcome.files = fresh.files.identities();
+    outcome.files.insert(outcome.files.begin(), FileIdentity::of(task.source.spec.path));
+  }
+  outcome.by_content = fresh.ref.by_content;
+  if (!outcome.by_content) outcome.to_watch = fresh.files.in_memory().to_watch();
   outcome.info = fresh.source.info;
   // The daemon adds to it, and must still be able to send it.
   std::size_t text_bytes =
@@ -180,12 +186,15 @@ ReaderOutcome Reader::list(const ReaderTask& task) {
   struct Found {};
   ReaderOutcome outcome;
   outcome.arrays = {""};
+  if (task.source.caller.other_mounts) outcome.files = {FileIdentity::of(task.source.spec.path)};
   try {
     Files files;
-    open_source({task.source.spec, files, scratch_, [&](const auto& names) {
+    open_source({task.source.spec, files, scratch_,
+                 [&](const auto& names) {
                    outcome.arrays = names;
-                   throw Found();
-                 }});       // NOLINT(bugprone-std-exception-baseclass)
+                   throw Found();  // NOLINT(bugprone-std-exception-baseclass)
+                 },
+                 task.source.caller});
   } catch (const Found&) {  // NOLINT(bugprone-empty-catch): the rest of the open is not needed.
   } catch (const Error& error) {
     // A file's one array is there even if its axes are in doubt.
@@ -287,8 +296,8 @@ ReaderOutcome Reader::read_derived(const ReaderTask& task, const DerivedLevel& l
 ReaderOutcome Reader::derive(const ReaderTask& task, const DerivedLevel& level) {
   const LevelStore store = store_of(task);
   ReaderOutcome outcome;
-  if (!task.inputs.empty()) outcome.bytes = build_chunk(store, task, level, arena_);
-  outcome.stored = outcome.bytes > 0 || store.has(LevelStore::chunk_name(level.index, task.chunk));
+  if (!task.inputs.empty()) build_chunk(store, task, level, arena_);
+  outcome.stored = !task.inputs.empty() || store.has(LevelStore::chunk_name(level.index, task.chunk));
   return outcome;
 }
 
@@ -305,14 +314,14 @@ ReaderOutcome Reader::preview(const ReaderTask& task) {
   open.files.require_unchanged();
   outcome.used = open.files.take_used();
   try {
-    outcome.bytes = store.save(kName, std::as_bytes(std::span(preview.values)), sizeof(float), {});
+    store.save(kName, std::as_bytes(std::span(preview.values)), sizeof(float), {});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): keeping it only saves the next caller some time.
   }
   return outcome;
 }
 
 bool is_reader_call(int argc, char** argv) {
-  return argc == 5 && std::string_view(argv[1]) == kReaderArgument;
+  return argc == 6 && std::string_view(argv[1]) == kReaderArgument;
 }
 
 // The libraries cannot be trusted after a failed allocation, so the reader ends, and another takes over.
@@ -321,9 +330,9 @@ int reader_main(char** argv) try {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   // A daemon that died before that sent no signal, and may have left a task that hangs. Its socket does not
   // tell: that stays open until its last thread has freed its memory.
-  if (::getppid() != std::stoi(argv[4])) return 0;
+  if (::getppid() != std::stoi(argv[5])) return 0;
   ::prctl(PR_SET_NAME, "brick-reader");
-  cap_heap(std::stoull(argv[3]));
+  cap_heap(std::stoull(argv[4]));
   // When memory runs out, the kernel should end a reader, which costs one job, and not the daemon.
   std::ofstream("/proc/self/oom_score_adj") << 800;
   // Or a reader that is handed a job takes the daemon's core, and the others wait for theirs.
@@ -333,12 +342,13 @@ int reader_main(char** argv) try {
   ::mallopt(M_MMAP_THRESHOLD, 16 * kMiB);
   ::mallopt(M_TRIM_THRESHOLD, 4 * kMiB);
   const Mapping arena(Descriptor(kReaderArena), Mapping::Access::write);
-  Reader reader(arena.bytes(), {.cache_folder = argv[2], .progress = [&](std::uint64_t bytes_left) {
-                                  ReaderOutcome sign_of_life;
-                                  sign_of_life.unfinished = true;
-                                  sign_of_life.bytes = bytes_left;
-                                  send_all(kReaderSocket, encode_outcome(sign_of_life));
-                                }});
+  Reader reader(arena.bytes(),
+                {.cache = {argv[2], std::stoull(argv[3])}, .progress = [&](std::uint64_t bytes_left) {
+                   ReaderOutcome sign_of_life;
+                   sign_of_life.unfinished = true;
+                   sign_of_life.bytes_left = bytes_left;
+                   send_all(kReaderSocket, encode_outcome(sign_of_life));
+                 }});
   FrameReader frames;
   Descriptor none;
   for (;;) {

@@ -26,7 +26,7 @@ class Reader {
   };
 
   void forget_changed();
-  OpenSource& open(const VolumeSpec& spec);
+  OpenSource& open(const SourceRef& wanted, bool first_look);
   OpenSource& find(const ReaderTask& task);
   ReaderOutcome describe(const ReaderTask& task);
   ReaderOutcome list(const ReaderTask& task);
@@ -38,9 +38,7 @@ class Reader {
   ReaderOutcome read_derived(const ReaderTask& task, const DerivedLevel& level);
   ReaderOutcome derive(const ReaderTask& task, const DerivedLevel& level);
   ReaderOutcome carry_out(const ReaderTask& task);
-  LevelStore store_of(const ReaderTask& task) const {
-    return {scratch_.cache_folder, task.source, task.brick};
-  }
+  LevelStore store_of(const ReaderTask& task) const { return {scratch_.cache, task.source, task.brick}; }
 
   std::span<std::byte> arena_;
   Scratch scratch_;

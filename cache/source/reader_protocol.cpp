@@ -72,9 +72,9 @@ Frame encode_task(const ReaderTask& task) {
   reading::TaskT out;
   out.kind = static_cast<std::uint8_t>(task.kind);
   if (const auto& level = task.derived) {
-    out.derived =
-        boxed(reading::Derived(level->index, static_cast<std::uint8_t>(level->type), to_wire(level->shape),
-                               to_wire(level->finer_shape), to_wire(level->factor), level->missing_value));
+    out.derived = boxed(reading::Derived(
+        level->index, static_cast<std::uint8_t>(level->type), to_wire(level->shape),
+        to_wire(level->finer_shape), to_wire(level->factor), level->missing.first, level->missing.second));
   }
   out.chunk = NodeId::of_brick(task.chunk).bits();
   for (const DeriveInput& input : task.inputs) {
@@ -82,10 +82,10 @@ Frame encode_task(const ReaderTask& task) {
                             reading::Block(input.block.offset, to_wire(input.block.box)),
                             to_wire(input.range));
   }
-  out.limit_bytes = task.limit_bytes;
   out.spec = boxed(to_wire(task.source.spec));
+  out.spec->caller = to_wire(task.source.caller);
   out.state = boxed(reading::State(task.source.fingerprint.high, task.source.fingerprint.low,
-                                   task.source.epoch, task.as_of_ns));
+                                   task.source.epoch, task.as_of_ns, task.source.by_content));
   out.level = task.level;
   out.used = to_wire(task.used);
   out.brick = task.brick.size;
@@ -104,7 +104,11 @@ Frame encode_task(const ReaderTask& task) {
 ReaderTask decode_task(Payload payload) {
   const auto in = unpack<reading::TaskT>(payload);
   ReaderTask task{static_cast<ReaderTask::Kind>(in.kind),
-                  {from_wire(*in.spec), {in.state->high(), in.state->low()}, in.state->epoch()},
+                  {from_wire(*in.spec),
+                   {in.state->high(), in.state->low()},
+                   in.state->epoch(),
+                   in.state->by_content(),
+                   from_wire(in.spec->caller)},
                   {in.brick, in.ghost}};
   if (const auto& level = in.derived) {
     task.derived = {level->index(),
@@ -112,7 +116,7 @@ ReaderTask decode_task(Payload payload) {
                     from_wire(level->shape()),
                     from_wire(level->finer_shape()),
                     from_wire(level->factor()),
-                    level->missing_value()};
+                    {level->missing_value(), level->other_missing_value()}};
   }
   task.chunk = NodeId(in.chunk).coord();
   for (const reading::Input& input : in.inputs) {
@@ -121,7 +125,6 @@ ReaderTask decode_task(Payload payload) {
                            {input.block().offset(), from_wire(input.block().box())},
                            from_wire(input.range())});
   }
-  task.limit_bytes = in.limit_bytes;
   task.level = in.level;
   task.as_of_ns = in.state->as_of_ns();
   task.used = from_wire(in.used);
@@ -138,7 +141,10 @@ Frame encode_outcome(const ReaderOutcome& outcome) {
   reading::OutcomeT out;
   if (outcome.result.error) out.failure = boxed(to_wire(*outcome.result.error));
   if (outcome.info) out.info = boxed(to_wire(*outcome.info));
-  out.state = boxed(reading::State(outcome.fingerprint.high, outcome.fingerprint.low, 0, outcome.as_of_ns));
+  out.state = boxed(reading::State(outcome.fingerprint.high, outcome.fingerprint.low, 0, outcome.as_of_ns,
+                                   outcome.by_content));
+  out.to_watch = outcome.to_watch;
+  out.files = to_wire(outcome.files);
   out.arrays = outcome.arrays;
   out.lazy = outcome.lazy;
   out.sparse_levels = outcome.sparse_levels;
@@ -146,7 +152,7 @@ Frame encode_outcome(const ReaderOutcome& outcome) {
   out.unfinished = outcome.unfinished;
   out.preview = boxed(to_wire(outcome.preview));
   out.stored = outcome.stored;
-  out.bytes = outcome.bytes;
+  out.bytes_left = outcome.bytes_left;
   out.surveyed = outcome.written.has_value();
   for (const NodeId node : outcome.written.value_or(std::vector<NodeId>()))
     out.written.push_back(node.bits());
@@ -180,7 +186,10 @@ ReaderOutcome decode_outcome(Payload payload) {
   outcome.unfinished = in.unfinished;
   outcome.preview = from_wire(*in.preview);
   outcome.stored = in.stored;
-  outcome.bytes = in.bytes;
+  outcome.bytes_left = in.bytes_left;
+  outcome.by_content = in.state->by_content();
+  outcome.to_watch = std::move(in.to_watch);
+  outcome.files = from_wire(in.files);
   if (in.surveyed) outcome.written.emplace(in.written.begin(), in.written.end());
   for (const auto& packed : in.steps) {
     StepResult& step = outcome.result.steps.emplace_back();

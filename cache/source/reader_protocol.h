@@ -9,8 +9,8 @@
 
 namespace brickcache {
 
-/// A reader is the daemon's own program, started with this argument, the cache folder, the size of the
-/// largest chunk and the daemon's process id, and with these descriptors.
+/// A reader is the daemon's own program, started with this argument, the cache folder and its size, the size
+/// of the largest chunk and the daemon's process id, and with these descriptors.
 inline constexpr const char* kReaderArgument = "--reader";
 inline constexpr int kReaderSocket = 3;
 inline constexpr int kReaderArena = 4;
@@ -24,7 +24,7 @@ struct DerivedLevel {
   VoxelCoord shape;
   VoxelCoord finer_shape;
   VoxelCoord factor;
-  double missing_value = 0;
+  MissingValues missing;
 };
 
 struct ReaderTask {
@@ -34,22 +34,20 @@ struct ReaderTask {
     recheck,  ///< Fail with `changed` unless the `used` files are as they were.
     survey,   ///< List the octree nodes that have written voxels.
     preview,  ///< Sample the volume.
-    trim,     ///< Bring the cache folder within `limit_bytes`.
     read,     ///< Carry out the steps, from the file or from the derived level.
     derive,   ///< Look for `chunk` or, with inputs, build it.
   };
 
   Kind kind = Kind::open;
-  SourceRef source;  ///< Only the spec in an `open`.
+  SourceRef source;  ///< With no fingerprint in an `open`.
   BrickFormat brick{};
   std::optional<DerivedLevel> derived{};
   std::vector<TileStep> steps{};
   BrickCoord chunk{};
   std::vector<DeriveInput> inputs{};
-  std::uint64_t limit_bytes = 0;  ///< Of the cache folder.
-  std::uint16_t level = 0;        ///< Among the stored ones.
-  std::int64_t as_of_ns = 0;      ///< See `Files::go_lazy`.
-  std::vector<UsedFile> used{};
+  std::uint16_t level = 0;       ///< Among the stored ones.
+  std::int64_t as_of_ns = 0;     ///< See `Files::go_lazy`.
+  std::vector<UsedFile> used{};  ///< In a `read`, the witnesses.
 };
 
 struct ReaderOutcome {
@@ -62,15 +60,18 @@ struct ReaderOutcome {
   std::int64_t as_of_ns = 0;
   std::vector<std::uint16_t> sparse_levels;
   std::vector<UsedFile> used;
+  bool by_content = false;
+  std::vector<std::string> to_watch;  ///< See `MemoryFiles`.
+  std::vector<FileIdentity> files;    ///< For a caller with other mounts.
 
-  /// The task goes on, with `bytes` of a gzip stream left to unpack.
+  /// The task goes on, with `bytes_left` of a gzip stream to unpack.
   bool unfinished = false;
+  std::uint64_t bytes_left = 0;
 
   std::optional<std::vector<NodeId>> written;
   Preview preview;
 
   bool stored = false;
-  std::uint64_t bytes = 0;  ///< Written to the cache folder; after a `trim`, that may be.
 };
 
 Frame encode_task(const ReaderTask& task);

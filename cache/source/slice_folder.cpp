@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
+#include <optional>
 #include <set>
 
 #include "cache/source/header_text.h"
@@ -62,7 +64,62 @@ void refuse_mixed_channels(const std::vector<std::pair<NameParts, std::string>>&
                             first_path, last_path));
 }
 
+std::string file_name(const std::string& path) {
+  return std::filesystem::path(path).filename();
+}
+
+/// The number at one place in each name. Empty unless it rises throughout, after the same text.
+std::vector<long double> counter_at(const std::vector<NameParts>& names, std::size_t place) {
+  std::vector<long double> numbers;
+  for (const NameParts& name : names) {
+    if (place >= name.size() || name[place].first != names[0][place].first ||
+        (!numbers.empty() && name[place].second <= numbers.back()))
+      return {};
+    numbers.push_back(name[place].second);
+  }
+  return numbers;
+}
+
+/// The slice before the first gap, and the number that should follow it. Positions may have been rounded, so
+/// a gap is a step of over one and a half times the shortest.
+std::optional<std::pair<std::size_t, long double>> first_gap(const std::vector<long double>& numbers) {
+  long double step = INFINITY;
+  for (std::size_t i = 1; i < numbers.size(); ++i) step = std::min(step, numbers[i] - numbers[i - 1]);
+  const auto before =
+      std::ranges::adjacent_find(numbers, [&](long double a, long double b) { return b - a > 1.5L * step; });
+  if (before == numbers.end()) return std::nullopt;
+  return std::pair(static_cast<std::size_t>(before - numbers.begin()), *before + step);
+}
+
 }  // namespace
+
+void require_even_numbers(const std::vector<std::string>& paths) {
+  constexpr const char* kWayOut = "--close-gaps takes the slices that are there, in the order of their names";
+  const bool signs = has_signs(paths);
+  std::vector<NameParts> names(paths.size());
+  std::ranges::transform(paths, names.begin(),
+                         [&](const std::string& path) { return parts_of(path, signs, true); });
+  // Names without numbers, as tiffsplit makes them, have nothing to be checked by.
+  if (std::ranges::all_of(names,
+                          [](const NameParts& name) { return name.size() == 1 && name[0].second == 0; }))
+    return;
+  std::string doubt;
+  // One even counter will do: another may be the time of day.
+  for (std::size_t place = 0; place < names[0].size(); ++place) {
+    const std::vector<long double> numbers = counter_at(names, place);
+    if (numbers.empty()) continue;
+    const auto gap = first_gap(numbers);
+    if (!gap) return;
+    if (!doubt.empty()) continue;
+    doubt = fmt::format("slice {:.12g} seems to be missing, between {} and {}", gap->second,
+                        file_name(paths[gap->first]), file_name(paths[gap->first + 1]));
+  }
+  if (doubt.empty()) {
+    doubt = fmt::format("no one number counts its slices from {} to {}, so they may be of several series",
+                        file_name(paths.front()), file_name(paths.back()));
+  }
+  throw Error(ErrorCode::ambiguous, fmt::format("{}. {}", doubt, kWayOut));
+}
 
 std::vector<std::string> list_slices(const std::string& folder) {
   std::vector<std::string> paths;

@@ -9,4 +9,7 @@ namespace brickcache {
 /// a doubt.
 std::vector<std::string> list_slices(const std::string& folder);
 
+/// Throws `ambiguous` unless their names count evenly, so that none can be missing or be of another series.
+void require_even_numbers(const std::vector<std::string>& paths);
+
 }  // namespace brickcache

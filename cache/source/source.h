@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cache/policy/work.h"
+#include "cache/source/cache_folder.h"
 #include "cache/source/files.h"
 #include "proto/volume.h"
 #include "proto/voxel_copy.h"
@@ -20,6 +21,8 @@ struct SourceRef {
   VolumeSpec spec;
   Fingerprint fingerprint;
   std::uint64_t epoch = 0;  ///< Tells states apart where the fingerprint cannot: see `Files::go_lazy`.
+  bool by_content = false;  ///< The fingerprint has the content of the files that live in memory.
+  Caller caller{};
 
   friend bool operator==(const SourceRef&, const SourceRef&) = default;
 };
@@ -79,9 +82,8 @@ struct Source {
 
 /// Where a gzip stream may be unpacked to.
 struct Scratch {
-  std::string cache_folder;
-  std::uint64_t limit_bytes = UINT64_MAX;
-  std::uint64_t written_bytes = 0;
+  CacheFolder cache;
+  bool unpacked = false;  ///< Set when a stream is written to it.
   std::function<void(std::uint64_t bytes_left)> progress = [](std::uint64_t) {};
 };
 
@@ -93,6 +95,7 @@ struct Opening {
 
   /// Hears the names of the arrays before one is chosen, or an empty one before a stream is unpacked.
   std::function<void(const std::vector<std::string>&)> found = [](const auto& /*names*/) {};
+  Caller caller{};
 };
 
 /// Finds the format, by content where it has a signature.

@@ -8,7 +8,9 @@
 
 #include "cache/source/chunked.h"
 #include "cache/source/header_text.h"
+#include "cache/source/tiff_tags.h"
 #include "proto/byte_size.h"
+#include "proto/voxel_dispatch.h"
 
 namespace brickcache {
 namespace {
@@ -116,6 +118,10 @@ void TiffFile::go_to(std::uint64_t page, std::size_t level) {
   go_to(offsets[level - 1]);
 }
 
+std::uint64_t TiffFile::present_page() const {
+  return TIFFCurrentDirOffset(tiff_.get());
+}
+
 std::size_t TiffFile::smaller_copies() const {
   std::uint16_t count = 0;
   const std::uint64_t* offsets = nullptr;
@@ -192,8 +198,46 @@ bool TiffFile::big_endian() const {
   return TIFFIsBigEndian(tiff_.get()) != 0;
 }
 
-void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelView& tile) {
-  const bool planar = tiff_tag<std::uint16_t>(tiff_.get(), TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE;
+bool TiffFile::planar() const {
+  return tiff_tag<std::uint16_t>(tiff_.get(), TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE;
+}
+
+double TiffFile::no_data() const {
+  const std::string text = TiffTags(path_, present_page()).text(TIFFTAG_GDAL_NODATA);
+  char* end = nullptr;
+  const double value = std::strtod(text.c_str(), &end);
+  return end == text.c_str() ? NAN : value;
+}
+
+/// Writers leave out tiles, and GDAL strips too. Any other strip like that is of a write that was cut off.
+bool TiffFile::may_be_unwritten(std::uint32_t piece) const {
+  const TiffTags tags(path_, present_page());
+  constexpr std::uint16_t kGeoKeys = 34735;
+  // libtiff pads a table that is too short with zeros.
+  if (TIFFIsTiled(tiff_.get()) != 0)
+    return piece < std::min(tags.count(TIFFTAG_TILEOFFSETS), tags.count(TIFFTAG_TILEBYTECOUNTS));
+  return piece < std::min(tags.count(TIFFTAG_STRIPOFFSETS), tags.count(TIFFTAG_STRIPBYTECOUNTS)) &&
+         tags.count(kGeoKeys) + tags.count(TIFFTAG_GDAL_METADATA) + tags.count(TIFFTAG_GDAL_NODATA) > 0;
+}
+
+void TiffFile::fill_unwritten_piece() {
+  const StoredType stored = format().stored;
+  const bool marked = TiffTags(path_, present_page()).count(TIFFTAG_GDAL_NODATA) > 0;
+  const double value = marked ? no_data() : 0;
+  with_voxel_type(stored.type, [&]<class Voxel>(Voxel voxel) {
+    using Limits = std::numeric_limits<Voxel>;
+    const bool fits = Limits::is_integer ? value >= static_cast<double>(Limits::min()) &&
+                                               value < std::ldexp(1, Limits::digits)
+                                         : true;
+    if (!fits || (stored.half && value != 0)) fail("fill an unwritten part of");
+    voxel = static_cast<Voxel>(value);
+    for (std::size_t at = 0; at < piece_.size(); at += sizeof voxel)
+      std::memcpy(&piece_[at], &voxel, sizeof voxel);
+  });
+}
+
+void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelView& tile, Files& files) {
+  const bool planar = this->planar();
   const bool tiled = TIFFIsTiled(tiff_.get()) != 0;
   const bool compressed = tiff_tag<std::uint16_t>(tiff_.get(), TIFFTAG_COMPRESSION) != COMPRESSION_NONE;
   const PageFormat page = format();
@@ -215,13 +259,17 @@ void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelVie
     tiff_complaint().clear();
     // libtiff reads an uncompressed strip without a look at its length, and one that was never written from
     // offset 0.
-    const bool absent = TIFFGetStrileOffset(tiff_.get(), index) == 0 ||
-                        std::cmp_less(TIFFGetStrileByteCount(tiff_.get(), index), compressed ? 1 : bytes);
-    if (absent ||
-        (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(tiff_.get(), index, piece_.data(), bytes) !=
-            bytes ||
-        !tiff_complaint().empty())
+    const std::uint64_t offset = TIFFGetStrileOffset(tiff_.get(), index);
+    const std::uint64_t stored_bytes = TIFFGetStrileByteCount(tiff_.get(), index);
+    files.touch(path_, offset, stored_bytes);
+    if (offset == 0 && stored_bytes == 0 && tiff_complaint().empty() && may_be_unwritten(index)) {
+      fill_unwritten_piece();
+    } else if (offset == 0 || std::cmp_less(stored_bytes, compressed ? 1 : bytes) ||
+               (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(tiff_.get(), index, piece_.data(),
+                                                                    bytes) != bytes ||
+               !tiff_complaint().empty()) {
       fail(fmt::format("read rows {} to {} of slice {} in", piece.lo.y, piece.hi.y, piece.lo.z));
+    }
     const VoxelBox part = piece & region;
     const VoxelCoord skipped = (part.lo - piece.lo) * strides;
     gather_voxels(&piece_[skipped.y + skipped.x + (planar ? 0 : sample * tile.width)], strides, tile, part);

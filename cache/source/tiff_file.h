@@ -37,6 +37,7 @@ class TiffFile {
   void go_to(std::uint64_t page, std::size_t level = 0);
 
   // Of the present page.
+  std::uint64_t present_page() const;
   PageFormat format() const;
   std::string description() const;
   std::string codec() const;
@@ -53,10 +54,18 @@ class TiffFile {
   std::optional<std::uint64_t> raw_offset() const;
   bool big_endian() const;
 
+  /// True if each sample is a plane of its own.
+  bool planar() const;
+
+  /// What GDAL's tag says marks no data, or NaN.
+  double no_data() const;
+
   /// One sample of each pixel of `region`, which is one plane of the tile.
-  void read(std::uint16_t sample, const VoxelBox& region, const VoxelView& tile);
+  void read(std::uint16_t sample, const VoxelBox& region, const VoxelView& tile, Files& files);
 
  private:
+  bool may_be_unwritten(std::uint32_t piece) const;
+  void fill_unwritten_piece();
   [[noreturn]] void fail(const std::string& action) const;
 
   std::string path_;

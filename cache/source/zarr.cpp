@@ -1,11 +1,13 @@
 // Finds the array or the OME-Zarr image that was asked for, and what its attributes say of it.
 #include <fmt/format.h>
 
+#include <bit>
 #include <nlohmann/json.hpp>
 
 #include "cache/source/formats.h"
 #include "cache/source/header_text.h"
-#include "cache/source/placement.h"
+#include "cache/source/ome_zarr.h"
+#include "cache/source/value_marks.h"
 #include "cache/source/zarr_format.h"
 
 namespace brickcache {
@@ -62,10 +64,8 @@ struct ZarrNode {
   }
 
   /// Version 0.5 keeps it under "ome".
-  nlohmann::json ome(const char* name) const {
-    const nlohmann::json& home = attributes.contains("ome") ? attributes["ome"] : attributes;
-    return home.contains(name) ? home[name] : nlohmann::json();
-  }
+  const nlohmann::json& ome() const { return attributes.contains("ome") ? attributes["ome"] : attributes; }
+  nlohmann::json ome(const char* name) const { return ome().contains(name) ? ome()[name] : nlohmann::json(); }
 
   bool is_volume() const { return !array.is_null() || !ome("multiscales").empty(); }
 
@@ -75,54 +75,58 @@ struct ZarrNode {
   nlohmann::json attributes;
 };
 
-/// The step and the first voxel's centre along each axis.
-void apply_transformations(const nlohmann::json& owner, std::vector<AxisMeaning>& axes) {
-  for (const nlohmann::json& step : owner.value("coordinateTransformations", nlohmann::json())) {
-    const std::string type = step.at("type");
-    if (type == "identity") continue;
-    if ((type != "scale" && type != "translation") || !step.contains(type))
-      throw Error(
-          ErrorCode::unsupported,
-          fmt::format("the coordinate transformation '{}' is not supported, or not given in place", type));
-    for (std::size_t i = 0; i < axes.size(); ++i) {
-      const double value = step[type].at(i);
-      axes[i].first = type == "scale" ? axes[i].first * value : axes[i].first + value;
-      if (type == "scale") axes[i].step = std::isnan(axes[i].step) ? value : axes[i].step * value;
-    }
-  }
-}
-
-std::vector<AxisMeaning> zarr_axes(const ZarrNode& node, const nlohmann::json& image, std::size_t rank) {
-  // Before version 0.3, OME-Zarr always had these five.
-  const nlohmann::json names =
-      !image.is_null()
-          ? image.value("axes", rank == 5 ? nlohmann::json{"t", "c", "z", "y", "x"} : nlohmann::json())
-      : node.attributes.contains("_ARRAY_DIMENSIONS") ? node.attributes["_ARRAY_DIMENSIONS"]
-                                                      : node.array.value("dimension_names", nlohmann::json());
+std::vector<AxisMeaning> plain_axes(const ZarrNode& node, std::size_t rank) {
+  const nlohmann::json names = node.attributes.contains("_ARRAY_DIMENSIONS")
+                                   ? node.attributes["_ARRAY_DIMENSIONS"]
+                                   : node.array.value("dimension_names", nlohmann::json());
   std::vector<AxisMeaning> axes(rank);
   for (std::size_t i = 0; i < rank && names.size() == rank; ++i) {
     if (names[i].is_string()) axes[i].name = names[i];
-    if (!names[i].is_object()) continue;
-    const nlohmann::json type = names[i].value("type", nlohmann::json());
-    axes[i].name = type == "time" ? "t" : type == "channel" ? "c" : names[i].value("name", "");
-    if (names[i].value("unit", nlohmann::json()).is_string()) axes[i].unit = names[i]["unit"];
   }
   return axes;
 }
 
-/// Against level 0. Writers that give no translation line up the corners, not the first voxels' centres.
-void place_zarr_level(LevelInfo& level, const LevelInfo& finest, const std::string& letters,
-                      const std::vector<AxisMeaning>& own, const std::vector<AxisMeaning>& first) {
-  for (int i = 0; i < kAxes; ++i) {
-    const std::size_t axis = letters.find("zyx"[i]);
-    if (axis == std::string::npos) continue;
-    const double scale = own[axis].step / first[axis].step;
-    level.scale[i] = std::isnan(scale)
-                         ? static_cast<double>(finest.shape[i]) / static_cast<double>(level.shape[i])
-                         : scale;
-    if (!std::isnan(scale) && own[axis].first != first[axis].first)
-      level.offset[i] = (own[axis].first - first[axis].first) / first[axis].step + (1 - scale) / 2;
+/// In version 3, xarray writes a float's _FillValue as the Base64 of a little-endian double.
+std::optional<double> double_in_base64(const std::string& text) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  if (text.size() != 12 || text.find_first_not_of(kDigits) != 11 || text[11] != '=') return std::nullopt;
+  std::uint64_t bits = 0;
+  for (std::size_t i = 0; i < 10; ++i) bits = bits << 6 | kDigits.find(text[i]);
+  return std::bit_cast<double>(__builtin_bswap64(bits << 4 | kDigits.find(text[10]) >> 2));
+}
+
+std::vector<std::string> texts_of(const nlohmann::json& attribute) {
+  std::vector<std::string> texts;
+  for (const nlohmann::json& value : attribute) {
+    const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+    const auto packed = double_in_base64(text);
+    texts.push_back(packed ? fmt::format("{}", *packed) : text);
   }
+  return texts;
+}
+
+StoredType apply_zarr_marks(VolumeInfo& info, const ZarrNode& node, StoredType stored) {
+  // In version 2, xarray keeps its marker as the array's own fill value.
+  const bool of_xarray = node.attributes.contains("_ARRAY_DIMENSIONS") && node.array.is_object() &&
+                         node.array.at("zarr_format") == 2;
+  const nlohmann::json fill = of_xarray ? node.array.value("fill_value", nlohmann::json()) : nlohmann::json();
+  return apply_value_marks(
+      info, stored,
+      [&](const char* name) {
+        return texts_of(node.attributes.contains(name) ? node.attributes[name] : nullptr);
+      },
+      fill.is_number() ? fill.get<double>() : NAN);
+}
+
+/// bioformats2raw numbers its images, so they can be found where nothing can be listed.
+std::vector<std::string> numbered_images(ZarrStore& store) {
+  constexpr std::size_t kMaxImages = 1000;
+  const nlohmann::json series = ZarrNode(store, "OME").ome("series");
+  if (!series.empty()) return series;
+  std::vector<std::string> names;
+  while (names.size() < kMaxImages && ZarrNode(store, std::to_string(names.size())).is_volume())
+    names.push_back(std::to_string(names.size()));
+  return names;
 }
 
 ZarrNode choose_node(ZarrStore& store, const Opening& opening, std::vector<std::string>& names) {
@@ -136,10 +140,11 @@ ZarrNode choose_node(ZarrStore& store, const Opening& opening, std::vector<std::
     opening.found(with_labels);
     return node;
   }
+  if (!node.exists) store.require_no_refusal();
   if (!node.exists && wanted.empty())
     throw Error(ErrorCode::not_found, "there is no Zarr array or group there");
-  // bioformats2raw numbers its images.
-  if (names.empty() && wanted.empty() && !node.ome("bioformats2raw.layout").is_null()) names = {"0"};
+  if (names.empty() && wanted.empty() && !node.ome("bioformats2raw.layout").is_null())
+    names = numbered_images(store);
   if (names.empty())
     throw Error(ErrorCode::not_found, "no array or image was found under that name: give one with --array");
   std::vector<std::string> volumes = names;
@@ -154,64 +159,50 @@ ZarrNode choose_node(ZarrStore& store, const Opening& opening, std::vector<std::
 }
 
 Source read_zarr(const Opening& opening) {
-  const auto store =
-      (is_url(opening.spec.path) ? open_http_store : open_folder_store)(opening.spec.path, opening.files);
+  const auto open_store = [&](Files& files) {
+    const std::string& path = opening.spec.path;
+    return is_url(path) ? open_http_store(path, opening.caller, files) : open_folder_store(path, files);
+  };
+  const auto store = open_store(opening.files);
   Source source;
   // The search reads other nodes, which are no part of the volume.
   Files searched;
-  const std::string prefix =
-      store->remote() && !opening.spec.array.empty()
-          ? opening.spec.array
-          : choose_node(*(store->remote() ? open_http_store : open_folder_store)(opening.spec.path, searched),
-                        opening, source.info.arrays)
-                .prefix;
+  const std::string prefix = store->remote() && !opening.spec.array.empty()
+                                 ? opening.spec.array
+                                 : choose_node(*open_store(searched), opening, source.info.arrays).prefix;
   const ZarrNode node(*store, prefix);
+  if (!node.exists) store->require_no_refusal();
   if (!node.is_volume())
     throw Error(ErrorCode::not_found, fmt::format("it has no array or image named {}", prefix));
-  const nlohmann::json image = node.array.is_null() ? node.ome("multiscales").at(0) : nlohmann::json();
-  const nlohmann::json datasets =
-      image.is_null() ? nlohmann::json::array({nlohmann::json::object()}) : image.at("datasets");
+  const std::optional<OmeImage> image =
+      node.array.is_null() ? std::optional(OmeImage(node.ome())) : std::nullopt;
   std::vector<ZarrFormat> formats;
   std::vector<std::string> prefixes;
-  for (const nlohmann::json& dataset : datasets) {
-    const ZarrNode level =
-        image.is_null() ? node : ZarrNode(*store, node.prefix + dataset.at("path").get<std::string>());
+  for (const std::string& path : image ? image->level_paths() : std::vector<std::string>(1)) {
+    const ZarrNode level = image ? ZarrNode(*store, node.prefix + path) : node;
     if (level.array.is_null())
       throw Error(ErrorCode::not_found, fmt::format("its level {} is missing", level.prefix));
-    formats.emplace_back(level.array);
+    ZarrFormat& format = formats.emplace_back(level.array);
+    format.stored = apply_zarr_marks(source.info, node, format.stored);
     prefixes.push_back(level.prefix);
-    if (formats.size() > 64) throw Error(ErrorCode::over_limit, "it has more than 64 levels");
   }
-  if (formats.empty()) throw Error(ErrorCode::unreadable, "its multiscales list no dataset");
-  const auto listed = store->watch(prefixes);
+  const auto listed = store->watch(
+      prefixes, std::ranges::any_of(formats, [](const ZarrFormat& format) { return format.codecs.empty(); }));
 
-  const auto meanings_of = [&](std::size_t level) {
-    std::vector<AxisMeaning> meanings = zarr_axes(node, image, formats[0].shape.size());
-    apply_transformations(datasets[level], meanings);
-    if (!image.is_null()) apply_transformations(image, meanings);
-    return meanings;
-  };
+  const std::size_t rank = formats[0].shape.size();
+  const std::vector<AxisMeaning> meanings = image ? image->axes(0, rank) : plain_axes(node, rank);
   VolumeSpec spec = opening.spec;
   spec.array = node.prefix.substr(0, node.prefix.size() - 1);
-  describe_axes(source.info, spec, Axes(formats[0].shape, spec, declared_axes(meanings_of(0))),
-                meanings_of(0));
+  describe_axes(source.info, spec, Axes(formats[0].shape, spec, declared_axes(meanings)), meanings);
   for (std::size_t i = 0; i < formats.size(); ++i) {
     const Axes axes(formats[i].shape, source.info.spec);
     // A level that has fewer time points has other ones.
     if (axes.time_points() != source.info.time_points || axes.channels() != source.info.channels) break;
     auto array = open_zarr_array(store, prefixes[i], formats[i], axes, listed);
-    if (i > 0)
-      place_zarr_level(array->level, source.info.levels[0], axes.names(), meanings_of(i), meanings_of(0));
+    if (image && i > 0) image->place(array->level, i, source.info.levels[0], axes.names());
     source.add_level(std::move(array));
   }
-  source.info.format = image.is_null() ? "Zarr" : "OME-Zarr";
-  const auto number = [&](const char* name, double otherwise) {
-    return node.attributes.contains(name) && node.attributes[name].is_number()
-               ? node.attributes[name].get<double>()
-               : otherwise;
-  };
-  set_value_scaling(source.info, number("scale_factor", 1), number("add_offset", 0));
-  source.info.missing_value = number("_FillValue", number("missing_value", NAN));
+  source.info.format = image ? "OME-Zarr" : "Zarr";
   return source;
 }
 

@@ -33,6 +33,7 @@ class ZarrArray final : public Array {
     for (const ZarrCodec& each : format_.codecs) names.push_back(each.name);
     if (format_.sharding) names.emplace_back("sharding");
     if (!names.empty()) codec = fmt::format("{}", fmt::join(names, "+"));
+    if (listed) learn_separator(*listed);
     if (listed && format_.fill == 0) written_ = boxes_of(*listed);
   }
 
@@ -48,6 +49,8 @@ class ZarrArray final : public Array {
       if (!fetched_.contains(place)) fetch({&chunk, 1});
       Object object = std::move(fetched_.extract(place).mapped());
       store_->use(key_of(place), object);
+      // No chunk has been found yet, so it must be absent under both names.
+      if (format_.separators.size() > 1) store_->use(key_of(place, 1), object);
       try {
         decode(std::move(object), chunk, tile);
       } catch (const Error& error) {
@@ -67,9 +70,62 @@ class ZarrArray final : public Array {
     return place;
   }
 
-  std::string key_of(StoredIndex place) const {
+  std::string key_of(StoredIndex place, std::size_t separator = 0) const {
     std::ranges::transform(place, per_object_, place.begin(), std::divides());
-    return prefix_ + format_.key(place);
+    return prefix_ + format_.key(place, format_.separators[separator]);
+  }
+
+  /// The numbers in a key of this array. Empty if it has anything else but separators and a leading c.
+  StoredIndex numbers_in_key(const std::string& key) const {
+    if (!key.starts_with(prefix_)) return {};
+    const std::string name = key.substr(prefix_.size() + (key[prefix_.size()] == 'c' ? 1 : 0));
+    if (name.find_first_not_of("0123456789./") != std::string::npos) return {};
+    const std::vector<std::string> words = words_of(name, "./");
+    StoredIndex numbers(words.size());
+    std::ranges::transform(words, numbers.begin(),
+                           [](const std::string& word) { return std::strtoull(word.c_str(), nullptr, 10); });
+    return numbers;
+  }
+
+  /// Throws if there are chunks, but none under the name that it should have: all would be read as fill.
+  void learn_separator(const std::vector<std::string>& keys) {
+    std::string found;
+    std::string stray;
+    for (const std::string& key : keys) {
+      const StoredIndex place = numbers_in_key(key);
+      if (place.size() != per_object_.size()) continue;
+      stray = key;
+      for (const char separator : format_.separators) {
+        if (key == prefix_ + format_.key(place, separator) && found.find(separator) == std::string::npos)
+          found += separator;
+      }
+    }
+    if (found.size() > 1 && per_object_.size() > 1)
+      throw Error(ErrorCode::ambiguous,
+                  "it has chunks named both like 0.0 and like 0/0, and no dimension_separator");
+    if (found.empty() && !stray.empty()) {
+      throw Error(ErrorCode::unreadable,
+                  fmt::format("its chunks are named like {}, but its metadata says {}", stray,
+                              prefix_ + format_.key(numbers_in_key(stray), format_.separators[0])));
+    }
+    format_.separators = (found.empty() ? format_.separators : found).substr(0, 1);
+  }
+
+  /// Where nothing was listed, the first chunk that is found tells the separator.
+  void try_other_separator(const std::vector<StoredIndex>& places, std::vector<ObjectRequest> requests,
+                           std::vector<Object>& objects) {
+    const auto any_found = [](const std::vector<Object>& fetched) {
+      return std::ranges::any_of(fetched,
+                                 [](const Object& each) { return !each.error && each.stamp != kAbsent; });
+    };
+    if (any_found(objects)) return format_.separators.pop_back();
+    for (std::size_t i = 0; i < places.size(); ++i) requests[i].key = key_of(places[i], 1);
+    std::vector<Object> others = store_->fetch(requests);
+    const bool nested = any_found(others);
+    if (nested) format_.separators.erase(0, 1);
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      if (nested || others[i].error) objects[i] = std::move(others[i]);
+    }
   }
 
   /// What the objects of this time point and channel cover. Nothing if that is everything.
@@ -78,11 +134,7 @@ class ZarrArray final : public Array {
     const VoxelBox places = objects.cells_touching(level.box());
     std::vector<VoxelBox> boxes;
     for (const std::string& key : keys) {
-      if (!key.starts_with(prefix_ + format_.key_prefix)) continue;
-      StoredIndex place;
-      for (const std::string& word : words_of(key.substr(prefix_.size() + format_.key_prefix.size()), "./"))
-        place.push_back(
-            std::strtoull(word.c_str(), nullptr, 10));  // NOLINT(performance-inefficient-vector-operation)
+      const StoredIndex place = numbers_in_key(key);
       if (place.size() != per_object_.size() || !places.contains(axes_.spatial(place, 0))) continue;
       const VoxelBox box = objects.cell(axes_.spatial(place, 0)) & level.box();
       if (key_of(place_of(box.lo)) == key) boxes.push_back(box);
@@ -110,6 +162,7 @@ class ZarrArray final : public Array {
       targets.push_back(&object);
     }
     std::vector<Object> objects = store_->fetch(requests);
+    if (format_.separators.size() > 1) try_other_separator(places, requests, objects);
     for (std::size_t i = 0; i < objects.size(); ++i) {
       const Stamp index_stamp = targets[i]->stamp;
       const bool moved = sharding && !objects[i].error && objects[i].stamp != index_stamp &&
@@ -138,6 +191,7 @@ class ZarrArray final : public Array {
       Object& index = indices_[requests[i].key] = std::move(objects[i]);
       try {
         if (!index.found()) continue;
+        store_->use(requests[i].key, index);
         if (sharding.index_checksum) without_crc32c(index.bytes);
         if (sharding.index_big_endian) swap_byte_order(Bytes(index.bytes).first(bytes), 8);
       } catch (const Error& error) {

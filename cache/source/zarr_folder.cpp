@@ -52,8 +52,12 @@ class FolderStore final : public ZarrStore {
     return text;
   }
 
-  std::optional<std::vector<std::string>> watch(const std::vector<std::string>& prefixes) override {
+  std::optional<std::vector<std::string>> watch(const std::vector<std::string>& prefixes,
+                                                bool plain) override {
     namespace fs = std::filesystem;
+    plain_ = plain;
+    // There, a mapping changes a file without a trace in its times.
+    const std::size_t most_files = plain && lives_in_memory(root_) ? SIZE_MAX : kMaxWatchedFiles;
     std::vector<std::string> keys;
     std::size_t entries = 0;
     std::error_code failure;
@@ -61,12 +65,12 @@ class FolderStore final : public ZarrStore {
       for (fs::recursive_directory_iterator
                entry(root_ + prefix, fs::directory_options::follow_directory_symlink, failure),
            end;
-           entry != end && ++entries <= kMaxWatchedFiles; entry.increment(failure)) {
+           entry != end && ++entries <= most_files; entry.increment(failure)) {
         std::error_code dangling;
         if (!entry->is_directory(dangling) && !entry->path().filename().string().starts_with('.'))
           keys.push_back(entry->path().string().substr(root_.size()));
       }
-      if (failure || entries > kMaxWatchedFiles) {
+      if (failure || entries > most_files) {
         // Copies may share their metadata files, by links.
         files_.add_text(root_);
         files_.go_lazy(settled_time_ns(), [root = root_](const std::vector<std::string>& names) {
@@ -90,9 +94,13 @@ class FolderStore final : public ZarrStore {
 
   void use(const std::string& key, const Object& object) override {
     if (files_.lazy()) {
-      files_.touch_lazily({key, object.stamp, changed_time_ns(root_ + key)});
+      const std::int64_t changed_ns = changed_time_ns(root_, key);
+      // Whoever has it mapped may have written since the open, with no trace.
+      if (plain_ && may_have_dirty_pages(changed_ns) && expose_mapped_writes(root_ + key) == Writers::some)
+        throw Error(ErrorCode::changed, key + " is open for writing: read it when its writer has closed it");
+      files_.touch_lazily({key, object.stamp, changed_ns});
     } else {
-      files_.touch(root_ + key);
+      files_.touch(root_ + key, object.offset, object.bytes.size());
     }
   }
 
@@ -114,8 +122,8 @@ class FolderStore final : public ZarrStore {
       throw Error(ErrorCode::unreadable,
                   fmt::format("it has {} bytes, which is too {}", file->size(), whole ? "many" : "few"));
     object.bytes.resize(whole ? file->size() : request.bytes);
-    file->read(request.part == ObjectRequest::Part::tail ? file->size() - request.bytes : request.offset,
-               object.bytes);
+    object.offset = request.part == ObjectRequest::Part::tail ? file->size() - request.bytes : request.offset;
+    file->read(object.offset, object.bytes);
     if (object.stamp == kAbsent) object.stamp = kNoStamp;
     return object;
   }
@@ -143,6 +151,7 @@ class FolderStore final : public ZarrStore {
 
   std::string root_;
   Files& files_;
+  bool plain_ = false;
 };
 
 }  // namespace

@@ -13,6 +13,7 @@
 
 #include "cache/source/chunked.h"
 #include "cache/source/compressors.h"
+#include "cache/source/delta.h"
 #include "cache/source/header_text.h"
 
 namespace brickcache {
@@ -38,14 +39,25 @@ StoredIndex zarr_lengths(const json& list) {
   return list;
 }
 
-ZarrCodec bytes_codec(std::string name, const json& configuration) {
+ZarrCodec delta_codec(const json& configuration) {
+  const std::string values = configuration.at("dtype");
+  const json differences = configuration.value("astype", json());
+  const ZarrCodec codec{"delta", 0, stored_type(values),
+                        stored_type(differences.is_null() ? values : differences.get<std::string>())};
+  if (!can_undo_delta(codec.differences, codec.values)) refuse_zarr("codec", "delta " + configuration.dump());
+  return codec;
+}
+
+ZarrCodec bytes_codec(std::string name, const json& configuration, std::size_t usual_element_bytes) {
   if (name.starts_with("numcodecs.")) name.erase(0, name.find('.') + 1);
+  if (name == "delta") return delta_codec(configuration);
   if (std::ranges::count(words_of("blosc zstd gzip zlib lz4 crc32c shuffle"), name) == 0)
     refuse_zarr("codec", name);
   if (configuration.value("location", json()) == "start") refuse_zarr("codec", name + " at the start");
-  const json width = configuration.value("elementsize", json(4U));
+  const json width = configuration.value("elementsize", json(usual_element_bytes));
   if (!width.is_number_unsigned() || width > 65536) refuse_zarr("element size", width.dump());
-  return {name, width.get<unsigned>()};
+  // numcodecs does not shuffle elements of 0 bytes.
+  return {name, std::max(width.get<unsigned>(), 1U)};
 }
 
 std::uint16_t half_bits_of(double value) {
@@ -123,20 +135,31 @@ void read_codecs(ZarrFormat& format, const json& codecs, StoredIndex& order) {
       order = next;
     } else if (name == "bytes") {
       format.stored.big_endian = configuration.value("endian", json()) == "big";
+      // A delta that comes before it works on the array, whatever order its bytes are then given.
+      if (!format.codecs.empty() && (format.stored.big_endian || !std::ranges::is_sorted(order)))
+        refuse_zarr("codec", "delta, beside a transpose or big-endian bytes");
     } else {
-      format.codecs.push_back(bytes_codec(name, configuration));
+      format.codecs.push_back(bytes_codec(name, configuration, format.stored.width()));
     }
   }
 }
 
+std::string separator_in(const json& value) {
+  if (value != "." && value != "/") refuse_zarr("separator", value.dump());
+  return value;
+}
+
 void read_version_2(ZarrFormat& format, const json& metadata, StoredIndex& order) {
   format.chunk = zarr_lengths(metadata.at("chunks"));
-  if (metadata.value("order", "C") == "F") std::ranges::reverse(order);
-  format.separator = metadata.value("dimension_separator", json()) == "/" ? '/' : '.';
+  const std::string letter = metadata.value("order", "C");
+  if (letter != "C" && letter != "F") refuse_zarr("order", letter);
+  if (letter == "F") std::ranges::reverse(order);
+  if (const json separator = metadata.value("dimension_separator", json()); !separator.is_null())
+    format.separators = separator_in(separator);
   for (const json& filter : metadata.value("filters", json()))
-    format.codecs.push_back(bytes_codec(filter.at("id"), filter));
+    format.codecs.push_back(bytes_codec(filter.at("id"), filter, 4));
   if (const json compressor = metadata.value("compressor", json()); !compressor.is_null())
-    format.codecs.push_back(bytes_codec(compressor.at("id"), compressor));
+    format.codecs.push_back(bytes_codec(compressor.at("id"), compressor, 4));
 }
 
 void read_version_3(ZarrFormat& format, const json& metadata, StoredIndex& order) {
@@ -155,8 +178,8 @@ void read_version_3(ZarrFormat& format, const json& metadata, StoredIndex& order
   format.chunk = zarr_lengths(grid_settings.at("chunk_shape"));
   const auto [encoding, key_settings] = named(metadata.at("chunk_key_encoding"));
   if (encoding != "default" && encoding != "v2") refuse_zarr("chunk key encoding", encoding);
-  format.separator = key_settings.value("separator", encoding == "v2" ? "." : "/") == "/" ? '/' : '.';
-  if (encoding == "default") format.key_prefix = fmt::format("c{}", format.separator);
+  format.separators = separator_in(key_settings.value("separator", encoding == "v2" ? "." : "/"));
+  if (encoding == "default") format.key_prefix = fmt::format("c{}", format.separators);
   read_codecs(format, metadata.at("codecs"), order);
 }
 
@@ -179,8 +202,8 @@ ZarrFormat::ZarrFormat(const json& metadata) : shape(zarr_lengths(metadata.at("s
   fill = fill_bits(metadata.value("fill_value", json()), stored);
 }
 
-std::string ZarrFormat::key(const StoredIndex& place) const {
-  return fmt::format("{}{}", key_prefix, fmt::join(place, {&separator, 1}));
+std::string ZarrFormat::key(const StoredIndex& place, char between) const {
+  return fmt::format("{}{}", key_prefix, fmt::join(place, {&between, 1}));
 }
 
 ConstBytes without_crc32c(ConstBytes bytes) {
@@ -208,6 +231,8 @@ void ZarrFormat::decode(std::vector<std::byte> bytes, Bytes out) const {
     if (codec->name == "shuffle") {
       unshuffle(data, target, codec->element_bytes);
       data = target;
+    } else if (codec->name == "delta") {
+      data = target.first(undo_delta(data, codec->differences, target, codec->values));
     } else {
       const auto decoder = codec->name == "blosc"  ? decode_blosc
                            : codec->name == "zstd" ? decode_zstd

@@ -13,6 +13,8 @@ namespace brickcache {
 struct ZarrCodec {
   std::string name;
   std::size_t element_bytes = 0;  ///< For a shuffle.
+  StoredType values{};            ///< For a delta, with the next.
+  StoredType differences{};
 };
 
 struct ZarrSharding {
@@ -27,7 +29,7 @@ struct ZarrFormat {
   explicit ZarrFormat(const nlohmann::json& metadata);
 
   /// Of the object at this place in the grid of chunks, or of shards.
-  std::string key(const StoredIndex& place) const;
+  std::string key(const StoredIndex& place, char between) const;
 
   /// Into native voxels, checking every length and checksum.
   void decode(std::vector<std::byte> bytes, Bytes out) const;
@@ -40,7 +42,8 @@ struct ZarrFormat {
   std::vector<ZarrCodec> codecs;  ///< In the order of writing.
   std::optional<ZarrSharding> sharding;
   std::string key_prefix;
-  char separator = '.';
+  /// Until version 2 had a field for it, both were in use, and only the store knew which.
+  std::string separators = "./";
 };
 
 /// `listed` has the keys of all objects that exist, if they are known.

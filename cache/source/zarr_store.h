@@ -10,7 +10,7 @@
 namespace brickcache {
 
 struct ObjectRequest {
-  enum class Part : std::uint8_t { whole, range, tail };
+  enum class Part : std::uint8_t { whole, range, tail, stamp };
 
   std::string key;
   std::uint64_t bytes = 0;  ///< Exactly so many; or, of a whole object, at most.
@@ -23,6 +23,9 @@ struct Object {
   Stamp stamp = kAbsent;  ///< Absent only if the store says that there is no such object.
   std::int64_t changed_ns = 0;
   SharedError error{};
+  Stamp validator =
+      kAbsent;  ///< If two differ, it has changed. Unlike stamps, two that are equal prove nothing.
+  std::uint64_t offset = 0;  ///< Of the bytes, in a file.
 
   /// Throws its error.
   bool found() const {
@@ -46,9 +49,13 @@ class ZarrStore {
   /// Metadata, which is noted in the volume's files. Nothing if it is absent.
   virtual std::optional<std::string> read_text(const std::string& key) = 0;
 
+  /// Call it when no metadata was found. Throws if a server refused to say whether it is there.
+  virtual void require_no_refusal() const {}
+
   /// Notes the chunks under these prefixes in the volume's files, or has it go lazy. Returns their keys, if
-  /// it listed them.
-  virtual std::optional<std::vector<std::string>> watch(const std::vector<std::string>& prefixes) = 0;
+  /// it listed them. Chunks are `plain` if they could be edited in place.
+  virtual std::optional<std::vector<std::string>> watch(const std::vector<std::string>& prefixes,
+                                                        bool plain) = 0;
 
   /// Call it for each object whose bytes, or absence, a read uses.
   virtual void use(const std::string& key, const Object& object) = 0;
@@ -60,6 +67,6 @@ class ZarrStore {
 inline constexpr std::uint64_t kMaxZarrMetadataBytes = 16 << 20;
 
 std::shared_ptr<ZarrStore> open_folder_store(const std::string& folder, Files& files);
-std::shared_ptr<ZarrStore> open_http_store(const std::string& url, Files& files);
+std::shared_ptr<ZarrStore> open_http_store(const std::string& url, const Caller& caller, Files& files);
 
 }  // namespace brickcache

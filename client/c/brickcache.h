@@ -13,7 +13,7 @@
 #include <stdint.h>
 
 #define BRICKCACHE_API_MAJOR 1
-#define BRICKCACHE_API_MINOR 0
+#define BRICKCACHE_API_MINOR 1
 
 /* Changes with the layout of brickcache::DeviceView, which kernels are compiled against. */
 #define BRICKCACHE_FRAME_LAYOUT 1
@@ -126,6 +126,11 @@ typedef struct brickcache_level_info {
 /* The options may be null. */
 brickcache_status brickcache_open(const brickcache_client* client, const char* path,
                                   const brickcache_open_options* options, brickcache_volume** volume);
+
+/* Since 1.1. The same, but a folder's slices are taken in their order, whatever their numbers. */
+brickcache_status brickcache_open_closing_gaps(const brickcache_client* client, const char* path,
+                                               const brickcache_open_options* options,
+                                               brickcache_volume** volume);
 void brickcache_close(brickcache_volume* volume);
 brickcache_status brickcache_describe_volume(const brickcache_volume* volume, brickcache_volume_info* info);
 brickcache_status brickcache_describe_level(const brickcache_volume* volume, int level,

@@ -124,8 +124,9 @@ brickcache_status brickcache_describe_daemon(const brickcache_client* client, br
   });
 }
 
-brickcache_status brickcache_open(const brickcache_client* client, const char* path,
-                                  const brickcache_open_options* options, brickcache_volume** volume) {
+static brickcache_status open_volume(const brickcache_client* client, const char* path,
+                                     const brickcache_open_options* options, bool close_gaps,
+                                     brickcache_volume** volume) {
   return attempt([&] {
     using bc::c::text_of;
     given(volume) = nullptr;
@@ -135,10 +136,22 @@ brickcache_status brickcache_open(const brickcache_client* client, const char* p
     if (chosen.raw_axes > 0) spec.shape.assign(&given(chosen.raw_shape), chosen.raw_shape + chosen.raw_axes);
     spec.dtype = text_of(chosen.raw_dtype);
     if (chosen.raw_offset > 0) spec.offset = chosen.raw_offset;
+    spec.close_gaps = close_gaps;
     const bc::Client& connection = given(client).client;
     *volume = new brickcache_volume{connection.open(spec),
                                     connection.daemon().device.backend == bc::BackendKind::cuda};
   });
+}
+
+brickcache_status brickcache_open(const brickcache_client* client, const char* path,
+                                  const brickcache_open_options* options, brickcache_volume** volume) {
+  return open_volume(client, path, options, false, volume);
+}
+
+brickcache_status brickcache_open_closing_gaps(const brickcache_client* client, const char* path,
+                                               const brickcache_open_options* options,
+                                               brickcache_volume** volume) {
+  return open_volume(client, path, options, true, volume);
 }
 
 void brickcache_close(brickcache_volume* volume) {

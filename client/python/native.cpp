@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "client/brickcache.h"
+#include "client/daemon_link.h"
 #include "client/device_array.h"
 #include "client/interrupt_check.h"
 #include "proto/byte_size.h"
@@ -153,12 +154,18 @@ auto tensor_of(const void* data, const std::vector<std::size_t>& shape, char kin
 }
 
 void bind_client(nb::module_& module) {
+  module.def("connect", [](const nb::bytes& socket) -> nb::object {
+    const std::string path = raw_text(socket);
+    try {
+      return nb::cast(PyClient(waiting([&] { return Client(path); })));
+    } catch (const SilentDaemon&) {
+      throw;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::disconnected) throw;
+      return nb::none();
+    }
+  });
   nb::class_<PyClient>(module, "Client")
-      .def("__init__",
-           [](PyClient* self, const nb::bytes& socket) {
-             const std::string path = raw_text(socket);
-             new (self) PyClient(waiting([&] { return Client(path); }));
-           })
       .def("device",
            [](const PyClient& client) {
              const DeviceInfo& device = client->daemon().device;
@@ -178,24 +185,25 @@ void bind_client(nb::module_& module) {
                names.append(python_bytes(name));
              return names;
            })
-      .def("open",
-           [](const PyClient& client, const nb::bytes& path, const nb::bytes& array, std::string axes,
-              std::uint64_t time, std::uint64_t channel, bool labels, std::vector<std::uint64_t> shape,
-              std::string dtype, std::int64_t offset, std::string fingerprint, std::int64_t as_of_ns) {
-             const VolumeSpec spec{raw_text(path),
-                                   raw_text(array),
-                                   std::move(axes),
-                                   time,
-                                   channel,
-                                   labels,
-                                   std::move(shape),
-                                   std::move(dtype),
-                                   offset < 0 ? std::nullopt : std::optional<std::uint64_t>(offset)};
-             const VolumeVersion version{std::move(fingerprint), as_of_ns};
-             return PyVolume(waiting([&] {
-               return version.fingerprint.empty() ? client->open(spec) : client->reopen(spec, version);
-             }));
-           });
+      .def("open", [](const PyClient& client, const nb::bytes& path, const nb::bytes& array, std::string axes,
+                      std::uint64_t time, std::uint64_t channel, bool labels,
+                      std::vector<std::uint64_t> shape, std::string dtype, std::int64_t offset,
+                      bool close_gaps, std::string fingerprint, std::int64_t as_of_ns) {
+        const VolumeSpec spec{raw_text(path),
+                              raw_text(array),
+                              std::move(axes),
+                              time,
+                              channel,
+                              labels,
+                              std::move(shape),
+                              std::move(dtype),
+                              offset < 0 ? std::nullopt : std::optional<std::uint64_t>(offset),
+                              close_gaps};
+        const VolumeVersion version{std::move(fingerprint), as_of_ns};
+        return PyVolume(waiting([&] {
+          return version.fingerprint.empty() ? client->open(spec) : client->reopen(spec, version);
+        }));
+      });
 }
 
 void bind_volume(nb::module_& module) {
@@ -234,10 +242,24 @@ void bind_volume(nb::module_& module) {
            });
 }
 
+/// For a capsule of DLPack 1, whose tensor nobody else has.
+void mark_copied(const nb::capsule& capsule) {
+  struct Header {  // How `DLManagedTensorVersioned` starts.
+    std::array<std::uint32_t, 2> version;
+    void* manager;
+    void (*deleter)(void*);
+    std::uint64_t flags;
+  };
+  constexpr std::uint64_t kIsCopied = 2;
+  if (std::string_view(capsule.name()) == "dltensor_versioned")
+    static_cast<Header*>(capsule.data())->flags |= kIsCopied;
+}
+
 void bind_memory(nb::module_& module) {
   const auto bytes_in = [](const HostArray& array) {
     return std::span(static_cast<std::byte*>(array.data()), array.nbytes());
   };
+  module.def("mark_copied", mark_copied);
   nb::class_<PyArray>(module, "Array")
       .def("precede",
            [](const PyArray& array, std::uintptr_t stream) {

@@ -66,7 +66,7 @@ TEST_F(Hdf5Property, TheFastDecodersReadWhatLibhdf5Reads) {
       checked(H5Dread(array.dataset.get(), native_type(volume.type), H5S_ALL, H5S_ALL, H5P_DEFAULT,
                       expected.data()));
       if (chunked) {
-        Hdf5Chunks chunks(array);
+        Hdf5Chunks chunks(array, files);
         Voxels chunk(chunks.bytes());
         // Or this would compare libhdf5 with itself.
         RC_ASSERT(chunks.decode({0, 0, 0}, chunk));

@@ -1,3 +1,5 @@
+#include <tiffio.h>
+
 #include <cmath>
 
 #include "client/c/brickcache.h"
@@ -75,6 +77,29 @@ TEST_F(CInterface, AFailureHasACodeAndAMessageAndMakesNoHandle) {
   EXPECT_EQ(brickcache_create_view(volume_, BRICKCACHE_FRAME_LAYOUT + 1, &view), BRICKCACHE_UNSUPPORTED);
   brickcache_client* nobody = nullptr;
   EXPECT_EQ(brickcache_connect((folder_ / "none").c_str(), &nobody), BRICKCACHE_DISCONNECTED);
+}
+
+TEST_F(CInterface, GapsBetweenSlicesAreClosedOnlyOnRequest) {
+  const std::string slices = folder_ / "slices";
+  std::filesystem::create_directory(slices);
+  for (std::uint8_t number : std::array<std::uint8_t, 3>{1, 2, 4}) {
+    TIFF* tiff = TIFFOpen((slices + "/" + std::to_string(number) + ".tif").c_str(), "w");
+    TIFFSetField(tiff, TIFFTAG_IMAGEWIDTH, 1);
+    TIFFSetField(tiff, TIFFTAG_IMAGELENGTH, 1);
+    TIFFSetField(tiff, TIFFTAG_BITSPERSAMPLE, 8);
+    TIFFSetField(tiff, TIFFTAG_PHOTOMETRIC, PHOTOMETRIC_MINISBLACK);
+    TIFFWriteScanline(tiff, &number, 0);
+    TIFFClose(tiff);
+  }
+  brickcache_volume* volume = nullptr;
+  EXPECT_EQ(brickcache_open(client_, slices.c_str(), nullptr, &volume), BRICKCACHE_AMBIGUOUS);
+  ASSERT_EQ(brickcache_open_closing_gaps(client_, slices.c_str(), nullptr, &volume), BRICKCACHE_OK);
+  std::array<std::uint8_t, 3> voxels{};
+  EXPECT_EQ(
+      brickcache_read(volume, 0, Triple{}.data(), 1, Triple{3, 1, 1}.data(), voxels.data(), voxels.size()),
+      BRICKCACHE_OK);
+  EXPECT_THAT(voxels, ElementsAre(1, 2, 4));
+  brickcache_close(volume);
 }
 
 TEST_F(CInterface, AViewSettlesOnTheVolumesVoxels) {

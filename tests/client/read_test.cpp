@@ -110,9 +110,7 @@ TEST_F(ClientCalls, AnInterruptEndsThemEvenIfTheDaemonIsStoppedAndWhatItGrantsLa
 
 TEST_F(ClientCalls, TheDaemonCopiesOnlyWhatFitsItsSlotThePoolAndTheWindow) {
   RawClient client(daemon_->socket());
-  const std::uint64_t pool_bytes =
-      client.ask<wire::WelcomeT>(wire::HelloT{{}, kProtocolVersion, true}).pool_bytes;
-  client.receive<wire::DoneT>();
+  const std::uint64_t pool_bytes = client.greet().pool_bytes;
   const auto copy = [&](const wire::Part& part, std::uint8_t width = 2) {
     client.ask<wire::DoneT>(wire::CopyOutT{{}, width, {part}});
   };

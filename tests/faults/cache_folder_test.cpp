@@ -87,9 +87,10 @@ TEST_F(CacheFolder, WhatAKilledDaemonOrAPowerCutLeftIsNotBelieved) {
   start(options());
   expect_derived(connect(), path_);
   daemon_->process().signal(SIGKILL);
+  fs::resize_file(cache_ + "/levels-1/ledger", 9);
   std::vector<fs::path> entries;
   for (const auto& entry : fs::recursive_directory_iterator(cache_)) {
-    if (entry.is_regular_file()) entries.push_back(entry.path());
+    if (entry.is_regular_file() && entry.path().filename() != "ledger") entries.push_back(entry.path());
   }
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const std::uintmax_t bytes = fs::file_size(entries[i]);

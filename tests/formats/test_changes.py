@@ -1,13 +1,14 @@
 """Whichever file of a volume changes, the next open shows it. Handles from before are in parts_test.cpp."""
 
 import os
+import shlex
 import shutil
 
 import h5py
 import pytest
 import tifffile
 import zarr
-from conftest import noise
+from conftest import can_unshare, noise
 
 OLD, NEW = noise((4, 20, 30)), noise((4, 20, 30), seed=1)
 
@@ -89,3 +90,30 @@ def test_a_copy_by_links_is_a_volume_of_its_own(cache, tmp_path):
     NEW.tofile(copy / "c/0/0/0")
     cache.check(OLD, path)
     cache.check(NEW, copy)
+
+
+def with_mount(cache, source, target):
+    script = f'mount --bind {shlex.quote(str(source))} {shlex.quote(str(target))} && exec "$@"'
+    return cache.called_from("unshare", "-m", "sh", "-c", script, "sh")
+
+
+@can_unshare("-m")
+@pytest.mark.parametrize(
+    ("write", "part"),
+    [(linked, "part.h5"), (virtual, "part.h5"), (slices, "2.tif"), (detached, ""), (chunks, "v/c")],
+)
+def test_a_caller_with_other_mounts_gets_the_same_files_or_a_refusal(cache, tmp_path, write, part):
+    own, other = tmp_path / "own", tmp_path / "other"
+    for folder in (other, own):
+        folder.mkdir()
+        path = write(folder, OLD)
+    with_mount(cache, own, own).check(OLD, path)
+    assert "other mounts" in with_mount(cache, other / part, own / part).refusal(path)
+    (tmp_path / "empty").mkdir()
+    unseen = tmp_path / "empty" / path.relative_to(tmp_path)
+    assert "other mounts" in with_mount(cache, tmp_path, tmp_path / "empty").refusal(unseen)
+
+
+def test_a_descriptor_is_the_callers(cache, tmp_path):
+    path = linked(tmp_path, OLD)
+    cache.called_from("sh", "-c", f'exec "$@" 4< {shlex.quote(str(path))}', "sh").check(OLD, "/dev/fd/4")

@@ -1,5 +1,6 @@
 import json
 import shutil
+import zlib
 
 import h5py
 import hdf5plugin
@@ -290,3 +291,120 @@ def test_numbers_in_the_top_bits_of_their_bytes_are_read(cache, tmp_path):
     data = noise((8, 8, 8), "<u2")
     path = write(tmp_path / "v.h5", data, chunks=(4, 4, 4))
     cache.check(data >> 4, patch_type(path, "<u2", 8, 4, 0, 12, 0))
+
+
+def test_a_chunk_that_decodes_short_is_an_error_behind_a_virtual_dataset_too(cache, tmp_path):
+    data = noise((80, 8, 8))
+    with h5py.File(write(tmp_path / "part.h5", data, chunks=(8, 8, 8), compression="gzip"), "a") as file:
+        file["v"].id.write_direct_chunk((72, 0, 0), zlib.compress(data[:4].tobytes()))
+    layout = h5py.VirtualLayout(data.shape, data.dtype)
+    layout[:] = h5py.VirtualSource("part.h5", "v", data.shape)
+    with h5py.File(tmp_path / "v.h5", "w") as file:
+        file.create_virtual_dataset("v", layout)
+    assert "part.h5: it holds 512 bytes" in cache.refusal(tmp_path / "v.h5")
+    cache.check(data[:32], tmp_path / "v.h5", "--region", "0:32,:,:")
+
+
+@pytest.mark.parametrize("options", [hdf5plugin.BZip2(), {"compression": "szip"}])
+def test_so_is_one_of_szip_or_a_plugin(tmp_path, options):
+    data = noise((8, 16, 16))
+    path = write(
+        write(tmp_path / "v.h5", data, chunks=data.shape, **options),
+        data[:4],
+        "half",
+        chunks=(4, 16, 16),
+        **options,
+    )
+    with daemon(tmp_path, HDF5_PLUGIN_PATH=hdf5plugin.PLUGIN_PATH) as cache:
+        cache.check(data, path, "--array", "v")
+        with h5py.File(path, "a") as file:
+            file["v"].id.write_direct_chunk((0, 0, 0), file["half"].id.read_direct_chunk((0, 0, 0))[1])
+        assert "2048 bytes" in cache.refusal(path, "--array", "v")
+
+
+@pytest.mark.parametrize("name", ["time", "level"])
+@pytest.mark.parametrize(
+    ("dtype", "fill"), [("i2", None), ("f4", None), ("u8", None), ("i1", -7), ("f8", False)]
+)
+def test_a_netcdf_variable_is_as_long_as_its_unlimited_axis(cache, tmp_path, name, dtype, fill):
+    with netCDF4.Dataset(tmp_path / "v.nc", "w") as file:
+        for axis, length in ((name, None), ("y", 5), ("x", 6)):
+            file.createDimension(axis, length)
+        file.createVariable("v", dtype, tuple(file.dimensions), fill_value=fill)[:2] = noise((2, 5, 6))
+        file.createVariable("longer", "f4", (name,))[:70] = 1
+    expected = np.full((70, 5, 6), fill or netCDF4.default_fillvals[dtype], dtype)
+    expected[:2] = noise((2, 5, 6))
+    if name == "level":
+        cache.check(expected, tmp_path / "v.nc")
+    for time in (1, 69) if name == "time" else ():
+        cache.check(expected[time, None], tmp_path / "v.nc", "--time", time)
+
+
+@pytest.mark.parametrize("spelling", ["degrees_{}", "degree_{}", "degrees{}"])
+def test_degrees_as_cf_spells_them(cache, tmp_path, spelling):
+    with netCDF4.Dataset(tmp_path / "v.nc", "w") as file:
+        for name, step in (("z", 1), ("N", 2), ("E", 3)):
+            file.createDimension(name, 4)
+            file.createVariable(name, "f8", (name,))[:] = step * np.arange(4)
+            file[name].units = "hPa" if name == "z" else spelling.format(name)
+        file.createVariable("v", "f4", tuple(file.dimensions))[:] = 1
+    assert cache.info(tmp_path / "v.nc")["spacing"] == [None, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("given", "scale"), [("0.01", 0.01), (0, 0), ("a tenth", None), (np.nan, None), ([1, 2], None)]
+)
+def test_a_scale_factor_is_one_number_or_refused(cache, tmp_path, given, scale):
+    with h5py.File(write(tmp_path / "v.h5", noise((4, 4, 4))), "a") as file:
+        file["v"].attrs.update(scale_factor=given, add_offset=5)
+    if scale is None:
+        assert "scale_factor" in cache.refusal(tmp_path / "v.h5")
+    else:
+        info = cache.info(tmp_path / "v.h5")
+        assert (info["value_scale"], info["value_offset"]) == (scale, 5)
+
+
+def write_minc(path, data, names, least, greatest):
+    with h5py.File(path, "w") as file:
+        group = file.create_group("minc-2.0/image/0")
+        image = group.create_dataset("image", data=data, chunks=True)
+        image.attrs.update(dimorder=np.bytes_(",".join(names)), valid_range=[0.0, 200.0])
+        for name, values in (("image-min", least), ("image-max", greatest)):
+            group[name] = np.asarray(values, "f8")
+        cosines = {"xspace": [0, 1, 0], "yspace": [-1, 0, 0], "zspace": [0, 0, 1], "time": [0, 0, 0]}
+        for step, name in enumerate(names, 1):
+            dimension = file.create_dataset(f"minc-2.0/dimensions/{name}", (), "i4")
+            dimension.attrs.update(
+                step=-step, start=10 * step, direction_cosines=np.array(cosines[name], "f8")
+            )
+    return path
+
+
+@pytest.mark.parametrize("ranges", [(), (2,), (2, 40)])
+def test_minc_is_served_as_its_real_values(cache, tmp_path, ranges):
+    data, least = noise((2, 40, 6, 7), "u1"), -noise(ranges, "f8")
+    path = write_minc(tmp_path / "v.mnc", data, ["time", "yspace", "zspace", "xspace"], least, least + 50)
+    real = data / 4 + least.reshape(ranges + (1,) * (4 - len(ranges)))
+    cache.check(real[1].astype("f4"), path, "--time", 1)
+    info = cache.info(path)
+    assert (info["world"], info["transform"]) == ("RAS", [[0, -3, 0, 30], [0, 0, -4, 40], [2, 0, 0, -20]])
+
+
+def test_minc_labels_keep_their_type(cache, tmp_path):
+    data = noise((5, 6, 7), "u1")
+    cache.check(data, write_minc(tmp_path / "v.mnc", data, ["zspace", "yspace", "xspace"], 0, 200))
+
+
+def test_a_fill_value_and_another_missing_value_are_both_left_out_of_means(cache, tmp_path):
+    data = np.full((2, 2, 130), 10, "i2")
+    data[0, 0], data[1, 1] = 32766, -32767
+    with netCDF4.Dataset(tmp_path / "v.nc", "w") as file:
+        for name, length in zip("zyx", data.shape, strict=True):
+            file.createDimension(name, length)
+        variable = file.createVariable("v", "i2", tuple("zyx"), fill_value=-32767)
+        variable[...] = data
+        variable.missing_value = np.int16(32766)
+    cache.check(np.full((1, 1, 65), 10, "i2"), tmp_path / "v.nc", "--level", 1)
+    with netCDF4.Dataset(tmp_path / "v.nc", "a") as file:
+        file["v"].missing_value = np.array([32766, 32765], "i2")
+    assert "more than two" in cache.refusal(tmp_path / "v.nc")

@@ -1,5 +1,7 @@
 import gzip
 import shutil
+import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import mrcfile
 import nibabel
@@ -47,7 +49,10 @@ HEADER = "NRRD0004\ntype: unsigned short\ndimension: 3\nsizes: 7 6 4\nspacings: 
     "header",
     [
         HEADER + "data file: données/all.raw\nline skip: 1\nbyte skip: 2\n",
-        (HEADER + "# Grüße\nnote:=a: b\ndata file: données\\all.raw\nbyte skip: -1").replace("\n", "\r\n"),
+        (
+            HEADER
+            + "# Grüße\nnote:=a: b\nexif:Make:=A\nexif:Model:=B\ntype:of: scan:=CT\ndata file: données\\all.raw\nbyte skip: -1"
+        ).replace("\n", "\r\n"),
         "\ufeff" + HEADER.upper().replace(": ", ":\t ") + "DataFile: ./données/s%02d.raw 0 3 1  \n\n",
         (HEADER + "data file: données/all.raw\nbyte skip: 9\n").replace("\n", "\r"),
         HEADER + "data file: LIST\n" + "".join(f"données/s{z:02}.raw\n" for z in range(4)),
@@ -183,3 +188,74 @@ def test_a_gzip_stream_may_have_members_but_must_have_its_end(cache, tmp_path):
     cache.check(data, *call)
     call[0].write_bytes(stream[:-8])
     assert "truncated" in cache.refusal(*call)
+
+
+@pytest.mark.parametrize("columns", [348, 540])
+def test_an_mrc_file_is_not_taken_for_nifti_by_its_width(cache, tmp_path, columns):
+    data = noise((2, 3, columns), "f4")
+    mrcfile.write(tmp_path / "v.mrc", data)
+    cache.check(data, tmp_path / "v.mrc")
+
+
+def patched_mrc(path, data, *words):
+    """Each word is its index, its format and its value."""
+    mrcfile.write(path, data, overwrite=True, voxel_size=2)
+    whole = bytearray(path.read_bytes())
+    for index, form, value in words:
+        struct.pack_into(form, whole, 4 * index, value)
+    path.write_bytes(whole)
+    return path
+
+
+def test_imods_flags_and_older_mrc_files(cache, tmp_path):
+    data, path = -noise((2, 4, 8), "i1"), tmp_path / "v.mrc"
+
+    def by_imod(flags, version=0):
+        return patched_mrc(
+            path, data, (38, "i", 1146047817), (39, "i", flags), (27, "i", version), (49, "f", 6)
+        )
+
+    cache.check(data.view("u1"), by_imod(0))
+    cache.check(data, by_imod(1))
+    assert [cache.info(by_imod(*each))["transform"][2][3] for each in ([1], [5], [1, 20140])] == [-6, 6, 6]
+    assert "4-bit" in cache.refusal(by_imod(16))
+    cache.check(data.view("u1"), patched_mrc(path, data, (19, "f", 137), (20, "f", 255)))
+    assert cache.info(patched_mrc(path, data, (17, "i", -2)))["transform"][1][1] == -2
+    assert "stack of volumes" in cache.refusal(patched_mrc(path, data, (22, "i", 401), (9, "i", 3)))
+
+
+@pytest.mark.parametrize(("scale", "spacing"), [(1, [3, 1.5, 2]), (1.1, [1.1] * 3)])
+def test_only_an_sform_of_unit_steps_gives_way_to_the_qform(cache, tmp_path, scale, spacing):
+    image = nibabel.Nifti1Image(noise((4, 5, 6)), None)
+    image.header.set_qform(AFFINE, 1)
+    image.header.set_sform(np.diag([scale, scale, scale, 1]), 2)
+    nibabel.save(image, tmp_path / "v.nii")
+    assert cache.info(tmp_path / "v.nii")["spacing"] == pytest.approx(spacing)
+
+
+def test_streams_that_daemons_unpack_at_once_keep_to_the_cache_size(tmp_path):
+    data = np.random.default_rng(0).integers(0, 256, (32, 256, 256), "u1")
+    packed = gzip.compress(nibabel.Nifti1Image(data.T, None).to_bytes(), 1)
+    for i in range(10):
+        (tmp_path / f"{i}.nii.gz").write_bytes(packed)
+    (tmp_path / "second").mkdir()
+    (tmp_path / "second/cache").symlink_to(tmp_path / "cache")
+    # What version 0.1.0 left is counted, and makes way.
+    (tmp_path / "cache/levels-1").mkdir(0o700, parents=True)
+    (tmp_path / "cache/levels-1/old").mkdir()
+    (tmp_path / "cache/levels-1/old/01-0-0-0").write_bytes(bytes(7 << 20))
+    with (
+        daemon(tmp_path, "--cache-size", "8M") as one,
+        daemon(tmp_path / "second", "--cache-size", "8M") as other,
+        ThreadPoolExecutor(10) as threads,
+    ):
+        list(threads.map(lambda i: (one, other)[i % 2].info(tmp_path / f"{i}.nii.gz"), range(10)))
+        assert 2 << 20 < sum(file.stat().st_size for file in (tmp_path / "cache").rglob("*")) <= 8 << 20
+        one.check(data, tmp_path / "0.nii.gz")
+
+
+@pytest.mark.parametrize(("command", "name"), [("read", "x.tif"), ("read", "x.nii.gz"), ("render", "x.jpg")])
+def test_no_file_is_written_under_another_formats_ending(cache, tmp_path, command, name):
+    mrcfile.write(tmp_path / "v.mrc", noise((4, 4, 4)))
+    done = cache.run(command, tmp_path / "v.mrc", "-o", tmp_path / name)
+    assert done.returncode == 2 and "end the name in" in done.stderr and not (tmp_path / name).exists()

@@ -1,64 +1,24 @@
 """Zarr over HTTP and S3, from servers on loopback."""
 
-import contextlib
-import hashlib
 import json
 import shutil
 import socket
+import ssl
 import subprocess
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import zarr
-from conftest import daemon, noise
+from conftest import can_unshare, daemon, needs, noise
+from web_server import serving
 
 DATA = noise((40, 128, 128))
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def do_GET(self):
-        name = self.path.split("?")[0]
-        self.server.asked.append((self.command, self.path))
-        file = self.server.root / name[1:]
-        status = (self.server.faults.get(name) or [200 if file.is_file() else 404]).pop(0)
-        body = file.read_bytes() if status in (200, "cut") else b"no"
-        headers = {"ETag": hashlib.md5(body).hexdigest(), "Location": "/elsewhere"}
-        headers["Last-Modified"] = "Thu, 01 Jan 2099 00:00:00 GMT"  # As a wrong clock leaves it.
-        if status == 200 and self.server.ranges and "Range" in self.headers:
-            first, last = self.headers["Range"].removeprefix("bytes=").split("-")
-            start, end = (int(first), int(last) + 1) if first else (len(body) - int(last), len(body))
-            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(body)}"
-            status, body = 206, body[start:end]
-        with self.server.gate:
-            self.send_response(200 if status == "cut" else status)
-        for header in {**headers, "Content-Length": len(body)}.items():
-            self.send_header(*header)
-        self.end_headers()
-        self.close_connection = status == "cut"
-        if self.command == "GET":
-            self.server.sent += len(body)
-            self.wfile.write(body[:-5] if status == "cut" else body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def server(tmp_path):
-    ThreadingHTTPServer.request_queue_size = 128
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
-        http.root, http.asked, http.faults, http.ranges, http.sent = tmp_path, [], {}, True, 0
-        http.gate = contextlib.nullcontext()
-        http.url = f"http://127.0.0.1:{http.server_port}/v"
-        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
+    with serving(tmp_path) as http:
         yield http
-        http.shutdown()
 
 
 def write(folder, **options):
@@ -130,6 +90,132 @@ def test_credentials_reach_the_server_and_nothing_else(cache, server):
     assert all(path.endswith("?token=secret") for _, path in server.asked)
 
 
+def test_a_content_encoding_is_undone_or_refused_by_name(cache, server):
+    write(server.root, compressors=None)
+    for encoding in ("gzip", "aws-chunked"):
+        server.encoding = encoding
+        cache.check(DATA, f"{server.url}?{encoding}")
+    server.encoding = "br"
+    assert "Content-Encoding, br" in cache.refusal(server.url)
+
+
+def test_retry_after_is_obeyed_or_reported(cache, server):
+    write(server.root)
+    times = []
+    server.judge = lambda request: (
+        times.append(time.monotonic()) if request.path.endswith("c/0/0/0") else None
+    )
+    server.faults["/v/c/0/0/0"] = [(429, {"Retry-After": "1"})] * 3
+    cache.check(DATA, server.url)
+    assert times[3] - times[0] >= 3
+    server.faults["/v/zarr.json"] = [(503, {"Retry-After": "3600"})] * 2
+    assert "3600 s" in cache.refusal(server.url)
+    assert len(server.faults["/v/zarr.json"]) == 1
+
+
+@pytest.mark.parametrize("status", [200, 400, 416])
+def test_shards_are_read_from_a_server_without_suffix_ranges(cache, server, status):
+    array = write(server.root, shards=(40, 128, 64))
+    array[:, :, 64:] = 0
+    server.suffix_status = status
+    cache.check(array[:], server.url)
+
+
+def test_a_store_that_cannot_be_listed_hides_metadata_but_no_chunk_is_guessed(cache, server):
+    write(server.root, zarr_format=2)
+    server.absent = 403
+    cache.check(DATA, server.url)
+    assert "403" in cache.refusal(server.url + "-misspelt")
+    (server.root / "v/1.1.1").unlink()
+    assert "403" in cache.refusal(server.url)
+
+
+@pytest.mark.parametrize("separator", [".", "/"])
+def test_a_served_array_that_names_no_separator_is_tried_with_both(cache, server, separator):
+    array = write(server.root, zarr_format=2, chunk_key_encoding={"name": "v2", "separator": separator})
+    array[:20] = 0
+    expected, path = array[:], server.root / "v/.zarray"
+    path.write_text(path.read_text().replace("dimension_separator", "unknown"))
+    cache.check(expected[:4], server.url, "--region", "0:4,:,:")
+    cache.check(expected, server.url)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_url_with_several_images_asks_which(cache, server, listed):
+    root = zarr.create_group(server.root / "v", zarr_format=2, attributes={"bioformats2raw.layout": 3})
+    for index in range(2):
+        image = root.create_group(str(index), attributes={"multiscales": [{"datasets": [{"path": "0"}]}]})
+        image.create_array("0", data=DATA + index)
+        if index == 0:
+            cache.check(DATA, server.url)
+    if listed:
+        root.create_group("OME", attributes={"series": ["0", "1"]})
+    assert "2 arrays" in cache.refusal(server.url)
+    cache.check(DATA + 1, server.url, "--array", "1")
+
+
+@needs("openssl")
+def test_https_trusts_what_the_caller_trusts(cache, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        "/CN=test",
+        "-keyout",
+        key,
+    ]
+    subprocess.run([*command, "-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    write(tmp_path, shards=(40, 128, 64))
+    with serving(tmp_path, tls) as server:
+        cache.called_from(SSL_CERT_FILE=str(certificate)).check(DATA, server.url)
+        assert "certificate" in cache.refusal(server.url)
+
+
+def test_each_caller_has_its_own_endpoint_and_credentials(tmp_path):
+    for name, data in (("a", DATA), ("b", DATA + 1)):
+        zarr.create_array(tmp_path / name / "bucket/v", data=data, chunks=(20, 64, 64))
+    keys = {"AWS_ACCESS_KEY_ID": "starter", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_SESSION_TOKEN": "secret"}
+    with (
+        serving(tmp_path / "a") as a,
+        serving(tmp_path / "b") as b,
+        daemon(tmp_path, AWS_ENDPOINT_URL=a.origin, **keys) as cache,
+    ):
+        a.judge = lambda request: None if "starter" in request.headers.get("Authorization", "") else 403
+        first = cache.called_from(AWS_ENDPOINT_URL=a.origin)
+        first.called_from(**keys).check(DATA, "s3://bucket/v")
+        assert "403" in first.refusal("s3://bucket/v")
+        first.called_from(AWS_ENDPOINT_URL_S3=b.origin).check(DATA + 1, "s3://bucket/v")
+        assert "secret" not in cache.log() + json.dumps(cache.stats())
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        (301, {"x-amz-bucket-region": "eu-west-2"}),
+        (400, {"X-Page": "<Error><Region>eu-west-2</Region></Error>"}),
+    ],
+)
+def test_a_bucket_in_another_region_is_asked_again(cache, server, refusal):
+    write(server.root / "bucket")
+    server.judge = lambda request: None if "/eu-west-2/s3/" in request.headers["Authorization"] else refusal
+    keys = {"AWS_ACCESS_KEY_ID": "me", "AWS_SECRET_ACCESS_KEY": "secret"}
+    cache.called_from(AWS_ENDPOINT_URL=server.origin, **keys).check(DATA, "s3://bucket/v")
+
+
+@can_unshare("-n")
+def test_another_networks_loopback_is_not_taken_for_the_daemons(cache, server):
+    write(server.root)
+    assert "another network" in cache.called_from("unshare", "-n").refusal(server.url)
+    assert server.asked == []
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -181,12 +267,14 @@ def test_s3_with_signed_requests(tmp_path):
             for name in ("zarr.json", "c/0/0/0"):
                 put(f"bucket/my%20scan/{name}", "-T", tmp_path / "v" / name)
             variables = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": "tester"}
-            with daemon(tmp_path, **variables, AWS_SECRET_ACCESS_KEY="secret/key") as cache:
+            with daemon(tmp_path) as plain:
+                cache = plain.called_from(**variables, AWS_SECRET_ACCESS_KEY="secret/key")
                 cache.check(array[:], "s3://bucket/my scan")
                 array[3, 4, 5] = 999
                 put("bucket/my%20scan/c/0/0/0", "-T", tmp_path / "v/c/0/0/0")
                 cache.check(array[:], "s3://bucket/my scan")
-            with daemon(tmp_path, **variables, AWS_SECRET_ACCESS_KEY="wrong") as cache:
-                assert "403" in cache.refusal("s3://bucket/my scan")
+                assert "403" in cache.called_from(AWS_SECRET_ACCESS_KEY="wrong").refusal(
+                    "s3://bucket/my scan"
+                )
         finally:
             weed.kill()

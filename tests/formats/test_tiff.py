@@ -149,14 +149,29 @@ def slices_named(folder, names):
 
 
 @pytest.mark.parametrize(
-    "names", ["z-10 z-2 z0 z1", "z-1 z-2 z-10", "z0.50 z0.75 z1.00", "c1_z9_1201 c1_z10_1202"]
+    "names",
+    [
+        "z-10 z-5 z0 z5",
+        "z-2 z-6 z-10",
+        "z0.50 z0.75 z1.00",
+        "1201_9 1207_10 1259_11",
+        "z0 z3 z7 z10",
+        "xaa xab",
+    ],
 )
 def test_signs_hyphens_and_decimals_in_the_names_of_slices(cache, tmp_path, names):
     cache.check(slices_named(tmp_path, names.split()), tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("names", "word"), [("z1.25 z1.5", "decimal"), ("z0_ch00 z0_ch01 z1_ch00 z1_ch01", "channel")]
+    ("names", "word"),
+    [
+        ("z1.25 z1.5", "decimal"),
+        ("t0_z0 t0_z1 t1_z0 t1_z1", "series"),
+        ("overview z1 z2", "series"),
+        ("dapi1 dapi2 gfp1 gfp2", "series"),
+        ("z0_ch00 z0_ch01 z1_ch00 z1_ch01", "channel"),
+    ],
 )
 def test_names_that_leave_a_doubt_are_refused(cache, tmp_path, names, word):
     slices_named(tmp_path, names.split())
@@ -184,3 +199,40 @@ def test_a_short_strip_is_not_filled_from_what_follows(cache, tmp_path):
     with tifffile.TiffFile(tmp_path / "v.tif", mode="r+") as file:
         file.pages[0].tags["StripByteCounts"].overwrite((100, 256))
     assert "rows 0 to 8" in cache.refusal(tmp_path / "v.tif")
+
+
+@pytest.mark.parametrize(
+    ("names", "lost"),
+    [("s08 s09 s11 s12", "10"), ("s0 s20 s30", "10"), ("z0.5 z1.0 z2.0", "1.5"), ("z-2 z0 z1", "-1")],
+)
+def test_a_lost_slice_is_named_unless_gaps_are_to_be_closed(cache, tmp_path, names, lost):
+    data = slices_named(tmp_path, names.split())
+    assert f"slice {lost} " in cache.refusal(tmp_path)
+    cache.check(data, tmp_path, "--close-gaps")
+
+
+def test_a_stack_of_one_page_is_no_slice(cache, tmp_path):
+    for name in "01":
+        tifffile.imwrite(tmp_path / f"{name}.tif", noise((5, 8, 8)), imagej=True, truncate=True)
+    assert "is a stack" in cache.refusal(tmp_path)
+
+
+@pytest.mark.parametrize("no_data", [None, 7])
+def test_a_tile_that_was_never_written_is_fill(cache, tmp_path, no_data):
+    tile = noise((16, 16))
+    tags = [(42113, "s", 0, str(no_data), False)] if no_data else []
+    tiles = iter([tile, None, tile, None])
+    tifffile.imwrite(tmp_path / "v.tif", tiles, shape=(2, 16, 32), dtype="u2", tile=(16, 16), extratags=tags)
+    expected = np.full((2, 16, 32), no_data or 0, "u2")
+    expected[:, :, :16] = tile
+    cache.check(expected, tmp_path / "v.tif")
+    assert cache.info(tmp_path / "v.tif")["missing_value"] == no_data
+
+
+def test_a_strip_that_was_never_written_is_of_a_write_that_was_cut_off(cache, tmp_path):
+    tifffile.imwrite(tmp_path / "v.tif", noise((16, 16)), rowsperstrip=8, compression="zlib")
+    with tifffile.TiffFile(tmp_path / "v.tif", mode="r+") as file:
+        for name in ("StripOffsets", "StripByteCounts"):
+            tag = file.pages[0].tags[name]
+            tag.overwrite((tag.value[0], 0))
+    assert "rows 8 to 16" in cache.refusal(tmp_path / "v.tif")

@@ -1,4 +1,6 @@
+import base64
 import json
+import struct
 
 import numcodecs
 import numpy as np
@@ -13,7 +15,7 @@ V2 = [
     {"compressors": numcodecs.Zstd(), "chunk_key_encoding": {"name": "v2", "separator": "/"}},
     {"compressors": numcodecs.GZip()},
     {"compressors": numcodecs.Zlib(), "filters": [numcodecs.Shuffle(2)]},
-    {"compressors": numcodecs.LZ4()},
+    {"compressors": numcodecs.LZ4(), "filters": [numcodecs.Shuffle(0)]},
 ]
 V3 = [
     {},
@@ -157,3 +159,112 @@ def test_a_fill_value_must_fit_its_type(cache, tmp_path, dtype, fill, fits):
         cache.check(np.full([2] * 3, fill, dtype), tmp_path)
     else:
         assert "fill_value" in cache.refusal(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs")
+@pytest.mark.parametrize(
+    ("version", "dtype", "differences"),
+    [
+        (2, "<u2", None),
+        (2, ">i4", "<i1"),
+        (2, "<i8", ">i2"),
+        (2, "<f4", None),
+        (3, "<u1", None),
+        (3, "<i4", "<i2"),
+    ],
+)
+def test_numcodecs_delta_and_shuffle(cache, tmp_path, version, dtype, differences):
+    data = noise((9, 10, 11), dtype)
+    if version == 2:
+        steps = {"filters": [numcodecs.Delta(dtype, differences), numcodecs.Shuffle(2)]}
+    else:
+        delta = codecs.numcodecs.Delta(dtype=dtype, **({"astype": differences} if differences else {}))
+        steps = {"filters": [delta], "compressors": [codecs.numcodecs.Shuffle(), codecs.ZstdCodec()]}
+    zarr.create_array(tmp_path / "v", data=data, chunks=(4, 10, 6), zarr_format=version, **steps)
+    cache.check(data, tmp_path / "v")
+
+
+def test_nested_chunks_are_found_unless_the_metadata_says_otherwise(cache, tmp_path):
+    data = noise((4, 8, 8))
+    data[:2] = 0
+    keys = {"name": "v2", "separator": "/"}
+    zarr.create_array(tmp_path, data=data, chunks=(2, 8, 8), zarr_format=2, chunk_key_encoding=keys)
+    metadata = (tmp_path / ".zarray").read_text()
+    (tmp_path / ".zarray").write_text(metadata.replace("dimension_separator", "unknown"))
+    cache.check(data, tmp_path)
+    (tmp_path / ".zarray").write_text(metadata.replace('"/"', '"."'))
+    assert "1/0/0" in cache.refusal(tmp_path)
+
+
+def in_base64(number):
+    return base64.b64encode(struct.pack("<d", number)).decode()
+
+
+@pytest.mark.parametrize(
+    ("version", "attributes", "missing"),
+    [
+        (2, {"_ARRAY_DIMENSIONS": ["z", "y", "x"]}, -9999.9),
+        (2, {}, None),
+        (3, {"_FillValue": in_base64(1e20)}, 1e20),
+        (3, {"_FillValue": in_base64(np.nan), "missing_value": [-9999.9]}, -9999.9),
+    ],
+)
+def test_xarrays_marker_is_left_out_of_coarser_levels(cache, tmp_path, version, attributes, missing):
+    data = np.full((2, 2, 64), missing or 1, "f4")
+    data[0, 0, 0] = 9
+    zarr.create_array(tmp_path, data=data, zarr_format=version, fill_value=-9999.9, attributes=attributes)
+    assert cache.read(tmp_path, "--level", 1)[0, 0, 0] == (9 if missing else 2)
+    assert cache.info(tmp_path)["missing_value"] == (missing and float(np.float32(missing)))
+
+
+@pytest.mark.parametrize(
+    ("stored", "word", "meant"), [("i1", "true", "u1"), ("u2", "false", "i2"), ("i2", True, "u2")]
+)
+def test_unsigned_says_how_the_bits_are_meant(cache, tmp_path, stored, word, meant):
+    data = (-noise((2, 4, 4), "i8")).astype(stored)
+    zarr.create_array(tmp_path, data=data, attributes={"_Unsigned": word, "_FillValue": int(data[0, 0, 0])})
+    cache.check(data.view(meant), tmp_path)
+    assert cache.info(tmp_path)["missing_value"] == data.view(meant)[0, 0, 0]
+
+
+def pyramid(folder, steps_of, version="0.5", **image):
+    group = zarr.create_group(folder)
+    datasets = []
+    for step in (1, 2):
+        group.create_array(str(step), data=noise((2, 8, 8, 8))[:, ::step, ::step, ::step].copy())
+        scale = {"type": "scale", "scale": [1, 4 * step, 3 * step, 2 * step]}
+        datasets.append({"path": str(step), "coordinateTransformations": steps_of(scale)})
+    group.attrs["ome"] = {"version": version, "multiscales": [{"datasets": datasets, **image}]}
+    return folder
+
+
+AXES = [{"name": "dye", "type": "channel"}] + [{"name": name, "unit": "nanometer"} for name in "zyx"]
+SHIFT = {"type": "translation", "translation": [0, 30, 20, 10]}
+
+
+@pytest.mark.parametrize("output", ["stage", {"name": "stage"}])
+def test_ome_zarr_0_6_has_the_axes_of_the_system_that_its_levels_are_in(cache, tmp_path, output):
+    systems = [{"name": "atlas", "axes": AXES[::-1]}, {"name": "stage", "axes": AXES}]
+    pyramid(
+        tmp_path,
+        lambda scale: [{"type": "sequence", "output": output, "transformations": [scale, SHIFT]}],
+        "0.6rc0",
+        coordinateSystems=systems,
+        coordinateTransformations=[{"type": "affine", "input": "stage", "output": "atlas"}],
+    )
+    info = cache.info(tmp_path)
+    assert (info["channels"], info["spacing_unit"]) == (2, "nanometer")
+    assert info["transform"] == [[4, 0, 0, 30], [0, 3, 0, 20], [0, 0, 2, 10]]
+
+
+@pytest.mark.parametrize(("steps", "offset"), [([], 0), ([SHIFT], -0.5)])
+def test_equal_translations_line_up_the_first_centres(cache, tmp_path, steps, offset):
+    pyramid(tmp_path, lambda scale: [scale, *steps], axes=AXES)
+    assert cache.info(tmp_path)["levels"][1]["offset"] == [offset] * 3
+
+
+@pytest.mark.parametrize(
+    ("version", "axes", "word"), [("0.10", AXES, "0.10"), ("1.0", AXES, "1.0"), ("0.5", AXES[1:], "3 axes")]
+)
+def test_an_ome_zarr_whose_axes_cannot_be_known_is_refused(cache, tmp_path, version, axes, word):
+    assert word in cache.refusal(pyramid(tmp_path, lambda scale: [scale], version, axes=axes))

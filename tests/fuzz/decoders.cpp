@@ -41,10 +41,12 @@ void decode_chunk(std::string_view input) {
 
 void load_cache_entry(std::string_view input) {
   const std::filesystem::path cache = scratch_folder() + "/entries";
-  const LevelStore store(cache, {}, {});
+  const LevelStore store({cache}, {}, {});
   std::array<std::byte, 64> voxels{};
   store.save("entry", voxels, 2, {});
-  const std::filesystem::path folder = *std::filesystem::directory_iterator(cache / "levels-1");
+  const std::filesystem::path folder =
+      *std::find_if(std::filesystem::directory_iterator(cache / "levels-1"), {},
+                    [](const auto& entry) { return entry.is_directory(); });
   const std::string names = folder.filename().string() + "entry";
   const std::uint64_t checksum =
       XXH3_64bits_withSeed(input.data(), input.size(), XXH3_64bits(names.data(), names.size()));

@@ -61,7 +61,7 @@ void read_volume(Reader& reader, const ReaderOutcome& opened, const VolumeInfo& 
   std::vector<LevelLayout> layouts;
   for (const LevelInfo& level : info.levels)
     layouts.emplace_back(plan, level, width_of(info.type)).describe(plan, level);
-  ReaderTask task{ReaderTask::Kind::survey, {info.spec, opened.fingerprint}, kBrick};
+  ReaderTask task{ReaderTask::Kind::survey, {info.spec, opened.fingerprint, 0, opened.by_content}, kBrick};
   task.as_of_ns = opened.as_of_ns;
   if (!opened.sparse_levels.empty()) run(reader, task);
   task.kind = ReaderTask::Kind::read;
@@ -80,9 +80,8 @@ void read_volume(Reader& reader, const ReaderOutcome& opened, const VolumeInfo& 
 
 void read_files(std::string_view input) {
   static std::vector<std::byte> arena(16 * kMiB);
-  ReaderTask open{
-      .kind = ReaderTask::Kind::open, .source = {{write_files(input)}, {}}, .limit_bytes = 4 * kMiB};
-  Reader reader(arena, {.cache_folder = scratch_folder() + "/cache"});
+  ReaderTask open{.kind = ReaderTask::Kind::open, .source = {{write_files(input)}, {}}};
+  Reader reader(arena, {.cache = {scratch_folder() + "/cache", 4 * kMiB}});
   for (;;) {
     const ReaderOutcome opened = run(reader, open);
     if (!opened.info) throw Error(*opened.result.error);

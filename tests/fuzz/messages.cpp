@@ -182,7 +182,6 @@ void talk_to_daemon(std::string_view input) try {
     std::array<Peer, 2> peers{Peer{daemon.connect()}, Peer{daemon.connect()}};
     wire::HelloT hello;
     hello.version = kProtocolVersion;
-    hello.window = true;
     // The second must greet and open for itself.
     send_all(peers[0].socket.get(), encode(1, hello));
     send_all(peers[0].socket.get(), script.open(2, 0));

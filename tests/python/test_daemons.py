@@ -138,3 +138,53 @@ def test_a_default_folder_that_others_can_write_is_not_used(home):
     with pytest.raises(brickcache.Error, match="private"):
         brickcache.stats(SMALL)
     assert list(home.iterdir()) == []
+
+
+def test_a_runtime_folder_that_is_missing_is_passed_over(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path / "of-another-machine"))
+    assert brickcache._native.default_socket() == b"/tmp/brickcache-%d/socket" % os.geteuid()
+
+
+def test_an_ending_daemon_leaves_its_successors_socket(home):
+    brickcache.stats(SMALL)
+    old = pid_at(home / "socket")
+    with open(home / "socket.lock") as lock:
+        shutil.rmtree(home)  # As at a logout.
+        with socket.socket(socket.AF_UNIX) as successor:
+            home.mkdir(0o700)
+            successor.bind(str(home / "socket"))
+            os.kill(old, signal.SIGTERM)
+            eventually(lambda: has_ended(f"/proc/self/fd/{lock.fileno()}"))
+            assert (home / "socket").exists()
+
+
+def test_a_stopped_daemon_is_reported_and_serves_again_when_it_wakes(home):
+    brickcache.stats(SMALL)
+    pid = pid_at(home / "socket")
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        with pytest.raises(brickcache.DisconnectedError, match=f"kill -CONT {pid}"):
+            brickcache.stats(brickcache.Daemon(socket=home / "socket"))
+        with pytest.raises(brickcache.TimedOutError, match="stopped"):
+            brickcache.stats(SMALL)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert brickcache.stats(SMALL) and pid_at(home / "socket") == pid
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_it_runs_on_its_clients_cores_and_not_only_its_starters(home, tmp_path):
+    write(tmp_path / "v.h5")
+    cores = os.sched_getaffinity(0)
+    script = "import sys, brickcache; brickcache.open(sys.argv[1], gpu_memory='32M')[0]"
+    subprocess.run(
+        ["nice", "taskset", "-c", str(min(cores)), sys.executable, "-Bc", script, tmp_path / "v.h5"],
+        check=True,
+    )
+    brickcache.stats()
+    pid = pid_at(home / "socket")
+    readers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    assert readers
+    for task in map(int, readers + os.listdir(f"/proc/{pid}/task")):
+        assert os.sched_getaffinity(task) == cores
+        assert os.geteuid() != 0 or os.getpriority(os.PRIO_PROCESS, task) == os.nice(0)

@@ -1,5 +1,6 @@
 """What a volume tells, its bricks, and its errors."""
 
+import ctypes
 import gc
 import gzip
 import os
@@ -137,3 +138,16 @@ def test_a_gpu_array_needs_a_gpu(cache, tmp_path):
     write(tmp_path / "v.h5")
     with pytest.raises(brickcache.DeviceError, match="host memory"):
         opened(cache, tmp_path / "v.h5").gpu[0]
+
+
+def test_a_copy_is_flagged_as_one_for_dlpack(cache, tmp_path):
+    def flags(capsule):
+        pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+        return ctypes.c_uint64.from_address(address + 24).value
+
+    write(tmp_path / "v.h5")
+    brick = opened(cache, tmp_path / "v.h5").brick(0, 0, 0)
+    read_only, copied = 1, 2
+    assert flags(brick.__dlpack__(max_version=(1, 0), dl_device=(1, 0), copy=True)) == copied
+    assert flags(brick.__dlpack__(max_version=(1, 0))) == read_only

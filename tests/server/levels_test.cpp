@@ -46,7 +46,7 @@ class Levels : public DaemonTest {
   std::vector<fs::path> stored_files() const {
     std::vector<fs::path> files;
     for (const auto& entry : fs::recursive_directory_iterator(cache_)) {
-      if (entry.is_regular_file()) files.push_back(entry.path());
+      if (entry.is_regular_file() && entry.path().filename() != "ledger") files.push_back(entry.path());
     }
     return files;
   }

@@ -146,6 +146,9 @@ TEST(Machine, TheTightestCgroupAboveTheProcessBindsItsMemory) {
   put("sys/fs/cgroup/jobs/memory.stat", "anon 1073741824\nfile 3000000000\nshmem 1073741824\n");
   EXPECT_EQ(host_memory(root / "").limit_bytes, 4 * kGiB);
   EXPECT_EQ(host_memory(root / "").available_bytes, 2 * kGiB);
+  put("sys/fs/cgroup/jobs/memory.high", "3221225472\n");
+  EXPECT_EQ(host_memory(root / "").limit_bytes, 3 * kGiB);
+  EXPECT_EQ(host_memory(root / "").available_bytes, kGiB);
 
   put("proc/self/cgroup", "5:cpu,cpuacct:/x\n4:memory:/docker/hidden\n");
   put("sys/fs/cgroup/memory/memory.limit_in_bytes", "1073741824\n");

@@ -37,7 +37,9 @@ class RawClient {
   wire::WelcomeT greet(std::uint32_t version = kProtocolVersion) {
     wire::HelloT hello;
     hello.version = version;
-    return ask<wire::WelcomeT>(hello);
+    const auto welcome = ask<wire::WelcomeT>(hello);
+    receive<wire::DoneT>();
+    return welcome;
   }
 
   /// Greets, opens, and returns a request for the first brick.

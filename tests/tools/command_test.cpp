@@ -128,6 +128,7 @@ TEST_F(Command, AnOutputThatCannotFitIsRefusedBeforeAnyReading) {
 TEST_F(Command, WrongCallsExitWithTwoAndSayWhy) {
   const std::string path = file_of({{70, 8, 8}});
   const std::string before = contents_of(path);
+  fs::create_symlink(path, folder_ / "link.npy");
   for (const auto& [options, cause] : std::vector<std::pair<std::vector<std::string>, std::string>>{
            {{"-o", output_, "--region", "0:71,0:1,0:1"}, "70 x 8 x 8"},
            {{"-o", output_, "--region", "5:5,:,:"}, "empty"},
@@ -136,7 +137,8 @@ TEST_F(Command, WrongCallsExitWithTwoAndSayWhy) {
            {{"-o", output_, "--level", "9"}, "level 9"},
            {{"-o", output_, "--level", "65536"}, "too large"},
            {{"-o", output_, "--time", "1"}, "time point 1"},
-           {{"-o", path}, "own file"},
+           {{"-o", path}, "end the name in .npy"},
+           {{"-o", folder_ / "link.npy"}, "own file"},
            {{"-o", outputs_ / ""}, "regular file"},
            {{}, "--output"}}) {
     std::vector<std::string> arguments{"read", path};

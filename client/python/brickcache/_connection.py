@@ -27,9 +27,10 @@ class Spec:
     shape: tuple[int, ...]
     dtype: str
     offset: int
+    close_gaps: bool = False
 
     def open_on(self, client: _native.Client, version: tuple[str, int] = ("", 0)) -> _native.Volume:
-        layout = self.shape, self.dtype, self.offset
+        layout = self.shape, self.dtype, self.offset, self.close_gaps
         return client.open(
             self.path, self.array, self.axes, self.time, self.channel, self.labels, *layout, *version
         )

@@ -81,10 +81,8 @@ def _device_of(daemon: Daemon) -> str:
 
 
 def _answering(socket: str) -> _native.Client | None:
-    try:
-        return _native.Client(os.fsencode(socket))
-    except DisconnectedError:
-        return None
+    """None if no daemon is there. One that is there and says nothing is an error."""
+    return _native.connect(os.fsencode(socket))
 
 
 def _find(daemon: Daemon) -> tuple[_native.Client | None, str]:
@@ -128,7 +126,13 @@ def _start(daemon: Daemon, socket: str) -> None:
     with _try_lock(f"{socket}.lock") as vacant:
         if not vacant:
             return
-    words = [f"--socket={socket}", "--detach", "--modest", f"--idle-exit={daemon.idle_exit}"]
+    words = [
+        f"--socket={socket}",
+        "--detach",
+        "--modest",
+        "--follow-clients",
+        f"--idle-exit={daemon.idle_exit}",
+    ]
     budgets = {"gpu-memory": daemon.gpu_memory, "host-memory": daemon.host_memory}
     words += [f"--{name}={size}" for name, size in budgets.items() if size is not None]
     if socket != os.fsdecode(_native.default_socket()):

@@ -65,6 +65,6 @@ def error_of(code: str, message: bytes) -> Error:
     """The extension module raises what this returns."""
     error = _KINDS.get(code, Error)(os.fsdecode(message))
     error.code = code
-    if re.search(rb" --(array|axes|shape|dtype|offset|device)\b", message):
+    if re.search(rb" --(array|axes|shape|dtype|offset|close-gaps|device)\b", message):
         error.add_note("In Python, options such as --array are arguments of open, such as array=.")
     return error

@@ -39,6 +39,7 @@ def open(
     shape: Sequence[int] = (),
     dtype: DTypeLike | None = None,
     offset: int | None = None,
+    close_gaps: bool = False,
     device: str | int | None = None,
     gpu_memory: str | int | None = None,
     host_memory: str | int | None = None,
@@ -53,6 +54,7 @@ def open(
         time, channel: Which of them. `Volume.at` gives the others.
         labels: Derived levels take the most frequent value, not the mean.
         shape, dtype, offset: For a file of bare voxels.
+        close_gaps: Take a folder's slices in their order, whatever their numbers.
         device, gpu_memory, host_memory: Short for those of `daemon`.
     """
     given: dict[str, Any] = {"device": device, "gpu_memory": gpu_memory, "host_memory": host_memory}
@@ -69,6 +71,7 @@ def open(
         tuple(_count(length, "a length") for length in shape),
         "" if dtype is None else np.dtype(dtype).str,
         -1 if offset is None else _count(offset, "offset"),
+        bool(close_gaps),
     )
     return open_volume(daemon._settled(), spec)
 

@@ -53,7 +53,9 @@ class _Tensor:
     ) -> Any:
         target = self.__dlpack_device__() if dl_device is None else (int(dl_device[0]), dl_device[1])
         if target[0] == _CPU and (copy or (copy is None and self._gpu is not None)):
-            return self.numpy().__dlpack__(max_version=max_version)
+            capsule = self.numpy().__dlpack__(max_version=max_version)
+            _native.mark_copied(capsule)
+            return capsule
         # A brick is in its slot before it is granted.
         if isinstance(self._memory, _native.Array) and stream != _NO_ORDERING:
             self._memory.precede(stream or _LEGACY_STREAM)
