@@ -67,7 +67,7 @@ def test_a_missing_value_sets_no_contrast_and_is_not_drawn(cache, tmp_path):
     marked = subject()
     marked[:, 34:] = 30_000
     zarr.create_array(tmp_path / "a", data=subject())
-    zarr.create_array(tmp_path / "b", data=marked, attributes={"missing_value": 30_000})
+    zarr.create_array(tmp_path / "b", data=marked, attributes={"_FillValue": -5, "missing_value": 30_000})
     assert np.abs(cache.picture(tmp_path / "a") - cache.picture(tmp_path / "b")).mean() < 1.5
 
 
@@ -107,3 +107,19 @@ def test_channels_are_blended_and_time_is_played(cache, tmp_path):
     first, second = (imagecodecs.imread(tmp_path / f"v-00{i}.png")[..., :3].tolist() for i in range(2))
     assert [first[12][x] for x in (5, 16, 26)] == [[0, 255, 0], [255, 255, 255], [255, 0, 255]]
     assert (second[12][5], second[20][5]) == ([0, 0, 0], [0, 255, 0])
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        [],
+        ["--iso", 150],
+        ["--mode", "mip"],
+        ["--mode", "slice", "--window", "0:150"],
+        ["--transfer", "50:ff0000:0,200:ffffff:1"],
+    ],
+)
+def test_a_negative_scale_is_drawn_as_the_values_that_it_gives(cache, tmp_path, look):
+    plain = nifti(tmp_path / "a.nii", subject(), np.eye(4))
+    turned = nifti(tmp_path / "b.nii", (300 - subject()) // 2, np.eye(4), -2, 300)
+    assert alike(cache.picture(plain, *look), cache.picture(turned, *look))

@@ -11,7 +11,7 @@ Contrast contrast_for(const std::function<float(VoxelCoord, float noise)>& value
   VoxelBox{{}, preview.shape}.for_each([&](VoxelCoord at) {
     preview.values.push_back(value_at(at, static_cast<float>(test_voxel(1, at.z, at.y, at.x) % 41)));
   });
-  return contrast_of(preview).value_or(Contrast{});
+  return contrast_of(preview, {}).value_or(Contrast{});
 }
 
 TEST(Contrast, ABrightSpeckDoesNotDarkenAPicture) {

@@ -64,15 +64,19 @@ Framing search(const OpenLevel& open, float backdrop) {
     bricks = std::move(finer);
   }
   // With a margin, which shows the faces of what was found.
-  return {contrast_of(all), subject.grown(2) & levels[0].box()};
+  return {contrast_of(times_sign(all, sign_of_values(open.volume.info()))),
+          subject.grown(2) & levels[0].box()};
 }
 
 }  // namespace
 
 Framing choose_framing(const OpenLevel& open) {
-  const Preview preview = open.volume.preview();
-  if (const auto contrast = contrast_of(preview)) return {*contrast, open.volume.info().levels[0].box()};
-  return search(open, preview.values.front());
+  Preview preview = open.volume.preview();
+  const float backdrop = preview.values.front();
+  for (float& value : preview.values) value *= sign_of_values(open.volume.info());
+  if (const auto contrast = contrast_of(preview, open.volume.info()))
+    return {*contrast, open.volume.info().levels[0].box()};
+  return search(open, backdrop);
 }
 
 }  // namespace brickcache

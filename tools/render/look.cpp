@@ -137,6 +137,11 @@ void apply_transform(Scene& scene, const Transform& transform, std::string_view 
   }
 }
 
+/// A constant array may have been packed with a scale of 0.
+double step_of_values(const VolumeInfo& volume) {
+  return volume.value_scale == 0 ? 1 : std::abs(volume.value_scale);
+}
+
 ValueRange values_that_show(const Scene& scene) {
   const float above_window_lo = std::nextafter(scene.window_lo, INFINITY);
   if (scene.mode == RenderMode::isosurface) return ValueRange{scene.iso, INFINITY};
@@ -182,14 +187,14 @@ std::vector<TransferPoint> parse_transfer(std::string_view text) {
   return points;
 }
 
-std::optional<Contrast> contrast_of(const Preview& preview) {
+std::optional<Contrast> contrast_of(const Preview& preview, const VolumeInfo& volume) {
   std::vector<float> values = preview.values;
   std::erase_if(values, [](float value) { return !(std::abs(value) < kFillMagnitude); });
   std::ranges::sort(values);
   if (values.empty() || values.front() == values.back()) return std::nullopt;
   // Scanners pad their images with one negative value, far below any that they measure.
   auto brighter = std::ranges::upper_bound(values, values.front());
-  if (values.front() < 0 && *brighter < values.back() &&
+  if (values.front() < 0 && shown_value(values.front(), volume) < 0 && *brighter < values.back() &&
       *brighter - values.front() > (values.back() - *brighter) / 4) {
     values.erase(values.begin(), brighter);
     brighter = std::ranges::upper_bound(values, values.front());
@@ -271,6 +276,8 @@ Scene make_scene(const Look& look, const Contrast& contrast, const VolumeInfo& v
       labels && look.transfer.empty() && !look.window && (slice || mode == RenderMode::composite);
   if (scene.label_colours) window = {0, 1};
   scene.missing = static_cast<float>(volume.missing_value);
+  scene.other_missing = static_cast<float>(volume.other_missing_value);
+  scene.sign = sign_of_values(volume);
   scene.fixed_level = look.level.value_or(-1);
   scene.mode = mode;
   // A subject of few voxels is magnified, and so would be the steps across its faces.
@@ -297,11 +304,18 @@ Scene make_scene(const Look& look, const Contrast& contrast, const VolumeInfo& v
   return scene;
 }
 
+float sign_of_values(const VolumeInfo& volume) {
+  return volume.value_scale < 0 && !volume.spec.labels ? -1 : 1;
+}
+
+ValueRange times_sign(ValueRange range, float sign) {
+  return sign < 0 ? ValueRange{-range.hi, -range.lo} : range;
+}
+
 Look in_stored_values(Look look, const VolumeInfo& volume) {
   const auto convert = [&](float& value) {
-    value = static_cast<float>((value - volume.value_offset) / volume.value_scale);
+    value = static_cast<float>((value - volume.value_offset) / step_of_values(volume));
   };
-  if (volume.value_scale < 0) return look;
   if (look.window) {
     convert(look.window->lo);
     convert(look.window->hi);
@@ -312,12 +326,11 @@ Look in_stored_values(Look look, const VolumeInfo& volume) {
 }
 
 float shown_value(float stored, const VolumeInfo& volume) {
-  return volume.value_scale < 0 ? stored
-                                : static_cast<float>(stored * volume.value_scale + volume.value_offset);
+  return static_cast<float>(stored * step_of_values(volume) + volume.value_offset);
 }
 
 std::optional<ValueRange> visible_in(const Scene& scene) {
-  return scene.skipping ? std::optional(values_that_show(scene)) : std::nullopt;
+  return scene.skipping ? std::optional(times_sign(values_that_show(scene), scene.sign)) : std::nullopt;
 }
 
 }  // namespace brickcache

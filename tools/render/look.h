@@ -29,7 +29,7 @@ struct Contrast {
 };
 
 /// Nothing if the sampled values are all the same.
-std::optional<Contrast> contrast_of(const Preview& preview);
+std::optional<Contrast> contrast_of(const Preview& preview, const VolumeInfo& volume);
 Contrast contrast_of(ValueRange range);
 
 struct Look {
@@ -51,7 +51,10 @@ struct Look {
   bool lit = true;
 };
 
-/// Users speak in the values that the voxels stand for, unless those fall as the stored ones rise.
+/// Users speak in the values that the voxels stand for. Scenes and contrasts have the stored ones, times this
+/// sign, so that both rise together.
+float sign_of_values(const VolumeInfo& volume);
+ValueRange times_sign(ValueRange range, float sign);
 Look in_stored_values(Look look, const VolumeInfo& volume);
 float shown_value(float stored, const VolumeInfo& volume);
 

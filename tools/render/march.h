@@ -79,11 +79,12 @@ class Ray {
       }
     }
     // Interpolation would smear a marker into its neighbours.
-    if (brick.range().lo <= scene_.missing && scene_.missing <= brick.range().hi) {
+    const auto may_hold = [&](float value) { return brick.range().lo <= value && value <= brick.range().hi; };
+    if (may_hold(scene_.missing) || may_hold(scene_.other_missing)) {
       const float value = brick.nearest(position);
-      return value == scene_.missing ? NAN : value;
+      return value == scene_.missing || value == scene_.other_missing ? NAN : scene_.sign * value;
     }
-    return scene_.nearest ? brick.nearest(position) : brick.trilinear(position);
+    return scene_.sign * (scene_.nearest ? brick.nearest(position) : brick.trilinear(position));
   }
 
   BRICKCACHE_INLINE float in_window(float value) const {
@@ -170,11 +171,14 @@ class Ray {
 
   BRICKCACHE_INLINE Float3 maximum() {
     float best = -INFINITY;
-    walk([&](const Brick& brick) { return scene_.skipping && brick.range().hi <= best; },
-         [&](const Brick& brick, float t, float /*step*/, int /*level*/) {
-           best = greatest(value_in(brick, at(t)), best);
-           return true;
-         });
+    walk(
+        [&](const Brick& brick) {
+          return scene_.skipping && (scene_.sign < 0 ? -brick.range().lo : brick.range().hi) <= best;
+        },
+        [&](const Brick& brick, float t, float /*step*/, int /*level*/) {
+          best = greatest(value_in(brick, at(t)), best);
+          return true;
+        });
     return grey(best);
   }
 

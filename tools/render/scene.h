@@ -43,8 +43,10 @@ struct Scene {
   float window_lo = 0;
   float window_scale = 1;         ///< One over the window's width.
   float clear_below = -INFINITY;  ///< No material absorbs below this value. NaN is clear too.
-  float missing = NAN;            ///< A marker that is drawn as NaN is.
+  float missing = NAN;            ///< Markers that are drawn as NaN is.
+  float other_missing = NAN;
   float iso = 0;
+  float sign = 1;  ///< The scene's values are the stored ones times this, but for the markers.
   Float3 background;
 
   /// Evenly over the window. Values beyond it take the first or the last.
