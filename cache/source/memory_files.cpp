@@ -69,7 +69,7 @@ bool MemoryFiles::is_unchanged(const std::string& path) {
   if (!content) return writers_of(path) != Writers::some;
   std::vector<std::uint64_t> pieces = std::exchange(touched, {});
   std::ranges::sort(pieces);
-  pieces.erase(std::unique(pieces.begin(), pieces.end()), pieces.end());
+  pieces.erase(std::ranges::unique(pieces).begin(), pieces.end());
   return pieces.empty() || content->still_holds(pieces);
 }
 

@@ -42,7 +42,7 @@ class NiftiHeader {
       return second_ ? field<std::int32_t>(344 + 4 * i) : field<std::int16_t>(252 + 2 * i);
     };
     if (code(0) <= 0 && code(1) <= 0) return std::nullopt;
-    const bool by_sform = code(1) > 0 && !(code(0) > 0 && sform_lacks_the_sizes());
+    const bool by_sform = code(1) > 0 && (code(0) <= 0 || !sform_lacks_the_sizes());
     const double b = real(256, 352, 0);
     const double c = real(256, 352, 1);
     const double d = real(256, 352, 2);

@@ -1,6 +1,5 @@
 #include "client/dropped_arrays.h"
 
-#include <optional>
 #include <set>
 
 #include "tests/support/expectations.h"
@@ -36,8 +35,7 @@ class Dropping : public testing::Test {
   std::size_t allocations_ = 0;
   std::set<std::byte*> in_use_;
   std::vector<std::shared_ptr<StagedFence>> fences_;
-  std::optional<DroppedArrays> arrays_{
-      std::in_place, kLimitBytes,
+  std::unique_ptr<DroppedArrays> arrays_ = std::make_unique<DroppedArrays>(kLimitBytes,
       DroppedArrays::Driver{
           .allocate =
               [this](std::size_t /*bytes*/) { return *in_use_.insert(&addresses_.at(allocations_++)).first; },
@@ -46,7 +44,7 @@ class Dropping : public testing::Test {
               [this](std::byte* memory, const PoolView::Fence& /*unused*/) {
                 EXPECT_EQ(in_use_.erase(memory), 1U);
                 return fences_.back();
-              }}};
+              }});
 };
 
 TEST_F(Dropping, ALoopThatRunsAheadGoesOnAsTheGpuDoesAndTakesNoNewMemory) {

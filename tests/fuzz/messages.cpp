@@ -45,7 +45,7 @@ class Daemon {
   Engine engine_{io_,
                  *device_,
                  plan_memory({16, 1}, {512 * kKiB, 16 * kMiB}),
-                 {std::chrono::seconds(4), scratch_folder() + "/levels", kMiB}};
+                 {std::chrono::seconds(4), {scratch_folder() + "/levels", kMiB}}};
   Listener listener_{io_, listen_at(scratch_folder() + "/socket"), engine_};
 };
 
