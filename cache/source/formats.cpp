@@ -27,13 +27,14 @@ bool is_hdf5(const std::string& path) {
 }
 
 void refuse_known_formats(std::string_view head) {
-  const std::array<std::pair<std::string_view, const char*>, 6> known{
-      {{"CDF\x01"sv, "classic NetCDF (nccopy -k nc4 converts it)"},
-       {"CDF\x02"sv, "classic NetCDF (nccopy -k nc4 converts it)"},
-       {"\x0e\x03\x13\x01"sv, "HDF4"},
-       {"PK\x03\x04"sv, "a ZIP archive"},
-       {"ZISRAW"sv, "Zeiss CZI"},
-       {"\x93NUMPY"sv, "a NumPy file"}}};
+  constexpr const char* kClassic =
+      "MINC 1 (mincconvert -2 converts it) or other classic NetCDF (nccopy -k nc4 does)";
+  const std::array<std::pair<std::string_view, const char*>, 6> known{{{"CDF\x01"sv, kClassic},
+                                                                       {"CDF\x02"sv, kClassic},
+                                                                       {"\x0e\x03\x13\x01"sv, "HDF4"},
+                                                                       {"PK\x03\x04"sv, "a ZIP archive"},
+                                                                       {"ZISRAW"sv, "Zeiss CZI"},
+                                                                       {"\x93NUMPY"sv, "a NumPy file"}}};
   for (const auto& [signature, name] : known) {
     if (head.starts_with(signature))
       throw Error(ErrorCode::unsupported, fmt::format("it is {}, which is not supported", name));

@@ -102,8 +102,9 @@ Source open_hdf5(const Opening& opening) {
   if (source.info.format != "HDF5" && width_of(array.type) > 1 &&
       H5Pfill_value_defined(array.creation.get(), &defined) >= 0 && defined == H5D_FILL_VALUE_USER_DEFINED)
     H5Pget_fill_value(array.creation.get(), H5T_NATIVE_DOUBLE, &fill);
-  array.stored = apply_value_marks(source.info, array.stored,
-                                   std::bind_front(values_as_texts, array.dataset.get()), fill);
+  array.stored =
+      apply_value_marks(source.info, array.stored, std::bind_front(values_as_texts, array.dataset.get()),
+                        fill, source.info.format != "HDF5");
   const bool cut_short = shape != array.shape;
   source.add_level(cut_short ? open_filled_out(std::move(array), shape, source.info.spec, opening.files)
                              : open_hdf5_voxels(std::move(array), axes, opening.files));

@@ -13,7 +13,8 @@ namespace {
 using nlohmann::json;
 
 void require_known_version(const json& version) {
-  if (version.is_null()) return;
+  if (version.is_null() || version == "")
+    return;  // NOLINT(readability-container-size-empty): no string is empty to json.
   const std::string text = version.is_string() ? version.get<std::string>() : version.dump();
   const std::string minor =
       text.starts_with("0.") ? text.substr(2, text.find_first_not_of("0123456789", 2) - 2) : "";
@@ -90,8 +91,10 @@ json OmeImage::named_axes(std::size_t rank) const {
 std::vector<AxisMeaning> OmeImage::axes(std::size_t level, std::size_t rank) const {
   const json names = named_axes(rank);
   if (!names.is_null() && names.size() != rank)
-    throw Error(ErrorCode::unreadable,
-                fmt::format("it names {} axes, but its array has {}", names.size(), rank));
+    throw Error(
+        ErrorCode::unreadable,
+        fmt::format("it names {} axes, but its array has {}. --array reads one of its levels, without them",
+                    names.size(), rank));
   std::vector<AxisMeaning> axes(rank);
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (names[i].is_string()) axes[i].name = names[i];

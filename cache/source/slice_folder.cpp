@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -33,15 +34,17 @@ NameParts parts_of(const std::string& path, bool with_signs, bool with_fractions
   return parts;
 }
 
+std::string pattern_of(const NameParts& name) {
+  std::string pattern;
+  for (const auto& [text, number] : name) pattern += text + "/";
+  return pattern;
+}
+
 /// A hyphen is a sign if some names have it before a number where others have none.
 bool has_signs(const std::vector<std::string>& paths) {
   const auto patterns = [&](bool with_signs) {
     std::set<std::string> found;
-    for (const std::string& path : paths) {
-      std::string pattern;
-      for (const auto& [text, number] : parts_of(path, with_signs, false)) pattern += text + "/";
-      found.insert(pattern);
-    }
+    for (const std::string& path : paths) found.insert(pattern_of(parts_of(path, with_signs, false)));
     return found.size();
   };
   return patterns(true) < patterns(false);
@@ -85,10 +88,32 @@ std::vector<long double> counter_at(const std::vector<NameParts>& names, std::si
 std::optional<std::pair<std::size_t, long double>> first_gap(const std::vector<long double>& numbers) {
   long double step = INFINITY;
   for (std::size_t i = 1; i < numbers.size(); ++i) step = std::min(step, numbers[i] - numbers[i - 1]);
-  const auto before =
-      std::ranges::adjacent_find(numbers, [&](long double a, long double b) { return b - a > 1.5L * step; });
+  const auto before = std::ranges::adjacent_find(
+      numbers, [&](long double a, long double b) { return b - a > 1.501L * step; });
   if (before == numbers.end()) return std::nullopt;
   return std::pair(static_cast<std::size_t>(before - numbers.begin()), *before + step);
+}
+
+/// True for names that count in letters, as tiffsplit's do.
+bool have_equal_numbers(const std::vector<NameParts>& names) {
+  return std::ranges::all_of(names, [&](const NameParts& name) {
+    return std::ranges::equal(name, names[0], {}, &NameParts::value_type::second,
+                              &NameParts::value_type::second);
+  });
+}
+
+/// Such as a projection that was saved beside the slices.
+void refuse_strays(const std::vector<NameParts>& names, const std::vector<std::string>& paths) {
+  std::map<std::string, std::size_t> counts;
+  for (const NameParts& name : names) ++counts[pattern_of(name)];
+  const auto usual = std::ranges::max_element(counts, {}, [](const auto& each) { return each.second; });
+  const auto stray =
+      std::ranges::find_if(names, [&](const NameParts& name) { return pattern_of(name) != usual->first; });
+  if (stray == names.end() || 2 * usual->second <= names.size()) return;
+  throw Error(ErrorCode::ambiguous,
+              fmt::format("{} is not named like the series of its slices. Move it out of the folder or, if "
+                          "it is one of them, give --close-gaps",
+                          file_name(paths[static_cast<std::size_t>(stray - names.begin())])));
 }
 
 }  // namespace
@@ -99,10 +124,7 @@ void require_even_numbers(const std::vector<std::string>& paths) {
   std::vector<NameParts> names(paths.size());
   std::ranges::transform(paths, names.begin(),
                          [&](const std::string& path) { return parts_of(path, signs, true); });
-  // Names without numbers, as tiffsplit makes them, have nothing to be checked by.
-  if (std::ranges::all_of(names,
-                          [](const NameParts& name) { return name.size() == 1 && name[0].second == 0; }))
-    return;
+  if (have_equal_numbers(names)) return;
   std::string doubt;
   // One even counter will do: another may be the time of day.
   for (std::size_t place = 0; place < names[0].size(); ++place) {
@@ -115,8 +137,10 @@ void require_even_numbers(const std::vector<std::string>& paths) {
                         file_name(paths[gap->first]), file_name(paths[gap->first + 1]));
   }
   if (doubt.empty()) {
-    doubt = fmt::format("no one number counts its slices from {} to {}, so they may be of several series",
-                        file_name(paths.front()), file_name(paths.back()));
+    refuse_strays(names, paths);
+    doubt =
+        fmt::format("no one number counts its slices evenly from {} to {}, so they may be of several series",
+                    file_name(paths.front()), file_name(paths.back()));
   }
   throw Error(ErrorCode::ambiguous, fmt::format("{}. {}", doubt, kWayOut));
 }

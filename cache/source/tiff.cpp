@@ -21,6 +21,14 @@ bool is_run(const TiffFile& file, std::uint64_t planes) {
              plane_bytes * static_cast<double>(planes);
 }
 
+void require_slice(const TiffFile& file) {
+  const std::string description = file.description();
+  TiffStack stack = stack_like(file, 1);
+  if (is_run(file, is_imagej(description) ? measure_as_imagej(stack, file, description) : noted_planes(file)))
+    throw Error(ErrorCode::unsupported,
+                file.path() + " is a stack, so it is no slice: open that file itself");
+}
+
 }  // namespace
 
 bool wants_pages_as_slices(const VolumeSpec& spec, const TiffFile& file) {
@@ -66,8 +74,8 @@ Source open_tiff_folder(const Opening& opening) {
   refuse_array_name(opening.spec);
   if (!opening.spec.close_gaps) require_even_numbers(paths);
   TiffStack stack = stack_like(first, paths.size());
-  if (is_imagej(description) && is_run(first, measure_as_imagej(stack, first, description)))
-    throw Error(ErrorCode::unsupported, paths[0] + " is a stack, so it is no slice: open that file itself");
+  if (is_imagej(description)) measure_as_imagej(stack, first, description);
+  stack.check = require_slice;
   stack.format = "TIFF slices";
   stack.plane = [&](std::uint64_t index) { return TiffPlane{paths[index], TiffPlane::kOnlyPage}; };
   return open_tiff_stack(opening, std::move(stack));

@@ -36,12 +36,6 @@ class ImagejFields {
 
 /// `order` has the axes fastest first.
 void arrange(TiffStack& stack, const ImagejFields& fields, std::uint64_t planes) {
-  std::string order = lower_case(fields.text("order", "czt"));
-  if (order == "default") order = "czt";
-  if (order.starts_with("xy")) order.erase(0, 2);
-  if (!std::ranges::is_permutation(order, std::string_view("czt")))
-    throw Error(ErrorCode::unsupported,
-                fmt::format("ImageJ's order '{}' is not supported", order.substr(0, 80)));
   const std::uint64_t slices = fields.count("slices");
   const std::uint64_t frames = fields.count("frames");
   // Bio-Formats counts a pixel's samples as channels.
@@ -50,6 +44,13 @@ void arrange(TiffStack& stack, const ImagejFields& fields, std::uint64_t planes)
           ? 1
           : fields.count("channels");
   if (frames == 1 && channels == 1 && !fields.has("slices")) return;
+  std::string order = lower_case(fields.text("order", "czt"));
+  if (order == "default" || (frames == 1 && channels == 1)) order = "czt";
+  if (order.starts_with("xy")) order.erase(0, 2);
+  if (!std::ranges::is_permutation(order, std::string_view("czt")))
+    throw Error(
+        ErrorCode::unsupported,
+        fmt::format("ImageJ's order '{}' is not supported: save it again from ImageJ", order.substr(0, 80)));
   const AxisMeaning z = stack.axes[0];
   stack.shape.clear();
   stack.axes.clear();

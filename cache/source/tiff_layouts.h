@@ -15,6 +15,9 @@ Source open_imagej_tiff(const Opening& opening, TiffFile& file, const std::strin
 /// Gives a stack of slices ImageJ's spacing, unit and origin. Returns how many planes the description has.
 std::uint64_t measure_as_imagej(TiffStack& stack, const TiffFile& file, const std::string& description);
 
+/// How many planes tifffile's note on the present page speaks of. 0 if there is none that fits the page.
+std::uint64_t noted_planes(const TiffFile& file);
+
 /// These give nothing unless the file has their layout.
 std::optional<Source> open_noted_tiff(const Opening& opening, TiffFile& file);
 std::optional<TiffStack> scanimage_stack(TiffFile& file, const TiffTags& tags);

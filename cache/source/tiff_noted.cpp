@@ -22,7 +22,7 @@ struct Series {
   bool is_run = false;  ///< It has one page, and the other planes straight after that.
   PageFormat page{};
   std::uint64_t first_page = 0;
-  std::uint64_t planes = 0;  ///< 0 if the shape is no whole number of pages.
+  std::uint64_t planes = 0;  ///< 0 if the shape is not made of such pages.
 
   std::uint64_t pages() const { return is_run ? 1 : planes; }
   bool has_other_axes() const { return letters.find_first_of("tc") != std::string::npos; }
@@ -54,20 +54,33 @@ std::optional<Series> note_in(std::string text) {
   return series;
 }
 
+/// tifffile never cuts an axis in two, so a note that ends otherwise than the page is of some other array.
+bool ends_in_page(StoredIndex shape, const PageFormat& page, bool planar) {
+  StoredIndex of_page{static_cast<std::uint64_t>(page.height), static_cast<std::uint64_t>(page.width)};
+  of_page.insert(planar ? of_page.begin() : of_page.end(), page.samples);
+  std::erase(shape, 1);
+  std::erase(of_page, 1);
+  return shape.size() >= of_page.size() && std::equal(of_page.rbegin(), of_page.rend(), shape.rbegin());
+}
+
 /// A description of the writer's own comes before the note.
-std::optional<Series> series_at(TiffFile& file, std::uint64_t index) {
-  const std::uint64_t page = file.pages()[index];
-  for (const std::string& text : TiffTags(file.path(), page).texts(kDescriptionTag)) {
+std::optional<Series> series_here(const TiffFile& file) {
+  for (const std::string& text : TiffTags(file.path(), file.present_page()).texts(kDescriptionTag)) {
     auto series = note_in(text);
     if (!series) continue;
-    file.go_to(page);
     series->page = file.format();
-    series->first_page = index;
-    const std::uint64_t samples = bytes_in(series->shape, 1);
-    series->planes = samples % samples_in(series->page) == 0 ? samples / samples_in(series->page) : 0;
+    if (ends_in_page(series->shape, series->page, file.planar()))
+      series->planes = bytes_in(series->shape, 1) / samples_in(series->page);
     return series;
   }
   return std::nullopt;
+}
+
+std::optional<Series> series_at(TiffFile& file, std::uint64_t index) {
+  file.go_to(file.pages()[index]);
+  auto series = series_here(file);
+  if (series) series->first_page = index;
+  return series;
 }
 
 /// Empty unless the notes account for all pages.
@@ -220,6 +233,11 @@ std::optional<Series> joined(const std::vector<Series>& all, const VolumeSpec& s
 
 }  // namespace
 
+std::uint64_t noted_planes(const TiffFile& file) {
+  const auto series = series_here(file);
+  return series ? series->planes : 0;
+}
+
 std::optional<Source> open_noted_tiff(const Opening& opening, TiffFile& file) {
   const std::optional<Series> first = series_at(file, 0);
   if (!first) return std::nullopt;
@@ -228,11 +246,11 @@ std::optional<Source> open_noted_tiff(const Opening& opening, TiffFile& file) {
   if (all.empty()) {
     // Another program has changed the pages, or added to them, and kept the note.
     if (as_slices || (first->planes <= 1 && !first->has_other_axes())) return std::nullopt;
-    throw doubt_about_pages(
-        ErrorCode::unreadable,
-        fmt::format("its description gives an array of {}, but it has {} pages of {}",
-                    stored_shape_text(first->shape), file.pages().size(), to_string(first->page)),
-        file);
+    throw doubt_about_pages(ErrorCode::unreadable,
+                            fmt::format("its description gives an array of {}, but it has {} {} of {}",
+                                        stored_shape_text(first->shape), file.pages().size(),
+                                        file.pages().size() == 1 ? "page" : "pages", to_string(first->page)),
+                            file);
   }
   if (all.size() == 1) {
     refuse_array_name(opening.spec);
@@ -240,7 +258,10 @@ std::optional<Source> open_noted_tiff(const Opening& opening, TiffFile& file) {
   }
   if (opening.spec.array.empty()) {
     if (const auto whole = joined(all, opening.spec)) return open_series(opening, file, *whole);
-    if (as_slices) return std::nullopt;
+    const auto is_slice = [&](const Series& each) {
+      return each.planes == 1 && each.page == first->page && !each.has_other_axes();
+    };
+    if (as_slices || std::ranges::all_of(all, is_slice)) return std::nullopt;
   }
   std::vector<std::string> names;
   std::set<std::string> taken;
@@ -251,6 +272,15 @@ std::optional<Source> open_noted_tiff(const Opening& opening, TiffFile& file) {
     names.push_back(usable ? series.name : std::to_string(names.size()));
   }
   opening.found(names);
+  if (opening.spec.array.empty() && std::ranges::all_of(all, [&](const Series& each) {
+        return each.page == first->page && !each.is_run && !each.has_other_axes();
+      })) {
+    throw doubt_about_pages(
+        ErrorCode::ambiguous,
+        fmt::format("it has {} arrays, so choose one with --array: {}", names.size(),
+                    fmt::join(std::span(names).first(std::min<std::size_t>(names.size(), 20)), ", ")),
+        file);
+  }
   const std::size_t chosen = choose_array(names, opening.spec.array);
   VolumeSpec spec = opening.spec;
   spec.array.clear();

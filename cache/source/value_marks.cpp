@@ -11,9 +11,10 @@
 namespace brickcache {
 namespace {
 
-double one_number(const AttributeTexts& attribute, const char* name, double otherwise) {
+double one_number(const AttributeTexts& attribute, const char* name, double otherwise, bool of_cf) {
   const std::vector<std::string> texts = attribute(name);
-  if (texts.empty()) return otherwise;
+  // Others write a pyramid's factor for each axis under such a name.
+  if (texts.empty() || (texts.size() > 1 && !of_cf)) return otherwise;
   const double number = number_in(texts[0], name);
   if (!std::isfinite(number) || std::ranges::count(texts, texts[0]) != std::ssize(texts)) {
     throw Error(ErrorCode::unreadable, fmt::format("its {} is '{}', which is not one number", name,
@@ -22,7 +23,7 @@ double one_number(const AttributeTexts& attribute, const char* name, double othe
   return number;
 }
 
-std::vector<double> numbers_in(const AttributeTexts& attribute, const char* name) {
+std::vector<double> markers_in(const AttributeTexts& attribute, const char* name) {
   std::vector<double> numbers;
   for (const std::string& each : attribute(name)) {
     double number = NAN;
@@ -58,12 +59,12 @@ double as_served(double marker, VoxelType stored, VoxelType meant) {
 }  // namespace
 
 StoredType apply_value_marks(VolumeInfo& info, StoredType stored, const AttributeTexts& attribute,
-                             double fill) {
-  info.value_scale = one_number(attribute, "scale_factor", 1);
-  info.value_offset = one_number(attribute, "add_offset", 0);
-  std::vector<double> given = numbers_in(attribute, "_FillValue");
+                             double fill, bool of_netcdf_or_xarray) {
+  info.value_scale = one_number(attribute, "scale_factor", 1, of_netcdf_or_xarray);
+  info.value_offset = one_number(attribute, "add_offset", 0, of_netcdf_or_xarray);
+  std::vector<double> given = markers_in(attribute, "_FillValue");
   const bool names_its_fill = !given.empty();
-  std::ranges::copy(numbers_in(attribute, "missing_value"), std::back_inserter(given));
+  std::ranges::copy(markers_in(attribute, "missing_value"), std::back_inserter(given));
   if (!names_its_fill && !std::isnan(fill)) given.push_back(fill);
 
   const StoredType meant = type_as_meant(stored, attribute);

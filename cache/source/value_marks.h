@@ -14,6 +14,6 @@ using AttributeTexts = std::function<std::vector<std::string>(const char* name)>
 /// another. Returns the type that the stored bits are meant as. Throws `unreadable` for an attribute that
 /// makes no sense.
 StoredType apply_value_marks(VolumeInfo& info, StoredType stored, const AttributeTexts& attribute,
-                             double fill);
+                             double fill, bool of_netcdf_or_xarray);
 
 }  // namespace brickcache

@@ -115,7 +115,9 @@ StoredType apply_zarr_marks(VolumeInfo& info, const ZarrNode& node, StoredType s
       [&](const char* name) {
         return texts_of(node.attributes.contains(name) ? node.attributes[name] : nullptr);
       },
-      fill.is_number() ? fill.get<double>() : NAN);
+      fill.is_number() ? fill.get<double>() : NAN,
+      node.attributes.contains("_ARRAY_DIMENSIONS") || node.attributes.contains("_FillValue") ||
+          node.attributes.contains("add_offset"));
 }
 
 /// bioformats2raw numbers its images, so they can be found where nothing can be listed.

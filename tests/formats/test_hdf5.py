@@ -352,7 +352,7 @@ def test_degrees_as_cf_spells_them(cache, tmp_path, spelling):
 
 
 @pytest.mark.parametrize(
-    ("given", "scale"), [("0.01", 0.01), (0, 0), ("a tenth", None), (np.nan, None), ([1, 2], None)]
+    ("given", "scale"), [("0.01", 0.01), (0, 0), ("a tenth", None), (np.nan, None), ([2, 2, 2], 1)]
 )
 def test_a_scale_factor_is_one_number_or_refused(cache, tmp_path, given, scale):
     with h5py.File(write(tmp_path / "v.h5", noise((4, 4, 4))), "a") as file:
@@ -362,6 +362,14 @@ def test_a_scale_factor_is_one_number_or_refused(cache, tmp_path, given, scale):
     else:
         info = cache.info(tmp_path / "v.h5")
         assert (info["value_scale"], info["value_offset"]) == (scale, 5)
+
+
+def test_netcdf_has_no_list_for_a_scale_factor(cache, tmp_path):
+    with netCDF4.Dataset(tmp_path / "v.nc", "w") as file:
+        for name in "zyx":
+            file.createDimension(name, 2)
+        file.createVariable("v", "i2", tuple("zyx")).scale_factor = [1, 2]
+    assert "scale_factor" in cache.refusal(tmp_path / "v.nc")
 
 
 def write_minc(path, data, names, least, greatest):

@@ -211,10 +211,23 @@ def test_a_lost_slice_is_named_unless_gaps_are_to_be_closed(cache, tmp_path, nam
     cache.check(data, tmp_path, "--close-gaps")
 
 
-def test_a_stack_of_one_page_is_no_slice(cache, tmp_path):
-    for name in "01":
-        tifffile.imwrite(tmp_path / f"{name}.tif", noise((5, 8, 8)), imagej=True, truncate=True)
+@pytest.mark.parametrize("imagej", [True, False])
+@pytest.mark.parametrize("first", [(5, 8, 8), (8, 8)])
+def test_a_stack_of_one_page_is_no_slice(cache, tmp_path, imagej, first):
+    for number, shape in enumerate([first, (5, 8, 8)]):
+        tifffile.imwrite(tmp_path / f"{number}.tif", noise(shape), imagej=imagej, truncate=True)
     assert "is a stack" in cache.refusal(tmp_path)
+
+
+@pytest.mark.parametrize("names", ["z0.0um z0.2um z0.5um z0.8um z1.0um", "scan1_aaa scan1_aab scan1_aac"])
+def test_rounded_positions_and_letters_are_no_gaps(cache, tmp_path, names):
+    cache.check(slices_named(tmp_path, names.split()), tmp_path)
+
+
+@pytest.mark.parametrize("stray", ["a_rec_spr", "MAX_a"])
+def test_a_stray_file_among_slices_is_named(cache, tmp_path, stray):
+    slices_named(tmp_path, ["a_rec0", "a_rec1", "a_rec2", stray])
+    assert f"{stray}.tif is not named like" in cache.refusal(tmp_path)
 
 
 @pytest.mark.parametrize("no_data", [None, 7])

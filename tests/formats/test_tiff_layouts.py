@@ -73,7 +73,7 @@ def test_series_that_are_slices_make_one_volume(cache, tmp_path):
 def test_other_series_are_arrays_to_choose_from(cache, tmp_path):
     data = noise((2, 5, 10, 12))
     path = appended(tmp_path / "v.tif", data)
-    assert "--array" in cache.refusal(path)
+    assert "--array" in cache.refusal(path) and "--axes zyx" in cache.refusal(path)
     cache.check(data[1], path, "--array", 1)
     cache.check(data[1], path, "--axes", "tzyx", "--time", 1)
     cache.check(data.reshape(10, 10, 12), path, "--axes", "zyx")
@@ -86,6 +86,22 @@ def test_a_note_that_does_not_fit_the_pages_is_not_passed_over(cache, tmp_path):
     tifffile.imwrite(tmp_path / "v.tif", data, description='{"shape": [5, 2, 10, 12]}', metadata=None)
     assert "9 pages" in cache.refusal(tmp_path / "v.tif")
     cache.check(data, tmp_path / "v.tif", "--axes", "zyx")
+
+
+@pytest.mark.parametrize("note", [[6, 20, 24], [24, 20, 6], [48, 20], [2880]])
+def test_a_note_of_another_array_never_cuts_the_pages_anew(cache, tmp_path, note):
+    data = noise((6, 24, 20))
+    cache.check(data, described(tmp_path / "v.tif", data, f'{{"shape": {note}}}'))
+
+
+def test_slices_that_are_noted_in_different_ways_make_one_volume(cache, tmp_path):
+    data = noise((3, 10, 12))
+    cache.check(data, appended(tmp_path / "v.tif", [data[:1], data[1], data[2]]))
+
+
+def test_imagejs_order_does_not_matter_to_slices_alone(cache, tmp_path):
+    data = noise((5, 10, 12))
+    cache.check(data, described(tmp_path / "v.tif", data, "ImageJ=1.11a\nimages=5\nslices=5\norder=ZYX"))
 
 
 def described(path, pages, text, **options):
