@@ -53,7 +53,7 @@ Volume Client::open_as_of(VolumeSpec spec, const VolumeVersion& version,
   };
   Volume volume(
       std::make_shared<Volume::State>(Volume::State{link_, {opened.volume, close}, from_wire(opened)}));
-  require_same_files(from_wire(opened.files));
+  require_same_files(from_wire(opened.files), opened.spec ? opened.spec->path : "");
   return volume;
 }
 

@@ -20,17 +20,37 @@ std::string name_for_daemon(const std::string& path) {
   std::error_code failure;
   std::filesystem::path whole = std::filesystem::absolute(path, failure);
   const std::string plain = whole.lexically_normal();
-  if (plain.starts_with("/proc/") || plain.starts_with("/dev/fd/") || plain.starts_with("/dev/std"))
+  if (plain.starts_with("/proc/") || plain.starts_with("/dev/fd/") || plain.starts_with("/dev/std")) {
     whole = std::filesystem::canonical(whole, failure);
+    // Another process's root, for one, is a link that does not lead where it says.
+    if (!failure && !std::filesystem::equivalent(path, whole, failure))
+      throw Error(ErrorCode::denied, fmt::format("{} is not the same file for the daemon: it would open {}",
+                                                 path, whole.string()));
+  }
   if (failure)
     throw Error(ErrorCode::bad_request,
                 fmt::format("'{}' is not a usable path: {}", path, failure.message()));
   return whole;
 }
 
-void require_same_files(const std::vector<FileIdentity>& of_the_daemon) {
+void require_same_files(const std::vector<FileIdentity>& of_the_daemon, const std::string& resolved) {
+  if (of_the_daemon.empty()) return;
+  // A container may have a folder mounted where the daemon has a link to it.
+  std::filesystem::path own_folder = std::filesystem::path(of_the_daemon[0].path).lexically_normal();
+  std::filesystem::path its_folder = resolved;
+  if (!own_folder.has_filename()) own_folder = own_folder.parent_path();
+  while (its_folder.has_relative_path() && its_folder.filename() == own_folder.filename()) {
+    its_folder = its_folder.parent_path();
+    own_folder = own_folder.parent_path();
+  }
   for (const FileIdentity& file : of_the_daemon) {
-    if (FileIdentity::of(file.path) != file)
+    const auto is_at = [&](const std::string& path) {
+      const FileIdentity own = FileIdentity::of(path);
+      return own.device == file.device && own.inode == file.inode;
+    };
+    const auto below = std::filesystem::path(file.path).lexically_relative(its_folder);
+    if (!is_at(file.path) &&
+        (&file == of_the_daemon.data() || !is_at(below == "." ? own_folder : own_folder / below)))
       throw Error(ErrorCode::denied,
                   fmt::format("{} is not the same file for the daemon: {}", file.path, kOtherMounts));
   }

@@ -17,6 +17,7 @@ constexpr std::chrono::milliseconds kSurveyWait{200};
 
 // A closed volume is remembered so that its bricks are found again. Past this many, the oldest is
 // forgotten, and its bricks age out of the pools.
+constexpr std::size_t kMaxIdleWatches = 4096;
 constexpr std::size_t kMaxClosedVolumes = 4096;
 
 constexpr std::size_t kMaxVolumes = 16384;
@@ -141,6 +142,11 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
     entry = std::make_shared<CatalogEntry>(CatalogEntry{info});
     entry->id = opens_ + 1;
     const bool watched = !outcome.to_watch.empty();
+    // The kernel's watches are few, and shared with the user's other programs.
+    if (watched && watcher_->watched() + outcome.to_watch.size() > kMaxIdleWatches)
+      std::erase_if(entries_, [](const auto& each) {
+        return each.second.use_count() == 1 && each.second->used->watch;
+      });
     if (watched) entry->used->watch = watcher_->watch(outcome.to_watch);
     if (watched && !entry->used->watch) return nullptr;
     for (LevelInfo& level : entry->info.levels) {

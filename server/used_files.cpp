@@ -22,11 +22,20 @@ void UsedFiles::end_read(std::uint64_t read) {
   }
 }
 
+/// The first, and the latest that differ from each other: a background that stays as it is would prove
+/// nothing.
+void UsedFiles::consider_as_witness(const UsedFile& file) {
+  constexpr std::size_t kWitnesses = 3;
+  if (file.stamp <= kAbsent || std::ranges::count(witnesses_, file.stamp, &UsedFile::stamp) > 0) return;
+  if (witnesses_.size() == kWitnesses) witnesses_.erase(witnesses_.begin() + 1);
+  witnesses_.push_back(file);
+}
+
 void UsedFiles::note(ReaderOutcome& outcome, const std::string& volume_path) {
   constexpr std::size_t kMaxFiles = 1 << 18;
   if (was_written()) outcome.result = {{}, std::make_shared<Error>(changed_since_open(volume_path))};
   for (UsedFile& file : outcome.used) {
-    if (witnesses_.empty() && file.stamp > kAbsent) witnesses_.push_back(file);
+    consider_as_witness(file);
     newest_ns_ = std::max(newest_ns_, file.changed_ns);
     const auto found = stamps_.find(file.name);
     if (found == stamps_.end()) {

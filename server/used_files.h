@@ -39,6 +39,7 @@ class UsedFiles {
   std::vector<std::vector<UsedFile>> lots() const;
 
  private:
+  void consider_as_witness(const UsedFile& file);
   bool was_written() const { return watch && watch->saw_writer(); }
 
   std::vector<UsedFile> witnesses_;

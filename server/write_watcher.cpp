@@ -4,6 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
 
 namespace brickcache {
 
@@ -39,13 +42,17 @@ std::shared_ptr<WriteWatcher::Watch> WriteWatcher::watch(const std::vector<std::
 }
 
 void WriteWatcher::take_events() {
-  // Events of files carry no name, so all are of one size.
-  for (inotify_event event{}; ::read(events_.get(), &event, sizeof event) > 0;) {
-    ++events_seen_;
-    if (const auto found = files_.find(event.wd); found != files_.end())
-      found->second->last_event = events_seen_;
-    if ((event.mask & IN_Q_OVERFLOW) == 0) continue;
-    for (const auto& [number, file] : files_) file->last_event = events_seen_;
+  std::array<char, 4096> buffer{};
+  for (ssize_t bytes = 0; (bytes = ::read(events_.get(), buffer.data(), buffer.size())) > 0;) {
+    inotify_event event{};
+    for (std::size_t at = 0; std::cmp_less(at, bytes); at += sizeof event + event.len) {
+      std::memcpy(&event, &buffer[at], sizeof event);
+      ++events_seen_;
+      if (const auto found = files_.find(event.wd); found != files_.end())
+        found->second->last_event = events_seen_;
+      if ((event.mask & IN_Q_OVERFLOW) == 0) continue;
+      for (const auto& [number, file] : files_) file->last_event = events_seen_;
+    }
   }
 }
 

@@ -30,7 +30,9 @@ class WriteWatcher : public std::enable_shared_from_this<WriteWatcher> {
     bool saw_writer_ = false;
   };
 
-  /// Null if the system refuses.
+  std::size_t watched() const { return files_.size(); }
+
+  /// A folder stands for the files in it. Null if the system refuses.
   std::shared_ptr<Watch> watch(const std::vector<std::string>& paths);
 
  private:

@@ -27,6 +27,8 @@ class Handler(BaseHTTPRequestHandler):
         else:
             headers["ETag"] = hashlib.md5(body).hexdigest()
             headers["Last-Modified"] = "Thu, 01 Jan 2099 00:00:00 GMT"  # As a wrong clock leaves it.
+        if file.name == self.server.made_anew:
+            headers["Last-Modified"] = email.utils.formatdate(usegmt=True)
         if self.server.encoding:
             headers["Content-Encoding"] = self.server.encoding
         return status, headers, gzip.compress(body, mtime=0) if self.server.encoding == "gzip" else body
@@ -48,11 +50,8 @@ class Handler(BaseHTTPRequestHandler):
         self.close_connection = status == "cut"
         with contextlib.suppress(ConnectionError):
             self.end_headers()
-            if self.command == "GET":
-                self.server.sent += len(body)
-                self.wfile.write(body[:-5] if status == "cut" else body)
-
-    do_HEAD = do_GET
+            self.server.sent += len(body)
+            self.wfile.write(body[:-5] if status == "cut" else body)
 
     def log_message(self, *_):
         pass
@@ -65,13 +64,8 @@ def serving(root, tls=None):
         if tls:
             http.socket = tls.wrap_socket(http.socket, server_side=True)
         http.root, http.asked, http.faults, http.sent = root, [], {}, 0
-        http.ranges, http.suffix_status, http.absent, http.encoding, http.dates_only = (
-            True,
-            206,
-            404,
-            "",
-            False,
-        )
+        http.ranges, http.suffix_status, http.absent = True, 206, 404
+        http.encoding, http.dates_only, http.made_anew = "", False, ""
         http.gate, http.judge = contextlib.nullcontext(), lambda request: None
         http.origin = f"{'https' if tls else 'http'}://127.0.0.1:{http.server_port}"
         http.url = f"{http.origin}/v"

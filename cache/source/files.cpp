@@ -84,18 +84,20 @@ void Files::add_header(const std::string& path) {
   add_part(path);
 }
 
-void Files::add_part(const std::string& path) {
+void Files::add_part(const std::string& path, bool plain) {
   if (stamps_.contains(path)) return;
   struct stat status{};
   const bool present = ::stat(path.c_str(), &status) == 0;
   if (present) wait_out_tick(status);
   add_text(std::to_string(stamps_[path] = present ? stamp_of(status) : kAbsent));
-  if (!present || !S_ISREG(status.st_mode)) return;
-  const auto [device, is_new] = devices_in_memory_.try_emplace(status.st_dev);
-  if (is_new) device->second = lives_in_memory(path);
-  if (device->second) {
+  if (!plain || !present || !S_ISREG(status.st_mode)) return;
+  const bool recent = may_have_dirty_pages(changed_ns_of(status));
+  // An overlay's old files and its new ones may show the same device.
+  const auto [kind, is_new] = in_memory_by_kind_.try_emplace({status.st_dev, recent});
+  if (is_new) kind->second = lives_in_memory(path);
+  if (kind->second) {
     in_memory_.add(path, static_cast<std::uint64_t>(status.st_size));
-  } else if (may_have_dirty_pages(changed_ns_of(status))) {
+  } else if (recent) {
     recent_.push_back(path);
   }
 }

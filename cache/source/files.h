@@ -7,6 +7,7 @@
 #include <compare>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -49,8 +50,9 @@ class Files {
   /// was written just now, this and `add_part` wait until the tick is over.
   void add_header(const std::string& path);
 
-  /// A file that is checked when it is touched. It may be absent, as is any that was not added.
-  void add_part(const std::string& path);
+  /// A file that is checked when it is touched. It may be absent, as is any that was not added. One that is a
+  /// single compressed stream cannot be edited in place, so it is not `plain`.
+  void add_part(const std::string& path, bool plain = true);
   void add_text(std::string_view text);
 
   // Once all files are added, these guard against writes through a mapping.
@@ -90,7 +92,7 @@ class Files {
   std::vector<std::string> headers_;
   std::vector<std::string> touched_;
   std::vector<UsedFile> used_;
-  std::unordered_map<std::uint64_t, bool> devices_in_memory_;
+  std::map<std::pair<std::uint64_t, bool>, bool> in_memory_by_kind_;
   MemoryFiles in_memory_;
   std::vector<std::string> recent_;  // On a disk, and perhaps not written back yet.
   bool too_new_ = false;

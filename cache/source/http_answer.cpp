@@ -65,6 +65,7 @@ void HttpAnswer::describe(Object& object) const {
   // A time in whole seconds tells nothing of an object that was written in the last one.
   const bool settled = object.changed_ns > 0 && object.changed_ns + kSecondNs < time_ns("Date");
   const auto bytes = object_bytes();
+  object.dated_now = object.changed_ns > 0 && !settled;
   object.stamp = !tag.empty()       ? stamp_of_text(tag)
                  : settled && bytes ? stamp_of_text(fmt::format("{} {}", modified, *bytes))
                                     : kNoStamp;

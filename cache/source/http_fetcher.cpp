@@ -85,6 +85,10 @@ struct HttpFetcher::Transfer {
       if (transfer.refusal.size() < 4096) transfer.refusal.append(data, bytes);
       return bytes;
     }
+    if (transfer.part == Part::stamp) {
+      transfer.too_long = transfer.answer().status() != 206 || bytes > 1;
+      return transfer.too_long ? 0 : bytes;
+    }
     std::vector<std::byte>& body = transfer.object->bytes;
     transfer.too_long = body.size() + bytes > transfer.request->bytes;
     if (transfer.too_long) return 0;
@@ -160,10 +164,11 @@ void HttpFetcher::start(Transfer& transfer) const {
   transfer.set(CURLOPT_CONNECTTIMEOUT, kStallSeconds);
   transfer.set(CURLOPT_LOW_SPEED_TIME, kStallSeconds);
   transfer.set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-  transfer.set(CURLOPT_NOBODY, transfer.part == Part::stamp ? 1L : 0L);
   transfer.set(CURLOPT_PRIVATE, &transfer);
   transfer.set(CURLOPT_WRITEDATA, &transfer);
   transfer.set(CURLOPT_WRITEFUNCTION, &Transfer::receive);
+  // Not HEAD, which many servers have no route for.
+  if (transfer.part == Part::stamp) transfer.set(CURLOPT_RANGE, "0-0");
   if (transfer.part == Part::tail) transfer.set(CURLOPT_RANGE, fmt::format("-{}", request.bytes).c_str());
   if (transfer.part == Part::range) {
     transfer.set(CURLOPT_RANGE,
@@ -185,6 +190,7 @@ void HttpFetcher::note_refusal(Transfer& transfer) {
                                     "bucket: S3 says the same of a chunk that was never written"
                                   : ""),
       denied ? ErrorCode::denied : ErrorCode::unreadable);
+  transfer.object->forbidden = status == 403;
   if (s3_ && (status == 301 || status == 307 || status == 400)) {
     std::string region = answer.header("x-amz-bucket-region");
     if (const std::size_t tag = transfer.refusal.find("<Region>"); region.empty() && tag != std::string::npos)

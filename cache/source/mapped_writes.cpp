@@ -1,7 +1,12 @@
 #include "cache/source/mapped_writes.h"
 
 #include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
 #include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -42,6 +47,19 @@ Writers ask_for_writers(const Descriptor& file) {
   return Writers::none;
 }
 
+/// An overlay does not say what is below it. But a file in memory has no place on a disk and, unlike one of a
+/// container's image, is younger than the boot.
+bool may_be_in_memory_below(const Descriptor& file) {
+  struct stat status{};
+  struct sysinfo machine{};
+  if (::fstat(file.get(), &status) != 0 || ::sysinfo(&machine) != 0 ||
+      status.st_ctime < std::time(nullptr) - machine.uptime)
+    return false;
+  fiemap extents{};
+  extents.fm_length = 1;
+  return ::ioctl(file.get(), FS_IOC_FIEMAP, &extents) != 0;
+}
+
 std::uint64_t hash_of_piece(ByteStream& file, std::uint64_t piece, std::vector<std::byte>& buffer) {
   const std::uint64_t start = std::min(piece * ContentHashes::kPieceBytes, file.size());
   buffer.resize(std::min(ContentHashes::kPieceBytes, file.size() - start));
@@ -53,6 +71,7 @@ std::uint64_t hash_of_piece(ByteStream& file, std::uint64_t piece, std::vector<s
 
 bool lives_in_memory(const std::string& path) {
   const std::uint32_t system = file_system_of(Descriptor(::open(path.c_str(), O_PATH | O_CLOEXEC)));
+  if (system == OVERLAYFS_SUPER_MAGIC) return may_be_in_memory_below(open_to_look(path));
   return system == TMPFS_MAGIC || system == RAMFS_MAGIC || system == HUGETLBFS_MAGIC;
 }
 

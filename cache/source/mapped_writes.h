@@ -9,6 +9,7 @@
 
 namespace brickcache {
 
+/// Of a regular file.
 bool lives_in_memory(const std::string& path);
 
 enum class Writers : std::uint8_t { none, some, unknown };

@@ -1,7 +1,10 @@
 #include "cache/source/memory_files.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <filesystem>
+#include <set>
 #include <utility>
 
 #include "proto/byte_size.h"
@@ -13,16 +16,18 @@ namespace brickcache {
 void MemoryFiles::add(const std::string& path, std::uint64_t bytes) {
   files_[path];
   bytes_ += bytes;
-  name_bytes_ += path.size() + 16;
 }
 
 bool MemoryFiles::need_hashing() const {
-  // It takes milliseconds, and a handle then outlasts both a restart and a writer that changes nothing.
-  constexpr std::uint64_t kSmallBytes = 32 * kMiB;
-  return !files_.empty() && (bytes_ <= kSmallBytes || name_bytes_ > kMaxListedBytes ||
-                             std::ranges::any_of(files_, [](const auto& file) {
-                               return writers_of(file.first) != Writers::none;
-                             }));
+  // It takes a millisecond, and a handle then outlasts both a restart and a writer that changes nothing.
+  constexpr std::uint64_t kSmallBytes = 4 * kMiB;
+  if (files_.empty()) return false;
+  if (bytes_ <= kSmallBytes) return true;
+  std::size_t name_bytes = 0;
+  for (const std::string& path : to_watch()) name_bytes += path.size() + 16;
+  return name_bytes > kMaxListedBytes || std::ranges::any_of(files_, [](const auto& file) {
+           return writers_of(file.first) != Writers::none;
+         });
 }
 
 std::string MemoryFiles::hash() {
@@ -42,12 +47,18 @@ bool MemoryFiles::hashed(const std::string& path) const {
 }
 
 std::vector<std::string> MemoryFiles::to_watch() const {
-  std::vector<std::string> paths;
+  namespace fs = std::filesystem;
+  constexpr std::size_t kManyFiles = 2048;
+  std::set<std::string> paths;
   for (const auto& [path, file] : files_) {
-    std::error_code gone;
-    if (!file.content) paths.push_back(std::filesystem::canonical(path, gone));
+    if (file.content) continue;
+    // A folder hears only of what is opened by way of it.
+    struct stat status{};
+    const bool by_folder = files_.size() > kManyFiles && ::lstat(path.c_str(), &status) == 0 &&
+                           S_ISREG(status.st_mode) && status.st_nlink == 1;
+    paths.insert(by_folder ? fs::path(path).parent_path().string() : path);
   }
-  return paths;
+  return {paths.begin(), paths.end()};
 }
 
 void MemoryFiles::touch(const std::string& path, std::uint64_t offset, std::uint64_t bytes) {

@@ -23,7 +23,7 @@ class MemoryFiles {
   std::string hash();
   bool hashed(const std::string& path) const;
 
-  /// Their real paths, unless they were hashed.
+  /// Their paths or, if they are many, those of their folders. None if they were hashed.
   std::vector<std::string> to_watch() const;
 
   void touch(const std::string& path, std::uint64_t offset, std::uint64_t bytes);
@@ -39,7 +39,6 @@ class MemoryFiles {
 
   std::map<std::string, File> files_;
   std::uint64_t bytes_ = 0;
-  std::uint64_t name_bytes_ = 0;
 };
 
 }  // namespace brickcache

@@ -56,8 +56,7 @@ class FolderStore final : public ZarrStore {
                                                 bool plain) override {
     namespace fs = std::filesystem;
     plain_ = plain;
-    // There, a mapping changes a file without a trace in its times.
-    const std::size_t most_files = plain && lives_in_memory(root_) ? SIZE_MAX : kMaxWatchedFiles;
+    std::size_t most_files = kMaxWatchedFiles;
     std::vector<std::string> keys;
     std::size_t entries = 0;
     std::error_code failure;
@@ -69,6 +68,9 @@ class FolderStore final : public ZarrStore {
         std::error_code dangling;
         if (!entry->is_directory(dangling) && !entry->path().filename().string().starts_with('.'))
           keys.push_back(entry->path().string().substr(root_.size()));
+        // There, a mapping changes a file without a trace in its times.
+        if (entries == most_files && plain && !keys.empty() && lives_in_memory(root_ + keys.back()))
+          most_files = SIZE_MAX;
       }
       if (failure || entries > most_files) {
         // Copies may share their metadata files, by links.
@@ -85,7 +87,7 @@ class FolderStore final : public ZarrStore {
     std::ranges::sort(keys);
     for (const std::string& key : keys) {
       files_.add_text(key);
-      files_.add_part(root_ + key);
+      files_.add_part(root_ + key, plain);
     }
     const bool complete =
         std::ranges::none_of(keys, [&](const std::string& key) { return behind_broken_link(root_ + key); });

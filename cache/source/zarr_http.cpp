@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <thread>
 
 #include "cache/source/http_fetcher.h"
 
@@ -13,43 +14,36 @@ class HttpStore final : public ZarrStore {
     files.add_text(fetcher_.base());
   }
 
-  /// A copy that keeps its dates looks older than the open. So each fetch also asks after things that were
-  /// seen before, which a replacement of the whole would change.
   std::vector<Object> fetch(const std::vector<ObjectRequest>& requests) override {
-    if (requests.empty()) return {};
-    std::vector<ObjectRequest> all{{metadata_.name, 0, ObjectRequest::Part::stamp}};
-    for (const UsedFile& witness : files_.witnesses)
-      all.push_back({witness.name, 0, ObjectRequest::Part::stamp});
-    const auto checks = std::ssize(all);
-    all.insert(all.end(), requests.begin(), requests.end());
-    std::vector<Object> objects = fetcher_.fetch(all);
-    const auto differ = [](const Object& object, Stamp now, Stamp before) {
-      return !object.error && now != before && now != kNoStamp && before != kNoStamp;
-    };
-    if (differ(objects[0], objects[0].validator, metadata_.stamp)) throw_changed();
-    for (std::size_t i = 0; i < files_.witnesses.size(); ++i) {
-      if (differ(objects[i + 1], objects[i + 1].stamp, files_.witnesses[i].stamp)) throw_changed();
+    std::vector<Object> objects = fetcher_.fetch(requests);
+    try {
+      if (!std::ranges::all_of(objects, [](const Object& each) { return bool(each.error); }))
+        require_same_store();
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::changed) throw;
+      for (Object& each : objects) each.error = std::make_shared<Error>(error);
     }
-    objects.erase(objects.begin(), objects.begin() + checks);
     return objects;
   }
 
   bool remote() const override { return true; }
 
   std::optional<std::string> read_text(const std::string& key) override {
-    const Object object = std::move(fetcher_.fetch({{key, kMaxZarrMetadataBytes}})[0]);
-    if (object.error) {
-      const Error error(object.error->code(), "cannot fetch " + key + ": " + object.error->what());
-      // A store that may not be listed does not say what it lacks.
-      if (error.code() != ErrorCode::denied) throw Error(error);
-      if (!refusal_) refusal_ = error;
-      return std::nullopt;
+    Object object = fetch_metadata(key);
+    if (object.dated_now && !dates_move_) {
+      std::this_thread::sleep_for(kDateSettles);
+      object = fetch_metadata(key);
+      dates_move_ = object.dated_now;
     }
-    if (!object.found()) return std::nullopt;
+    // A store that may not be listed answers 403 for what it lacks. One that has answered 404 means its 403.
+    if (object.forbidden && !refusal_) refusal_ = *object.error;
+    if (!object.forbidden && !object.found()) tells_absence_ = true;
+    if (tells_absence_) require_no_refusal();
+    if (object.forbidden || !object.found()) return std::nullopt;
     std::string text(reinterpret_cast<const char*>(object.bytes.data()), object.bytes.size());
     files_.add_text(text);
-    files_.add_text(std::to_string(object.validator));
-    if (metadata_.name.empty()) metadata_ = {key, object.validator};
+    files_.add_text(std::to_string(validator_of(object)));
+    if (metadata_.name.empty()) metadata_ = {key, validator_of(object)};
     return text;
   }
 
@@ -79,10 +73,45 @@ class HttpStore final : public ZarrStore {
   std::vector<std::string> nodes() override { return {}; }
 
  private:
+  static constexpr std::chrono::seconds kDateSettles{2};
+
+  Stamp validator_of(const Object& metadata) const {
+    return dates_move_ ? metadata.stamp : metadata.validator;
+  }
+
+  Object fetch_metadata(const std::string& key) {
+    Object object = std::move(fetcher_.fetch({{key, kMaxZarrMetadataBytes}})[0]);
+    if (object.error)
+      object.error =
+          std::make_shared<Error>(object.error->code(), "cannot fetch " + key + ": " + object.error->what());
+    return object;
+  }
+
+  /// A copy that keeps its dates looks older than the open. So after each fetch this asks after things that
+  /// were seen before, which a replacement of the whole would change.
+  void require_same_store() {
+    std::vector<UsedFile> seen = files_.witnesses;
+    seen.push_back(metadata_);
+    std::vector<ObjectRequest> requests(seen.size());
+    std::ranges::transform(seen, requests.begin(), [](const UsedFile& each) {
+      return ObjectRequest{each.name, 0, ObjectRequest::Part::stamp};
+    });
+    std::vector<Object> objects = fetcher_.fetch(requests);
+    objects.back().stamp = validator_of(objects.back());
+    for (std::size_t i = 0; i < seen.size(); ++i) {
+      if (const SharedError& error = objects[i].error)
+        throw Error(error->code(), "cannot tell whether " + seen[i].name + " has changed: " + error->what());
+      if (objects[i].stamp != seen[i].stamp && objects[i].stamp != kNoStamp && seen[i].stamp != kNoStamp)
+        throw_changed();
+    }
+  }
+
   HttpFetcher fetcher_;
   Files& files_;
   UsedFile metadata_;  // The first that was found, with its validator.
   std::optional<Error> refusal_;
+  bool tells_absence_ = false;
+  bool dates_move_ = false;  // The server makes its metadata anew for each answer.
 };
 
 }  // namespace

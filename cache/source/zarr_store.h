@@ -26,6 +26,8 @@ struct Object {
   Stamp validator =
       kAbsent;  ///< If two differ, it has changed. Unlike stamps, two that are equal prove nothing.
   std::uint64_t offset = 0;  ///< Of the bytes, in a file.
+  bool dated_now = false;    ///< By a server, which may have made it for this answer.
+  bool forbidden = false;    ///< The error is what some servers say of all that they lack.
 
   /// Throws its error.
   bool found() const {

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import subprocess
 
 import h5py
 import pytest
@@ -112,6 +113,31 @@ def test_a_caller_with_other_mounts_gets_the_same_files_or_a_refusal(cache, tmp_
     (tmp_path / "empty").mkdir()
     unseen = tmp_path / "empty" / path.relative_to(tmp_path)
     assert "other mounts" in with_mount(cache, tmp_path, tmp_path / "empty").refusal(unseen)
+
+
+@can_unshare("-m")
+@pytest.mark.parametrize("write", [linked, chunks])
+def test_a_caller_may_have_a_mount_where_the_daemon_has_a_link(cache, tmp_path, write):
+    for name in ("host/storage", "container/data"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "host/data").symlink_to("storage")
+    path = write(tmp_path / "host/data", OLD)
+    script = (
+        'cd "$0" && mount --bind host/storage container/data && mount --rbind container host && exec "$@"'
+    )
+    cache.called_from("unshare", "-m", "sh", "-c", script, str(tmp_path)).check(OLD, path)
+
+
+@can_unshare("-m")
+def test_another_processs_root_is_not_taken_for_the_daemons(cache, tmp_path):
+    for name, data in (("other", NEW), ("own", OLD)):
+        (tmp_path / name).mkdir()
+        path = linked(tmp_path / name, data)
+    script = "mount --bind other own && echo && read line"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["unshare", "-m", "sh", "-c", script], cwd=tmp_path, **pipes) as other:
+        other.stdout.readline()
+        assert "not the same file" in cache.refusal(f"/proc/{other.pid}/root{path}")
 
 
 def test_a_descriptor_is_the_callers(cache, tmp_path):

@@ -121,10 +121,25 @@ def test_shards_are_read_from_a_server_without_suffix_ranges(cache, server, stat
     cache.check(array[:], server.url)
 
 
+def test_attributes_that_are_forbidden_are_not_taken_for_absent(cache, server):
+    write(server.root, zarr_format=2)
+    server.faults["/v/.zattrs"] = [403]
+    assert "403" in cache.refusal(server.url)
+
+
+def test_metadata_that_is_made_for_each_answer_is_no_change(cache, server):
+    write(server.root)
+    server.judge = lambda request: time.sleep(1) if request.path.endswith("c/0/0/0") else None
+    server.made_anew = "zarr.json"
+    cache.check(DATA, server.url)
+
+
 def test_a_store_that_cannot_be_listed_hides_metadata_but_no_chunk_is_guessed(cache, server):
     write(server.root, zarr_format=2)
     server.absent = 403
     cache.check(DATA, server.url)
+    server.faults["/v/.zattrs"] = [401]
+    assert "401" in cache.refusal(server.url)
     assert "403" in cache.refusal(server.url + "-misspelt")
     (server.root / "v/1.1.1").unlink()
     assert "403" in cache.refusal(server.url)

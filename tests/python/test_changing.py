@@ -5,6 +5,8 @@ import mmap
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,7 +18,7 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
-from conftest import daemon
+from conftest import can_unshare, daemon
 from python.support import opened
 from web_server import serving
 
@@ -163,6 +165,78 @@ def test_a_served_zarr_that_is_replaced_with_its_dates_kept(cache, tmp_path, spa
         with pytest.raises(brickcache.ChangedError):
             before[-1]
         assert (opened(cache, server.url)[...] == NEW).all()
+
+
+def long_and_served(folder, value):
+    """Its first chunks are a background that is the same in every version."""
+    data = np.full((2048, 64, 64), value, "u2")
+    data[:512] = 9
+    zarr.create_array(folder / "v", data=data, chunks=(64, 64, 64), overwrite=True)
+
+
+def test_a_background_that_stays_does_not_vouch_for_a_served_zarr(cache, tmp_path):
+    long_and_served(tmp_path, OLD)
+    with serving(tmp_path) as server:
+        before = opened(cache, server.url)
+        assert (before[0, 0, 0], before[1000, 0, 0]) == (9, OLD)
+        long_and_served(tmp_path, NEW)
+        with pytest.raises(brickcache.ChangedError):
+            before[-1]
+
+
+def test_a_served_zarr_that_is_swapped_during_a_fetch_or_cannot_be_checked(cache, tmp_path):
+    long_and_served(tmp_path, OLD)
+    long_and_served(tmp_path / "new", NEW)
+
+    def swap_before_the_last_chunk(request):
+        if request.path.endswith("c/31/0/0") and (tmp_path / "new/v").exists():
+            time.sleep(0.2)
+            (tmp_path / "v").rename(tmp_path / "old")
+            (tmp_path / "new/v").rename(tmp_path / "v")
+
+    with serving(tmp_path) as server:
+        before = opened(cache, server.url)
+        assert before[1000, 0, 0] == OLD
+        server.judge = lambda request: 400 if request.headers["Range"] == "bytes=0-0" else None
+        with pytest.raises(brickcache.UnreadableError, match="cannot tell whether"):
+            before[1500]
+        server.judge = swap_before_the_last_chunk
+        with pytest.raises(brickcache.ChangedError):
+            before[-1]
+
+
+def test_very_many_files_in_memory_are_watched_by_their_folders(cache):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
+        data = np.full((64, 256, 160), OLD, "u2")
+        zarr.create_array(name, data=data, chunks=(32, 1, 32), compressors=None)
+        before = opened(cache, name)
+        assert before[0, 0, 0] == OLD
+        watches = sum(
+            each.read_text().count("inotify") for each in Path(f"/proc/{cache.process.pid}/fdinfo").iterdir()
+        )
+        assert 0 < watches < 1000
+        with mapped(Path(name, "c/0/0/0")) as rewrite:
+            rewrite(OLD, NEW)
+        assert opened(cache, name)[0, 0, 0] == NEW
+
+
+@can_unshare("-m")
+def test_a_mapping_on_an_overlay_over_memory(tmp_path):
+    program = """
+import brickcache, numpy as np
+voxels = np.memmap("top/v", "u1", "w+", shape=(8, 8, 8))
+small = brickcache.Daemon(device="host", gpu_memory="32M", host_memory="64M", idle_exit=1, socket="socket")
+for value in (1, 2):
+    voxels[:] = value
+    print(brickcache.open("top/v", shape=voxels.shape, dtype="u1", daemon=small)[0, 0, 0])
+"""
+    script = """mkdir low top memory && mount -t tmpfs none memory && mkdir memory/up memory/work &&
+        mount -t overlay none -o lowerdir=low,upperdir=memory/up,workdir=memory/work top || exit 77; exec "$@" """
+    command = ["unshare", "-m", "sh", "-c", script, "sh", sys.executable, "-c", program]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    if done.returncode == 77:
+        pytest.skip("no overlay can be mounted here")
+    assert done.stdout.split() == ["1", "2"], done.stderr
 
 
 @pytest.mark.parametrize("place", [os.rename, os.symlink])
