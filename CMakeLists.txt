@@ -27,6 +27,7 @@ include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(proto)
+add_subdirectory(util)
 add_subdirectory(cache)
 add_subdirectory(server)
 add_subdirectory(client)

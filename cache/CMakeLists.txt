@@ -3,7 +3,7 @@ add_library(brickcache_policy STATIC
   policy/extent_pool.cpp policy/inspection.cpp policy/lease_table.cpp policy/level.cpp policy/level_layout.cpp
   policy/loader.cpp policy/memory_plan.cpp policy/packed_tier.cpp policy/reader_shares.cpp
   policy/reservation.cpp policy/scheduler.cpp policy/slot_pool.cpp policy/tile_tier.cpp policy/zero_map.cpp)
-target_link_libraries(brickcache_policy PUBLIC brickcache_proto Boost::headers tsl::robin_map)
+target_link_libraries(brickcache_policy PUBLIC brickcache_util Boost::headers tsl::robin_map)
 
 add_library(brickcache_source STATIC
   source/axes.cpp source/bdv.cpp source/block_codec.cpp source/brick_ranges.cpp source/byte_streams.cpp

@@ -3,7 +3,7 @@ add_library(brickcache_client STATIC
   interrupt_check.cpp lease.cpp naming.cpp page_table.cpp patch_plan.cpp pieces.cpp read.cpp release_queue.cpp
   view.cpp window.cpp working_set.cpp
   $<IF:$<BOOL:${WITH_CUDA}>,cuda_pool_view.cpp,no_cuda.cpp>)
-target_link_libraries(brickcache_client PUBLIC brickcache_proto)
+target_link_libraries(brickcache_client PUBLIC brickcache_util)
 if(WITH_CUDA)
   embed_kernels(brickcache_client gather_kernel.cu cuda_gatherer.cpp BRICKCACHE_GATHER_FATBIN)
 endif()
@@ -24,8 +24,9 @@ set_target_properties(brickcache_c PROPERTIES OUTPUT_NAME brickcache EXPORT_NAME
 add_library(brickcache::c ALIAS brickcache_c)
 
 # What is installed as brickcache::client. It is shared, so that its users need none of its libraries' headers.
-add_library(brickcache_cxx SHARED $<TARGET_OBJECTS:brickcache_client> $<TARGET_OBJECTS:brickcache_proto>)
-target_link_libraries(brickcache_cxx PRIVATE brickcache_proto)
+add_library(brickcache_cxx SHARED $<TARGET_OBJECTS:brickcache_client>
+  $<TARGET_OBJECTS:brickcache_proto> $<TARGET_OBJECTS:brickcache_util>)
+target_link_libraries(brickcache_cxx PRIVATE brickcache_util)
 target_compile_features(brickcache_cxx INTERFACE cxx_std_20)
 set_target_properties(brickcache_cxx PROPERTIES OUTPUT_NAME brickcache++ EXPORT_NAME client LINKER_LANGUAGE CXX
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} VERSION ${PROJECT_VERSION})

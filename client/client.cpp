@@ -6,7 +6,7 @@
 #include "client/daemon_link.h"
 #include "client/naming.h"
 #include "client/volume_state.h"
-#include "proto/unix_socket.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "proto/descriptor.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 

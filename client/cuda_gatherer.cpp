@@ -4,7 +4,7 @@
 #include <string>
 
 #include "client/gather_kernel.h"
-#include "proto/embed.h"
+#include "util/embed.h"
 
 BRICKCACHE_EMBED(brickcache_gather_kernels, BRICKCACHE_GATHER_FATBIN);
 

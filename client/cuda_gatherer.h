@@ -5,7 +5,7 @@
 #include <span>
 
 #include "client/pieces.h"
-#include "proto/cuda_driver.h"
+#include "util/cuda/driver.h"
 
 namespace brickcache {
 

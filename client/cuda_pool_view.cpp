@@ -7,8 +7,8 @@
 #include "client/interrupt_check.h"
 #include "client/pool_view.h"
 #include "proto/byte_size.h"
-#include "proto/cuda_driver.h"
 #include "proto/error.h"
+#include "util/cuda/driver.h"
 
 // NOLINTBEGIN(performance-no-int-to-ptr): the driver passes addresses as integers, and a descriptor as one.
 namespace brickcache {

@@ -9,7 +9,7 @@
 #include <fstream>
 
 #include "client/interrupt_check.h"
-#include "proto/unix_socket.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "client/pieces.h"
-#include "proto/descriptor.h"
 #include "proto/request.h"
+#include "util/os/descriptor.h"
 
 struct CUstream_st;
 

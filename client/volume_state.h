@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/brickcache.h"
-#include "proto/handle.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "client/pieces.h"
-#include "proto/descriptor.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 

@@ -4,7 +4,7 @@
 #include <boost/asio/write.hpp>
 
 #include "proto/request.h"
-#include "proto/unix_socket.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache {
 

@@ -6,9 +6,9 @@
 #include <functional>
 #include <memory>
 
-#include "proto/descriptor.h"
 #include "proto/error.h"
 #include "proto/framing.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 

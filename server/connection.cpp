@@ -3,8 +3,8 @@
 #include <spdlog/spdlog.h>
 
 #include "proto/byte_size.h"
-#include "proto/unix_socket.h"
 #include "proto/wire.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache {
 namespace {

@@ -9,8 +9,8 @@
 #include <cstring>
 
 #include "proto/byte_size.h"
-#include "proto/unix_socket.h"
 #include "proto/wire.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache {
 

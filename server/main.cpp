@@ -10,7 +10,6 @@
 
 #include "cache/source/reader.h"
 #include "proto/byte_size.h"
-#include "proto/command_line.h"
 #include "server/affinity.h"
 #include "server/detach.h"
 #include "server/listener.h"
@@ -18,6 +17,7 @@
 #include "server/memory_reserve.h"
 #include "server/options.h"
 #include "server/socket_file.h"
+#include "util/command_line.h"
 
 namespace brickcache {
 namespace {

@@ -6,9 +6,9 @@
 #include <charconv>
 
 #include "cache/source/header_text.h"
-#include "proto/command_line.h"
-#include "proto/unix_socket.h"
 #include "server/config_file.h"
+#include "util/command_line.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache {
 namespace {

@@ -9,7 +9,7 @@
 #include <cerrno>
 
 #include "proto/error.h"
-#include "proto/unix_socket.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache {
 namespace {

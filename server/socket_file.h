@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "proto/descriptor.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 

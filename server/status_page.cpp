@@ -1,6 +1,6 @@
 #include "server/status_page.h"
 
-#include "proto/embed.h"
+#include "util/embed.h"
 
 BRICKCACHE_EMBED(brickcache_status_html, BRICKCACHE_STATUS_FOLDER "/status.html");
 BRICKCACHE_EMBED(brickcache_status_script, BRICKCACHE_STATUS_FOLDER "/status.js");

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/descriptor.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 

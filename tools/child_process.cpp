@@ -10,8 +10,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "proto/descriptor.h"
 #include "proto/error.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 namespace {

@@ -3,11 +3,11 @@
 #include <boost/algorithm/string/case_conv.hpp>
 #include <csignal>
 
-#include "proto/command_line.h"
 #include "tools/commands.h"
 #include "tools/render/look_options.h"
 #include "tools/selection.h"
 #include "tools/terminal_text.h"
+#include "util/command_line.h"
 
 namespace brickcache {
 namespace {

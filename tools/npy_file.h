@@ -4,8 +4,8 @@
 #include <string>
 
 #include "proto/volume.h"
-#include "proto/voxel_copy.h"
 #include "tools/output_file.h"
+#include "util/voxels/copy.h"
 
 namespace brickcache {
 

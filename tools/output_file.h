@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <span>
 
-#include "proto/descriptor.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 

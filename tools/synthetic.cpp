@@ -11,10 +11,10 @@
 #include <numbers>
 
 #include "proto/error.h"
-#include "proto/handle.h"
-#include "proto/vectorised.h"
 #include "tools/interrupt.h"
 #include "tools/parallel.h"
+#include "util/handle.h"
+#include "util/vectorised.h"
 
 namespace brickcache {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "cache/policy/memory_plan.h"
 #include "cache/policy/work.h"
-#include "proto/descriptor.h"
 #include "proto/request.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 

@@ -13,10 +13,10 @@
 #include "cache/backend/cut_kernel.h"
 #include "cache/backend/gpu_unpacker.h"
 #include "proto/byte_size.h"
-#include "proto/copy_3d.h"
-#include "proto/cuda_driver.h"
-#include "proto/embed.h"
 #include "proto/error.h"
+#include "util/cuda/copy_3d.h"
+#include "util/cuda/driver.h"
+#include "util/embed.h"
 
 BRICKCACHE_EMBED(brickcache_cut_kernels, BRICKCACHE_CUT_FATBIN);
 

@@ -7,7 +7,7 @@
 
 #include "cache/policy/memory_plan.h"
 #include "cache/policy/work.h"
-#include "proto/cuda_driver.h"
+#include "util/cuda/driver.h"
 
 namespace brickcache {
 

@@ -5,7 +5,7 @@
 
 #include "cache/backend/backend.h"
 #include "proto/error.h"
-#include "proto/voxel_copy.h"
+#include "util/voxels/copy.h"
 
 namespace brickcache {
 namespace {

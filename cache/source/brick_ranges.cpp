@@ -5,8 +5,8 @@
 #include <limits>
 #include <span>
 
-#include "proto/vectorised.h"
-#include "proto/voxel_dispatch.h"
+#include "util/vectorised.h"
+#include "util/voxels/dispatch.h"
 
 namespace brickcache {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "cache/source/level_store.h"
 #include "proto/byte_size.h"
-#include "proto/descriptor.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 namespace {

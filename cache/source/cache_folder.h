@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 
-#include "proto/descriptor.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 

@@ -6,7 +6,7 @@
 
 #include "cache/policy/work.h"
 #include "cache/source/axes.h"
-#include "proto/voxel_copy.h"
+#include "util/voxels/copy.h"
 
 namespace brickcache {
 

@@ -11,7 +11,7 @@
 #include <new>
 
 #include "proto/error.h"
-#include "proto/vectorised.h"
+#include "util/vectorised.h"
 
 namespace brickcache {
 namespace {

@@ -16,7 +16,7 @@ extern "C" {
 #include <vector>
 
 #include "proto/error.h"
-#include "proto/handle.h"
+#include "util/handle.h"
 
 namespace brickcache {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "proto/voxel_dispatch.h"
+#include "util/voxels/dispatch.h"
 
 namespace brickcache {
 namespace {

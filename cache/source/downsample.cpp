@@ -6,7 +6,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "proto/voxel_dispatch.h"
+#include "util/voxels/dispatch.h"
 
 namespace brickcache {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/volume.h"
-#include "proto/voxel_copy.h"
+#include "util/voxels/copy.h"
 
 namespace brickcache {
 

@@ -11,9 +11,9 @@
 #include <set>
 #include <thread>
 
-#include "proto/descriptor.h"
 #include "proto/error.h"
 #include "proto/request.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 namespace {

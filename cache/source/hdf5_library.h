@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cache/source/axes.h"
-#include "proto/handle.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "proto/error.h"
-#include "proto/handle.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

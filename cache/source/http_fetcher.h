@@ -6,7 +6,7 @@
 
 #include "cache/source/s3_endpoint.h"
 #include "cache/source/zarr_store.h"
-#include "proto/handle.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

@@ -16,7 +16,7 @@
 #include <csignal>
 
 #include "cache/source/byte_streams.h"
-#include "proto/descriptor.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 namespace {

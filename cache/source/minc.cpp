@@ -7,7 +7,7 @@
 
 #include "cache/source/hdf5_layouts.h"
 #include "cache/source/header_text.h"
-#include "proto/voxel_dispatch.h"
+#include "util/voxels/dispatch.h"
 
 namespace brickcache {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "cache/source/chunked.h"
 #include "cache/source/hdf5_layouts.h"
-#include "proto/voxel_dispatch.h"
+#include "util/voxels/dispatch.h"
 
 namespace brickcache {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cache/policy/work.h"
-#include "proto/voxel_copy.h"
+#include "util/voxels/copy.h"
 
 namespace brickcache {
 

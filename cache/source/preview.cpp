@@ -6,7 +6,7 @@
 #include <map>
 
 #include "proto/byte_size.h"
-#include "proto/voxel_dispatch.h"
+#include "util/voxels/dispatch.h"
 
 namespace brickcache {
 namespace {

@@ -18,7 +18,7 @@
 #include "cache/source/paste.h"
 #include "cache/source/preview.h"
 #include "proto/byte_size.h"
-#include "proto/unix_socket.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache {
 namespace {

@@ -12,7 +12,7 @@
 #include "cache/source/cache_folder.h"
 #include "cache/source/files.h"
 #include "proto/volume.h"
-#include "proto/voxel_copy.h"
+#include "util/voxels/copy.h"
 
 namespace brickcache {
 

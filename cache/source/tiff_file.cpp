@@ -10,7 +10,7 @@
 #include "cache/source/header_text.h"
 #include "cache/source/tiff_tags.h"
 #include "proto/byte_size.h"
-#include "proto/voxel_dispatch.h"
+#include "util/voxels/dispatch.h"
 
 namespace brickcache {
 namespace {

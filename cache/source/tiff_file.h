@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cache/source/source.h"
-#include "proto/handle.h"
+#include "util/handle.h"
 
 struct tiff;
 

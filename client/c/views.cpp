@@ -3,7 +3,7 @@
 
 #include "client/c/calls.h"
 #include "client/view.h"
-#include "proto/voxel_dispatch.h"
+#include "util/voxels/dispatch.h"
 
 // NOLINTBEGIN(readability-identifier-naming,modernize-avoid-c-arrays)
 struct brickcache_view {

@@ -13,7 +13,7 @@
 #include "client/device_array.h"
 #include "client/interrupt_check.h"
 #include "proto/byte_size.h"
-#include "proto/unix_socket.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache {
 namespace {

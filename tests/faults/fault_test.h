@@ -5,9 +5,9 @@
 
 #include <fstream>
 
-#include "proto/descriptor.h"
 #include "tests/faults/fault_switch.h"
 #include "tests/support/bystander.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache::test {
 

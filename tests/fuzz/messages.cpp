@@ -5,10 +5,10 @@
 #include <fstream>
 
 #include "proto/byte_size.h"
-#include "proto/unix_socket.h"
 #include "proto/wire.h"
 #include "server/listener.h"
 #include "tests/fuzz/targets.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache::fuzz {
 namespace {

@@ -9,9 +9,9 @@
 #include <csignal>
 #include <fstream>
 
-#include "proto/descriptor.h"
 #include "tests/support/bystander.h"
 #include "tests/support/raw_client.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache::test {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "proto/unix_socket.h"
 #include "tests/support/daemon_test.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache::test {
 namespace {

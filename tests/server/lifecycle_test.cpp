@@ -4,9 +4,9 @@
 #include <thread>
 
 #include "proto/byte_size.h"
-#include "proto/unix_socket.h"
 #include "server/machine.h"
 #include "tests/support/daemon_test.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache::test {
 namespace {

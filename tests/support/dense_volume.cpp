@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "proto/voxel_copy.h"
-#include "proto/voxel_dispatch.h"
+#include "util/voxels/copy.h"
+#include "util/voxels/dispatch.h"
 
 namespace brickcache::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <thread>
 
 #ifdef BRICKCACHE_WITH_CUDA
-#include "proto/cuda_driver.h"
+#include "util/cuda/driver.h"
 #endif
 
 namespace brickcache::test {

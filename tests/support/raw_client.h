@@ -2,8 +2,8 @@
 #pragma once
 
 #include "proto/octree.h"
-#include "proto/unix_socket.h"
 #include "proto/wire.h"
+#include "util/os/unix_socket.h"
 
 namespace brickcache::test {
 

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "proto/handle.h"
 #include "proto/volume.h"
+#include "util/handle.h"
 
 namespace brickcache::test {
 

@@ -10,11 +10,11 @@
 #include <map>
 #include <thread>
 
-#include "proto/descriptor.h"
 #include "tools/bench/bench.h"
 #include "tools/interrupt.h"
 #include "tools/parallel.h"
 #include "tools/stopwatch.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 namespace {

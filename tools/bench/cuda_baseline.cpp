@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
-#include "proto/copy_3d.h"
-#include "proto/cuda_driver.h"
 #include "tools/bench/baseline.h"
+#include "util/cuda/copy_3d.h"
+#include "util/cuda/driver.h"
 
 namespace brickcache {
 namespace {

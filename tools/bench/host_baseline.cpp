@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "proto/voxel_copy.h"
 #include "tools/bench/baseline.h"
+#include "util/voxels/copy.h"
 
 namespace brickcache {
 namespace {

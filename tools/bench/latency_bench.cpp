@@ -7,7 +7,6 @@
 #include <future>
 #include <thread>
 
-#include "proto/descriptor.h"
 #include "tools/bench/baseline.h"
 #include "tools/bench/bench.h"
 #include "tools/interrupt.h"
@@ -15,6 +14,7 @@
 #include "tools/render/look.h"
 #include "tools/stopwatch.h"
 #include "tools/synthetic.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 namespace {

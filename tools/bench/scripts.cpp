@@ -1,6 +1,6 @@
 #include "tools/bench/scripts.h"
 
-#include "proto/embed.h"
+#include "util/embed.h"
 
 BRICKCACHE_EMBED(brickcache_patches_script, BRICKCACHE_BENCH_FOLDER "/patches.py");
 BRICKCACHE_EMBED(brickcache_peers_script, BRICKCACHE_BENCH_FOLDER "/peers.py");

@@ -1,7 +1,7 @@
-#include "proto/voxel_dispatch.h"
 #include "tools/parallel.h"
 #include "tools/render/canvas.h"
 #include "tools/render/march.h"
+#include "util/voxels/dispatch.h"
 
 namespace brickcache {
 namespace {

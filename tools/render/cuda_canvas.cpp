@@ -1,5 +1,5 @@
 #include "tools/render/cuda_canvas.h"
-#include "proto/embed.h"
+#include "util/embed.h"
 
 #include <array>
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "proto/cuda_driver.h"
 #include "tools/render/canvas.h"
+#include "util/cuda/driver.h"
 
 namespace brickcache {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "proto/voxel_dispatch.h"
 #include "tools/deriving.h"
+#include "util/voxels/dispatch.h"
 
 namespace brickcache {
 namespace {

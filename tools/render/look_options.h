@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "proto/command_line.h"
 #include "tools/region.h"
 #include "tools/render/look.h"
+#include "util/command_line.h"
 
 namespace brickcache {
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "proto/descriptor.h"
 #include "proto/request.h"
 #include "proto/volume.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 

@@ -8,9 +8,9 @@
 #include <thread>
 
 #include "client/view.h"
-#include "proto/voxel_copy.h"
 #include "tools/commands.h"
 #include "tools/soak/soak.h"
+#include "util/voxels/copy.h"
 
 namespace brickcache {
 namespace {

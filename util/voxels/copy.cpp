@@ -1,4 +1,4 @@
-#include "proto/voxel_copy.h"
+#include "util/voxels/copy.h"
 
 #include <cstring>
 

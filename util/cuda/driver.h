@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <string>
 
-#include "proto/handle.h"
 #include "proto/request.h"
+#include "util/handle.h"
 
 // cuda.h renames these to the versions that it declares (cuMemAlloc to cuMemAlloc_v2), members and
 // symbols alike, so a signature always matches the symbol that is looked up.

@@ -1,4 +1,4 @@
-#include "proto/descriptor.h"
+#include "util/os/descriptor.h"
 
 #include <fcntl.h>
 #include <linux/mman.h>

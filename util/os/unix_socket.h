@@ -9,7 +9,7 @@
 #include <span>
 #include <string>
 
-#include "proto/descriptor.h"
+#include "util/os/descriptor.h"
 
 namespace brickcache {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-#include "proto/handle.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

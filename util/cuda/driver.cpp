@@ -1,4 +1,4 @@
-#include "proto/cuda_driver.h"
+#include "util/cuda/driver.h"
 
 #include <dlfcn.h>
 #include <fmt/format.h>

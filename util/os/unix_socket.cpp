@@ -1,4 +1,4 @@
-#include "proto/unix_socket.h"
+#include "util/os/unix_socket.h"
 
 #include <fmt/format.h>
 #include <sys/stat.h>

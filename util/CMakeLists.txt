@@ -1,0 +1,8 @@
+add_library(brickcache_util STATIC os/descriptor.cpp os/unix_socket.cpp voxels/copy.cpp)
+target_link_libraries(brickcache_util PUBLIC brickcache_proto Threads::Threads)
+
+if(WITH_CUDA)
+  target_sources(brickcache_util PRIVATE cuda/driver.cpp)
+  target_include_directories(brickcache_util SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(brickcache_util PUBLIC ${CMAKE_DL_LIBS})
+endif()
