@@ -8,7 +8,7 @@
 #include <boost/asio/signal_set.hpp>
 #include <csignal>
 
-#include "cache/source/reader.h"
+#include "cache/reader/reader.h"
 #include "proto/byte_size.h"
 #include "server/affinity.h"
 #include "server/detach.h"

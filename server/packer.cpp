@@ -6,7 +6,7 @@
 #include <boost/asio/post.hpp>
 #include <numeric>
 
-#include "cache/source/block_codec.h"
+#include "cache/codec/packed_block.h"
 
 namespace brickcache {
 

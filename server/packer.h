@@ -5,7 +5,7 @@
 #include <functional>
 #include <span>
 
-#include "cache/policy/work.h"
+#include "cache/model/work.h"
 
 namespace boost::asio {
 class io_context;

@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "cache/policy/level.h"
-#include "cache/source/reader_protocol.h"
+#include "cache/model/level.h"
+#include "cache/reader/protocol.h"
 
 namespace brickcache {
 

@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-#include "cache/source/reader_protocol.h"
+#include "cache/reader/protocol.h"
 
 namespace brickcache {
 

@@ -13,7 +13,7 @@
 #include <cstring>
 #include <thread>
 
-#include "cache/policy/reader_shares.h"
+#include "cache/policy/tiers/reader_shares.h"
 
 namespace brickcache {
 namespace {

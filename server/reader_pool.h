@@ -12,7 +12,7 @@
 #include <list>
 #include <map>
 
-#include "cache/source/reader_protocol.h"
+#include "cache/reader/protocol.h"
 #include "server/channel.h"
 #include "server/quarantine.h"
 #include "server/stats.h"

@@ -7,7 +7,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "cache/source/reader_protocol.h"
+#include "cache/reader/protocol.h"
 #include "server/write_watcher.h"
 
 namespace brickcache {

@@ -5,8 +5,8 @@
 #include <memory>
 #include <span>
 
-#include "cache/policy/memory_plan.h"
-#include "cache/policy/work.h"
+#include "cache/model/memory_plan.h"
+#include "cache/model/work.h"
 #include "proto/request.h"
 #include "util/os/descriptor.h"
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "cache/policy/level.h"
+#include "cache/model/level.h"
 
 namespace brickcache {
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "cache/policy/keys.h"
+#include "cache/model/keys.h"
 
 namespace brickcache {
 

@@ -14,8 +14,8 @@
 #include <optional>
 #include <vector>
 
-#include "cache/policy/block_tier.h"
-#include "cache/policy/slot_pool.h"
+#include "cache/policy/tiers/block_tier.h"
+#include "cache/policy/tiers/slot_pool.h"
 
 namespace brickcache {
 

@@ -10,7 +10,7 @@
 #include <optional>
 
 #include "cache/policy/lease_table.h"
-#include "cache/policy/slot_pool.h"
+#include "cache/policy/tiers/slot_pool.h"
 
 namespace brickcache {
 

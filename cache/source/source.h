@@ -8,9 +8,9 @@
 #include <span>
 #include <vector>
 
-#include "cache/policy/work.h"
-#include "cache/source/cache_folder.h"
-#include "cache/source/files.h"
+#include "cache/model/work.h"
+#include "cache/store/cache_folder.h"
+#include "cache/store/files.h"
 #include "proto/volume.h"
 #include "util/voxels/copy.h"
 

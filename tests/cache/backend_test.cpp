@@ -5,7 +5,7 @@
 
 #include <future>
 
-#include "cache/source/block_codec.h"
+#include "cache/codec/packed_block.h"
 #include "client/pool_view.h"
 #include "proto/byte_size.h"
 #include "tests/support/expectations.h"

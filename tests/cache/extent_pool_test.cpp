@@ -1,4 +1,4 @@
-#include "cache/policy/extent_pool.h"
+#include "cache/policy/tiers/extent_pool.h"
 
 #include <array>
 

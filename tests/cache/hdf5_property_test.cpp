@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "cache/source/hdf5_chunks.h"
+#include "cache/source/hdf5/chunks.h"
 #include "tests/cache/hdf5_fixture.h"
 
 namespace brickcache::test {

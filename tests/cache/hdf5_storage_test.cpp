@@ -6,7 +6,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "cache/source/hdf5_chunks.h"
+#include "cache/source/hdf5/chunks.h"
 #include "tests/cache/hdf5_fixture.h"
 
 namespace brickcache::test {

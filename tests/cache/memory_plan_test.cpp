@@ -1,6 +1,6 @@
-#include "cache/policy/memory_plan.h"
+#include "cache/model/memory_plan.h"
 
-#include "cache/policy/level_layout.h"
+#include "cache/model/level_layout.h"
 #include "proto/byte_size.h"
 #include "tests/support/expectations.h"
 

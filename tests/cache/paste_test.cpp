@@ -1,8 +1,8 @@
-#include "cache/source/paste.h"
+#include "cache/reader/paste.h"
 
 #include <random>
 
-#include "cache/source/codecs.h"
+#include "cache/codec/codecs.h"
 #include "tests/support/dense_volume.h"
 #include "tests/support/expectations.h"
 

@@ -1,4 +1,4 @@
-#include "cache/source/s3_endpoint.h"
+#include "cache/store/s3_endpoint.h"
 
 #include "tests/support/expectations.h"
 

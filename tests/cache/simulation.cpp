@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "cache/policy/packed_format.h"
-#include "cache/source/paste.h"
+#include "cache/model/packed_format.h"
+#include "cache/reader/paste.h"
 #include "proto/byte_size.h"
 #include "tests/support/expectations.h"
 

@@ -1,4 +1,4 @@
-#include "cache/policy/slot_pool.h"
+#include "cache/policy/tiers/slot_pool.h"
 
 #include <list>
 #include <map>

@@ -1,4 +1,4 @@
-#include "cache/policy/zero_map.h"
+#include "cache/model/zero_map.h"
 
 #include <random>
 #include <set>

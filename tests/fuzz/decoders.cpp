@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "cache/source/compressors.h"
-#include "cache/source/level_store.h"
+#include "cache/codec/compressors.h"
+#include "cache/store/level_store.h"
 #include "tests/fuzz/targets.h"
 
 namespace brickcache::fuzz {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "cache/source/reader.h"
+#include "cache/reader/reader.h"
 #include "proto/byte_size.h"
 #include "tests/fuzz/targets.h"
 

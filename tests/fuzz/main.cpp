@@ -6,7 +6,7 @@
 #include <ctime>
 #include <map>
 
-#include "cache/source/reader.h"
+#include "cache/reader/reader.h"
 #include "tests/fuzz/targets.h"
 #include "tools/private_daemon.h"
 

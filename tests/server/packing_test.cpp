@@ -1,6 +1,6 @@
 // The LZ4 tier, against a real daemon.
 #include "cache/backend/backend.h"
-#include "cache/source/block_codec.h"
+#include "cache/codec/packed_block.h"
 #include "tests/support/daemon_test.h"
 #include "tests/support/dense_volume.h"
 #include "tests/support/test_voxels.h"

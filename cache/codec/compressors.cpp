@@ -1,0 +1,145 @@
+#include "cache/codec/compressors.h"
+
+#include <blosc.h>
+#include <fmt/format.h>
+#include <libdeflate.h>
+#include <lz4.h>
+#include <lzf.h>
+#include <zstd.h>
+extern "C" {
+#include <szlib.h>
+}
+
+#include <algorithm>
+#include <boost/endian/conversion.hpp>
+#include <climits>
+#include <vector>
+
+#include "proto/error.h"
+#include "util/handle.h"
+
+namespace brickcache {
+namespace {
+
+[[noreturn]] void damaged_stream(const char* kind) {
+  throw Error(ErrorCode::unreadable,
+              fmt::format("its {} stream is damaged, or holds more than a chunk", kind));
+}
+
+int clamped_size(ConstBytes bytes) {
+  return static_cast<int>(std::min<std::size_t>(bytes.size(), LZ4_MAX_INPUT_SIZE));
+}
+
+/// The block has a row of bits for each bit of an element, lowest first.
+void unshuffle_bits(ConstBytes in, Bytes out, std::size_t element_bytes) {
+  const std::size_t row_bytes = in.size() / element_bytes / 8;
+  for (std::size_t byte = 0; byte < element_bytes; ++byte) {
+    for (std::size_t eight = 0; eight < row_bytes; ++eight) {
+      std::uint64_t square = 0;
+      for (std::size_t bit = 0; bit < 8; ++bit)
+        square |= std::to_integer<std::uint64_t>(in[(8 * byte + bit) * row_bytes + eight]) << 8 * bit;
+      // Transposes 8 x 8 bits, by swapping corners of 1, 2 and 4 a side.
+      for (const auto& [shift, mask] :
+           {std::pair{7, 0x00aa00aa00aa00aaULL}, {14, 0x0000cccc0000ccccULL}, {28, 0x00000000f0f0f0f0ULL}}) {
+        const std::uint64_t differing = (square ^ square >> shift) & mask;
+        square ^= differing ^ differing << shift;
+      }
+      for (std::size_t i = 0; i < 8; ++i)
+        out[(8 * eight + i) * element_bytes + byte] = static_cast<std::byte>(square >> 8 * i);
+    }
+  }
+}
+
+}  // namespace
+
+std::size_t inflate_gzip(ConstBytes in, Bytes out) {
+  const Handle<libdeflate_decompressor*> state(libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  if (state.get() == nullptr) throw std::bad_alloc();
+  std::size_t bytes = 0;
+  if (libdeflate_gzip_decompress(state.get(), in.data(), in.size(), out.data(), out.size(), &bytes) !=
+      LIBDEFLATE_SUCCESS)
+    damaged_stream("gzip");
+  return bytes;
+}
+
+std::size_t decode_zstd(ConstBytes in, Bytes out) {
+  const std::size_t bytes = ZSTD_decompress(out.data(), out.size(), in.data(), in.size());
+  if (ZSTD_isError(bytes) != 0) damaged_stream("zstd");
+  return bytes;
+}
+
+std::size_t decode_blosc(ConstBytes in, Bytes out) {
+  std::size_t bytes = 0;
+  if (blosc_cbuffer_validate(in.data(), in.size(), &bytes) != 0 || bytes > out.size() ||
+      blosc_decompress_ctx(in.data(), out.data(), out.size(), 1) != static_cast<int>(bytes))
+    damaged_stream("Blosc");
+  return bytes;
+}
+
+std::size_t decode_lzf(ConstBytes in, Bytes out) {
+  const unsigned bytes =
+      in.empty() ? 0 : lzf_decompress(in.data(), clamped_size(in), out.data(), clamped_size(out));
+  if (bytes == 0) damaged_stream("LZF");
+  return bytes;
+}
+
+std::size_t decode_lz4_block(ConstBytes in, Bytes out) {
+  const int bytes =
+      LZ4_decompress_safe(reinterpret_cast<const char*>(in.data()), reinterpret_cast<char*>(out.data()),
+                          clamped_size(in), clamped_size(out));
+  if (bytes < 0) damaged_stream("LZ4");
+  return static_cast<std::size_t>(bytes);
+}
+
+std::size_t decode_sized_lz4(ConstBytes in, Bytes out) {
+  if (in.size() < 4) damaged_stream("LZ4");
+  return decode_lz4_block(in.subspan(4), out);
+}
+
+std::size_t decode_szip(ConstBytes in, Bytes out, std::span<const unsigned> parameters) {
+  const std::size_t bytes =
+      boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(take_bytes(in, 4).data()));
+  const auto within = [&](std::size_t i, unsigned most) {
+    return parameters[i] >= 1 && parameters[i] <= most;
+  };
+  if (parameters.size() < 4 || bytes > out.size() || !within(1, SZ_MAX_PIXELS_PER_BLOCK) ||
+      parameters[1] % 2 != 0 || !within(2, 64) || !within(3, SZ_MAX_PIXELS_PER_SCANLINE))
+    damaged_stream("szip");
+  SZ_com_t settings{static_cast<int>(parameters[0]), static_cast<int>(parameters[2]),
+                    static_cast<int>(parameters[1]), static_cast<int>(parameters[3])};
+  std::size_t decoded = bytes;
+  if (SZ_BufftoBuffDecompress(out.data(), &decoded, in.data(), in.size(), &settings) != SZ_OK)
+    damaged_stream("szip");
+  return decoded;
+}
+
+std::size_t decode_bitshuffle(ConstBytes in, Bytes out, std::span<const unsigned> parameters) {
+  const auto parameter = [&](std::size_t i) {
+    return i < parameters.size() ? std::size_t{parameters[i]} : 0;
+  };
+  const std::size_t element = parameter(2);
+  const std::size_t compressor = parameter(4);
+  if (element == 0 || compressor == 1 || compressor > 3)
+    throw Error(ErrorCode::unsupported, "its bitshuffle settings are not supported");
+  const std::uint64_t bytes = compressor == 0 ? in.size() : take_big_endian(in, 8);
+  std::size_t block_bytes = compressor == 0 ? parameter(3) * element : take_big_endian(in, 4);
+  if (block_bytes == 0) block_bytes = std::max<std::size_t>(8192 / element / 8 * 8, 128) * element;
+  if (bytes > out.size() || block_bytes % (8 * element) != 0) damaged_stream("bitshuffle");
+  std::vector<std::byte> buffer(compressor == 0 ? 0 : std::min<std::size_t>(block_bytes, bytes));
+  Bytes rest = out.first(bytes);
+  while (rest.size() >= 8 * element) {
+    const Bytes block = rest.first(std::min(block_bytes, rest.size() / (8 * element) * 8 * element));
+    ConstBytes shuffled = take_bytes(in, compressor == 0 ? block.size() : take_big_endian(in, 4));
+    if (compressor != 0)
+      shuffled =
+          ConstBytes(buffer).first((compressor == 2 ? decode_lz4_block : decode_zstd)(shuffled, buffer));
+    if (shuffled.size() != block.size()) damaged_stream("bitshuffle");
+    unshuffle_bits(shuffled, block, element);
+    rest = rest.subspan(block.size());
+  }
+  // Fewer than eight elements are stored as they are.
+  std::ranges::copy(take_bytes(in, rest.size()), rest.begin());
+  return bytes;
+}
+
+}  // namespace brickcache

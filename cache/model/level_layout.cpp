@@ -1,0 +1,174 @@
+#include "cache/model/level_layout.h"
+
+#include <fmt/format.h>
+
+#include "proto/byte_size.h"
+#include "proto/error.h"
+
+namespace brickcache {
+namespace {
+
+constexpr std::uint64_t kMinTileBytes = 128 * kKiB;  // Less would cost more in messages than in reading.
+constexpr std::int64_t kStripEdge = 16;
+constexpr std::uint64_t kMinBlocksInPool = 8;
+constexpr double kMaxLevelBytes = 0x1p62;
+
+/// In floating point: a file can claim any size.
+double bytes_in(VoxelCoord shape, std::size_t width) {
+  return static_cast<double>(shape.z) * static_cast<double>(shape.y) * static_cast<double>(shape.x) *
+         static_cast<double>(width);
+}
+
+/// Doubles a small chunk along its shortest axis until it is worth a reader's while.
+VoxelCoord tile_for(VoxelCoord chunk, VoxelCoord shape, std::size_t width) {
+  auto tile = VoxelCoord::per_axis([&](int i) { return std::min(chunk[i], shape[i]); });
+  while (bytes_in(tile, width) < kMinTileBytes && tile != shape) {
+    int shortest = -1;
+    for (int i = kAxes - 1; i >= 0; --i) {
+      if (tile[i] < shape[i] && (shortest < 0 || tile[i] < tile[shortest])) shortest = i;
+    }
+    tile[shortest] = std::min(2 * tile[shortest], shape[shortest]);
+  }
+  return tile;
+}
+
+void check_limits(const MemoryPlan& plan, const LevelInfo& level, std::size_t width) {
+  const std::int64_t longest = NodeId::kBricksPerAxis * plan.brick.size;
+  if (std::max({level.shape.z, level.shape.y, level.shape.x}) > longest ||
+      bytes_in(level.shape, width) > kMaxLevelBytes) {
+    throw Error(ErrorCode::over_limit,
+                fmt::format("its shape, {}, is past the limit of {} voxels an axis and 4 EiB in all",
+                            shape_text(level.shape), longest));
+  }
+  if (width > plan.slots.max_width) {
+    throw Error(ErrorCode::over_limit,
+                fmt::format("its {}-bit voxels need a daemon with --gpu-memory {} or more, or smaller bricks",
+                            8 * width, size_argument(gpu_budget_for(plan, width))));
+  }
+  if (plan.slots.slot_bytes(width) > plan.blocks.segment_bytes) {
+    throw Error(
+        ErrorCode::over_limit,
+        fmt::format("its {}-bit voxels need a daemon with --host-memory {} or more, or smaller bricks",
+                    8 * width, size_argument(host_budget_for_block(plan, plan.slots.slot_bytes(width)))));
+  }
+  if (!level.chunk) return;
+  // A stored chunk may span other time points and channels, which are decoded with it.
+  if (level.chunk_bytes > kMaxChunkBytes) {
+    throw Error(ErrorCode::over_limit, fmt::format("its chunks of {} are past the limit of {}",
+                                                   size_text(level.chunk_bytes), size_text(kMaxChunkBytes)));
+  }
+  if (level.chunk_bytes > plan.decoding_bytes) {
+    throw Error(
+        ErrorCode::over_limit,
+        fmt::format("its chunks of {} need a daemon with --host-memory {} or more",
+                    size_text(level.chunk_bytes), size_argument(host_budget_for_chunk(level.chunk_bytes))));
+  }
+}
+
+}  // namespace
+
+LevelLayout::LevelLayout(BrickFormat brick, VoxelCoord shape, std::size_t width, int block_height,
+                         std::optional<VoxelCoord> tile)
+    : brick_(brick),
+      box_{{}, shape},
+      cores_(brick.covering(box_)),
+      width_(width),
+      block_height_(block_height),
+      tile_(tile) {}
+
+LevelLayout::LevelLayout(const MemoryPlan& plan, const LevelInfo& level, std::size_t width)
+    : LevelLayout(plan.brick, level.shape, width, 0, std::nullopt) {
+  check_limits(plan, level, width);
+  chunk_bytes_ = level.chunk_bytes;
+  if (level.chunk) tile_ = tile_for(*level.chunk, level.shape, width);
+
+  // The tallest block that the host pool holds several of; or, if a shorter one opens the whole-block
+  // path by fitting the staging buffer, that one.
+  int for_host = 0;
+  int for_staging = 0;
+  for (block_height_ = 1; block_height_ <= kMaxBlockHeight && brick_.size << block_height_ <= kMaxBlockEdge;
+       ++block_height_) {
+    const std::uint64_t bytes = first_block().bytes;
+    if (bytes > plan.blocks.bytes() / kMinBlocksInPool) break;
+    for_host = block_height_;
+    if (bytes <= plan.staging_bytes) for_staging = block_height_;
+  }
+  block_height_ = for_staging > 0 ? for_staging : for_host;
+}
+
+BlockLayout LevelLayout::block(NodeId node) const {
+  BlockLayout block;
+  block.node = node;
+  block.bricks = node.is_brick() ? node.bricks() : node.bricks() & cores_;
+  block.box = brick_.core(block.bricks).grown(brick_.ghost);
+  block.tile_grid = tile_ ? Grid<TileUnit>{*tile_}
+                          : Grid<TileUnit>{{kStripEdge, kStripEdge, block.box.shape().x}, block.box.lo};
+  block.tiles = block.tile_grid.cells_touching(block.box & box_);
+  block.bytes = static_cast<std::uint64_t>(block.box.count()) * width_;
+  return block;
+}
+
+VoxelBox LevelLayout::tile_box(const BlockLayout& block, TileCoord tile) const {
+  return block.tile_grid.cell(tile) & (tile_ ? box_ : box_ & block.box);
+}
+
+TileBox LevelLayout::tiles_of(const BlockLayout& block, BrickCoord brick) const {
+  return block.tile_grid.cells_touching(brick_.extent(brick) & box_);
+}
+
+std::int64_t LevelLayout::blocks_sharing(const VoxelBox& tile) const {
+  if (!tile_) return 1;
+  const Grid<struct BlockUnit, BrickUnit> blocks{BrickCoord::all(std::int64_t{1} << block_height_)};
+  return blocks.cells_touching(brick_.touching(tile) & cores_).count();
+}
+
+std::uint64_t LevelLayout::blocks_filled_together(const MemoryPlan& plan) const {
+  if (!tile_ || std::max({tile_->z, tile_->y, tile_->x}) <= brick_.size << block_height_) return 1;
+  const double tile_bytes = static_cast<double>(first_block().tiles.count()) * bytes_in(*tile_, width_);
+  return 2 * tile_bytes > static_cast<double>(plan.tiles.bytes()) ? blocks_sharing({{}, *tile_}) : 1;
+}
+
+/// The tiles on both sides of a block's face serve two layers of blocks. If those of a whole layer do not
+/// stay in the pool until the next, a sweep goes column by column, and decodes twice only where columns meet.
+BrickCoord LevelLayout::sweep_column(const MemoryPlan& plan) const {
+  const std::int64_t edge = std::int64_t{1} << block_height_;
+  const std::int64_t block = edge * brick_.size;
+  const auto blocks = BrickCoord::per_axis([&](int i) { return ceil_div(cores_.hi[i], edge); });
+  const BrickCoord whole = blocks * BrickCoord::all(edge);
+  if (!tile_ || brick_.ghost == 0 || blocks.z == 1) return whole;
+  const VoxelCoord tile = *tile_;
+  const auto share_twice = [&](int axis, std::int64_t parts) {
+    return 1 + static_cast<double>(2 * tile[axis] * (parts - 1)) / static_cast<double>(box_.hi[axis]);
+  };
+  for (BrickCoord column = blocks;;) {
+    const auto parts = BrickCoord::per_axis([&](int i) { return ceil_div(blocks[i], column[i]); });
+    if (share_twice(1, parts.y) * share_twice(2, parts.x) >= share_twice(0, blocks.z)) return whole;
+    const auto own = VoxelCoord::per_axis([&](int i) { return std::min(column[i] * block, box_.hi[i]); });
+    const auto rim =
+        VoxelCoord::per_axis([&](int i) { return std::min<std::int64_t>(parts[i] - 1, 2) * tile[i]; });
+    const VoxelCoord read = own + rim;
+    // Between two layers, between two rows of one, and along the rim, which nobody comes back for.
+    const double kept = bytes_in({2 * tile.z, read.y, read.x}, width_) +
+                        bytes_in({block + 2 * tile.z, 2 * tile.y, read.x}, width_) +
+                        bytes_in({block, 2 * rim.y, read.x}, width_) +
+                        bytes_in({block, read.y, 2 * rim.x}, width_);
+    if (kept <= static_cast<double>(plan.tiles.bytes())) return column * BrickCoord::all(edge);
+    const int axis = column.y >= column.x ? 1 : 2;
+    if (column[axis] == 1) return whole;
+    column[axis] = std::min(ceil_div(blocks[axis], parts[axis] + 1), column[axis] - 1);
+  }
+}
+
+LevelInfo LevelLayout::describe(const MemoryPlan& plan, LevelInfo level) const {
+  const BlockLayout full = first_block();
+  const std::uint64_t blocks_in_segment = plan.blocks.segment_bytes / round_up(full.bytes, kAlignmentBytes);
+  level.block_edge_bricks = std::int64_t{1} << block_height_;
+  level.sweep_column = sweep_column(plan);
+  level.gpu_capacity_bricks = plan.slots.capacity(width_);
+  level.host_capacity_bricks =
+      plan.blocks.segments * blocks_in_segment * static_cast<std::uint64_t>(full.bricks.count());
+  level.quota_bricks = plan.quota_bytes / plan.slots.slot_bytes(width_);
+  return level;
+}
+
+}  // namespace brickcache

@@ -1,0 +1,127 @@
+#include "cache/model/memory_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cache/model/level_layout.h"
+#include "cache/model/packed_format.h"
+#include "proto/byte_size.h"
+#include "proto/error.h"
+
+namespace brickcache {
+namespace {
+
+constexpr std::uint64_t kPageBytes = 64 * kKiB;      // A multiple of every page size in use.
+constexpr std::uint64_t kSegmentBytes = 512 * kMiB;  // Pinned in one call.
+constexpr std::uint64_t kMinHostBytes = 16 * kMiB;   // Its decoding share holds any grouped tile.
+constexpr std::uint64_t kReaderBytes = 4 * kMiB;     // A reader's heap, without the chunk in hand.
+constexpr std::uint64_t kSlotRecordBytes = 160;      // A slot's record, index entry and lease.
+constexpr std::uint64_t kRequestBytes = 400;         // A request, its load and its answer.
+constexpr std::uint64_t kMinSlabs = 2;
+
+// A reader needs up to two private copies of the chunk in hand. Those (2/24) and the readers' own heaps
+// (1/24) together take an eighth of the host budget.
+constexpr std::uint64_t kDecodingShare = 24;
+
+std::uint64_t cube(std::int64_t edge) {
+  return static_cast<std::uint64_t>(edge * edge * edge);
+}
+
+std::uint64_t slot_table_bytes(const SlotPlan& slots) {
+  return slots.capacity(1) * kSlotRecordBytes;
+}
+
+/// The part of the host budget for the records of packed blocks. Small bricks have many more.
+std::uint64_t record_share(BrickFormat brick) {
+  return std::clamp<std::uint64_t>(cube(brick.size) / 512, 8, 64);
+}
+
+void plan_device(MemoryPlan& plan) {
+  const std::uint64_t budget = round_down(plan.budgets.gpu_bytes, plan.budgets.gpu_page_bytes);
+  SlotPlan& slots = plan.slots;
+  slots.unit_bytes = round_up(plan.brick.voxels(), kAlignmentBytes);
+  slots.max_width = 8;
+  while (slots.max_width > 0 && gpu_budget_for(plan, slots.max_width) > budget) slots.max_width /= 2;
+  if (slots.max_width == 0) {
+    throw Error(ErrorCode::over_limit, fmt::format("bricks of {} need --gpu-memory {} or more",
+                                                   plan.brick.size, size_argument(gpu_budget_for(plan, 1))));
+  }
+
+  // Staging is an eighth of the budget at most, and no more than full blocks of 32-bit voxels need. It
+  // is of no use if it cannot hold a block of eight bricks.
+  const std::uint64_t plain = 4 * cube(kMaxBlockEdge + 2 * plan.brick.ghost);
+  const std::uint64_t full_block = plan.budgets.device_unpacks ? staging_to_unpack(plain, plain) : plain;
+  const std::uint64_t staging =
+      std::min(round_down(budget / 8 / kLanes, kAlignmentBytes), round_up(full_block, kAlignmentBytes));
+  const bool useful =
+      2 * plan.brick.size <= kMaxBlockEdge && staging >= cube(2 * plan.brick.size + 2 * plan.brick.ghost);
+  plan.staging_bytes = useful ? staging : 0;
+  slots.slabs = (budget - kLanes * plan.staging_bytes - slots.slab_offset(0)) / slots.slab_bytes();
+
+  const std::uint64_t slab_bytes = slots.slabs * slots.slab_bytes();
+  plan.quota_bytes = std::min(plan.budgets.quota_bytes.value_or(slab_bytes / 2), slab_bytes);
+  if (plan.quota_bytes < slots.slab_bytes()) {
+    throw Error(ErrorCode::over_limit,
+                fmt::format("--quota must hold one brick of the widest type: give {} or more",
+                            size_argument(slots.slab_bytes())));
+  }
+}
+
+void plan_host(MemoryPlan& plan) {
+  const std::uint64_t budget = plan.budgets.host_bytes;
+  const std::uint64_t least = std::max(kMinHostBytes, host_budget_for_block(plan, plan.slots.unit_bytes));
+  if (budget < least) {
+    throw Error(ErrorCode::over_limit,
+                fmt::format("bricks of {} with --gpu-memory {} need --host-memory {} or more",
+                            plan.brick.size, size_argument(plan.budgets.gpu_bytes), size_argument(least)));
+  }
+  plan.decoding_bytes = std::min(budget / kDecodingShare, kMaxChunkBytes);
+  // More than one for each core would only push each other's chunks out of its cache.
+  plan.readers = std::clamp<std::size_t>(plan.decoding_bytes / kReaderBytes, 1, plan.budgets.cores);
+  // What the readers' heaps leave of their share.
+  const std::uint64_t spare =
+      plan.decoding_bytes - std::min(plan.decoding_bytes, plan.readers * kReaderBytes);
+  plan.max_queued_bricks = std::max<std::size_t>(spare / kRequestBytes, kMaxQueuedBricks + kMaxBatchBricks);
+  plan.max_zero_nodes = std::clamp<std::size_t>(budget / (16 * kKiB), 4096, 1 << 20);
+
+  plan.packed_record_bytes = budget / record_share(plan.brick);
+  const std::uint64_t tile_bytes = round_down(budget / 16 * 3, kPageBytes);
+  const std::uint64_t block_bytes =
+      budget - tile_bytes - 3 * plan.decoding_bytes - plan.packed_record_bytes - slot_table_bytes(plan.slots);
+  plan.blocks.segments = round_up(block_bytes, kSegmentBytes) / kSegmentBytes;
+  plan.blocks.segment_bytes = round_down(block_bytes / plan.blocks.segments, kPageBytes);
+  plan.tiles = {plan.blocks.bytes(), tile_bytes, 1};
+}
+
+}  // namespace
+
+std::uint64_t MemoryPlan::device_bytes() const {
+  return round_up(staging_offset(kLanes), budgets.gpu_page_bytes);
+}
+
+MemoryPlan plan_memory(BrickFormat brick, const Budgets& budgets) {
+  MemoryPlan plan;
+  plan.brick = brick;
+  plan.budgets = budgets;
+  plan_device(plan);
+  plan_host(plan);
+  return plan;
+}
+
+std::uint64_t gpu_budget_for(const MemoryPlan& plan, std::size_t width) {
+  const SlotPlan smallest{plan.slots.unit_bytes, width, kMinSlabs};
+  return round_up(smallest.pool_bytes(), plan.budgets.gpu_page_bytes);
+}
+
+std::uint64_t host_budget_for_block(const MemoryPlan& plan, std::uint64_t block_bytes) {
+  // Blocks, their records and the slot table share 11/16 of the budget.
+  const std::uint64_t sixty_fourths = 44 - round_up(64, record_share(plan.brick)) / record_share(plan.brick);
+  return (block_bytes + slot_table_bytes(plan.slots) + kPageBytes) * 64 / sixty_fourths;
+}
+
+std::uint64_t host_budget_for_chunk(std::uint64_t chunk_bytes) {
+  return chunk_bytes * kDecodingShare;
+}
+
+}  // namespace brickcache

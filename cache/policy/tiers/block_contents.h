@@ -1,0 +1,39 @@
+// What is known of the voxels of one block, whether it is plain or packed.
+#pragma once
+
+#include <vector>
+
+#include "cache/model/work.h"
+#include "cache/policy/tiers/extent_pool.h"
+
+namespace brickcache {
+
+struct BlockContents {
+  enum class PieceState : std::uint8_t { absent, requested, pasted };
+
+  struct Brick {
+    Urgency urgency;
+    SharedError error;
+    bool damaged = false;  ///< The error stays: the piece is pasted, with a hole in it.
+    ValueRange range;
+    std::int64_t missing_pieces = 0;
+    bool nonzero = false;
+    bool wanted = false;
+    bool bulk = false;
+
+    bool listed = false;  ///< In its block's `unreported`.
+  };
+
+  NodeKey key;
+  BlockLayout layout;
+  std::size_t width = 1;
+  std::vector<Brick> bricks;
+  std::vector<PieceState> pieces;
+};
+
+/// Plain and packed blocks share one pool, and one LRU order.
+struct BlockExtent : Extent {
+  bool packed = false;
+};
+
+}  // namespace brickcache

@@ -1,0 +1,105 @@
+// Places blocks or tiles, which differ in size from volume to volume, in an arena with LRU eviction.
+//
+// Invariants:
+// - Each segment is covered by ranges: placed extents, and gaps, no two of which are neighbours.
+// - A placed extent is held or evictable. A held extent keeps its place.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "cache/model/memory_plan.h"
+#include "cache/policy/tiers/lru_list.h"
+
+namespace brickcache {
+
+/// The base of whatever lives in the pool.
+struct Extent : LruLink {
+  std::uint64_t offset = 0;
+  bool placed = false;
+
+  bool held() const { return placed && !is_linked(); }
+};
+
+class ExtentPool {
+ public:
+  /// `evicted` is told of each extent that lost its place, and may destroy it.
+  ExtentPool(const ArenaPlan& plan, std::function<void(Extent&)> evicted);
+
+  /// Gives the extent a place, held. If no gap fits, it evicts the extent used longest ago and as many
+  /// of its neighbours as it takes. False, with nothing evicted, if held extents leave no room.
+  bool place(Extent& extent, std::uint64_t bytes, bool for_sweep = false);
+
+  /// The same, at the start of a cell of a grid laid over each segment. It clears the cell whose newest
+  /// extent is oldest.
+  bool place_in_cell(Extent& extent, std::uint64_t bytes, std::uint64_t cell_bytes, bool for_sweep);
+
+  /// Holding a placed extent twice is the same as once.
+  void hold(Extent& extent);
+
+  /// Makes a placed extent the most recently used of the evictable ones.
+  void let_go(Extent& extent);
+
+  /// Makes a held extent evictable, as old as it was.
+  void put_back(Extent& extent) { evictable_.put_back(extent); }
+
+  /// Gives one extent's place and age to another, held.
+  void transfer(Extent& from, Extent& to);
+
+  bool has_gap(std::uint64_t bytes) const;
+  bool has_room_for_two(std::uint64_t bytes) const;
+
+  /// Evicts the first extent, in the order of eviction, that `accept` returns true for. False if there is
+  /// none.
+  bool evict_first(const std::function<bool(const Extent&)>& accept);
+
+  void evict_all(const std::function<bool(const Extent&)>& accept);
+
+  /// True if others used it lately, and a sweep should leave it alone.
+  bool spared(const Extent& extent, bool for_sweep) const {
+    return eviction_rank(extent, clock_.spare_after(for_sweep)).first;
+  }
+
+  /// Frees the extent's place, if it has one.
+  void free(Extent& extent);
+
+  LruClock& clock() { return clock_; }
+  std::uint64_t used_bytes() const { return used_bytes_; }
+  std::uint64_t evictions() const { return evictions_; }
+
+  /// Recomputes every total. Returns how many extents are placed.
+  std::size_t check_invariants() const;
+
+ private:
+  struct Range {
+    std::uint64_t bytes = 0;
+    Extent* owner = nullptr;  // Null in a gap.
+  };
+  using Ranges = std::map<std::uint64_t, Range>;
+
+  bool starts_segment(std::uint64_t offset) const {
+    return (offset - plan_.offset) % plan_.segment_bytes == 0;
+  }
+  void occupy(Extent& extent, std::uint64_t offset, std::uint64_t bytes, bool for_sweep);
+  std::vector<Extent*> extents_in(std::uint64_t offset, std::uint64_t bytes) const;
+  void evict(const std::vector<Extent*>& victims);
+  void add_gap(std::uint64_t offset, std::uint64_t bytes);
+  void remove_gap(Ranges::iterator gap);
+  std::vector<Extent*> victims_around(const Extent& centre, std::uint64_t bytes, std::uint64_t spare_after,
+                                      bool take_spared) const;
+  bool make_gap(std::uint64_t bytes, std::uint64_t spare_after);
+
+  ArenaPlan plan_;
+  std::function<void(Extent&)> evicted_;
+  Ranges ranges_;
+  std::set<std::pair<std::uint64_t, std::uint64_t>> gaps_;  // Bytes, then offset.
+  LruList<Extent> evictable_;
+  LruClock clock_;
+  std::uint64_t used_bytes_ = 0;
+  std::uint64_t evictions_ = 0;
+};
+
+}  // namespace brickcache

@@ -1,0 +1,212 @@
+#include "cache/source/hdf5/chunks.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include <cstring>
+#include <memory>
+
+#include "cache/source/hdf5/plugins.h"
+#include "proto/byte_size.h"
+#include "proto/error.h"
+
+namespace brickcache {
+namespace {
+
+constexpr std::size_t kChecksumBytes = 4;
+constexpr std::size_t kScaleOffsetHeaderBytes = 21;
+
+/// Memory that is not cleared first.
+class Buffer {
+ public:
+  Buffer() = default;
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): the standard spells it so.
+  explicit Buffer(std::size_t size) : data_(std::make_unique_for_overwrite<std::byte[]>(size)), size_(size) {}
+  Bytes bytes() const { return {data_.get(), size_}; }
+
+ private:
+  std::unique_ptr<std::byte[]> data_;  // NOLINT(modernize-avoid-c-arrays)
+  std::size_t size_ = 0;
+};
+
+}  // namespace
+
+Hdf5Chunks::Hdf5Chunks(const Hdf5Array& array, Files& files)
+    : array_(array), files_(files), bytes_(width_of(array.type)) {
+  const hid_t creation = array.creation.get();
+  std::vector<hsize_t> shape(array.shape.size());
+  hdf5_check(H5Pget_chunk(creation, static_cast<int>(shape.size()), shape.data()), "read the chunk shape");
+  shape_.assign(shape.begin(), shape.end());
+  for (const std::uint64_t length : shape_) {
+    if (length == 0 || __builtin_mul_overflow(bytes_, length, &bytes_)) {
+      throw Error(ErrorCode::unreadable, "its chunk shape, " + stored_shape_text(shape_) + ", is impossible");
+    }
+  }
+  unsigned options = 0;
+  hdf5_check(H5Pget_chunk_opts(creation, &options), "read the chunk options");
+  partial_chunks_unfiltered_ = (options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS) != 0;
+
+  for (int i = 0; i < H5Pget_nfilters(creation); ++i) {
+    Filter& filter = filters_.emplace_back();
+    std::array<char, 80> name{};
+    // libhdf5 takes a request for more for a mistake.
+    filter.parameters.resize(256);
+    std::size_t parameters = filter.parameters.size();
+    filter.id = H5Pget_filter2(creation, static_cast<unsigned>(i), nullptr, &parameters,
+                               filter.parameters.data(), name.size() - 1, name.data(), nullptr);
+    hdf5_check(filter.id, "read the array's filters");
+    filter.built_in = find_filter(filter.id);
+    if (filter.built_in == nullptr && parameters <= filter.parameters.size())
+      filter.plugin = find_plugin(filter.id);
+    if (filter.plugin != nullptr) filter.parameters.resize(parameters);
+    filter.name = filter.built_in != nullptr ? filter.built_in->name : name.data();
+  }
+}
+
+std::string Hdf5Chunks::codec() const {
+  std::string text;
+  for (const Filter& filter : filters_) {
+    const bool named = filter.id < H5Z_FILTER_RESERVED || filter.built_in != nullptr;
+    text += (text.empty() ? "" : "+") + (named ? filter.name : fmt::format("filter {}", filter.id));
+  }
+  return text.empty() ? "none" : text;
+}
+
+std::optional<std::string> Hdf5Chunks::missing_filter() const {
+  for (const Filter& filter : filters_) {
+    if (H5Zfilter_avail(filter.id) > 0) continue;
+    return fmt::format("filter {}{}", filter.id, filter.name.empty() ? "" : " (" + filter.name + ")");
+  }
+  return std::nullopt;
+}
+
+void Hdf5Chunks::touch(const StoredIndex& origin) const {
+  // The lookup goes through the whole index.
+  if (!files_.in_memory().hashed(array_.path)) return;
+  haddr_t address = 0;
+  hsize_t bytes = 0;
+  hsize_t user_block = 0;
+  hdf5_check(
+      H5Dget_chunk_info_by_coord(array_.dataset.get(), to_hdf5(origin).data(), nullptr, &address, &bytes),
+      "find a chunk");
+  hdf5_check(
+      H5Pget_userblock(hdf5_own(H5Fget_create_plist(array_.file.get()), "find a chunk").get(), &user_block),
+      "find a chunk");
+  // Some versions count the user block, and others do not.
+  files_.touch(array_.path, address, user_block + bytes);
+}
+
+bool Hdf5Chunks::is_partial(const StoredIndex& origin) const {
+  for (std::size_t i = 0; i < origin.size(); ++i) {
+    if (origin[i] + shape_[i] > array_.shape[i]) return true;
+  }
+  return false;
+}
+
+bool Hdf5Chunks::decode_shuffled(const StoredIndex& origin, Bytes out) {
+  return !filters_.empty() && filters_[0].id == H5Z_FILTER_SHUFFLE &&
+         filters_[0].parameters[0] == width_of(array_.type) && array_.plain_bits && !array_.big_endian &&
+         decode(origin, out, true);
+}
+
+bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out, bool leave_shuffled) {
+  const std::uint64_t size = index_.stored_bytes(origin);
+  if (size == 0) {
+    index_.require_sound();
+    return false;
+  }
+  // LZ4 in blocks of a few bytes is the worst that any filter does to a chunk.
+  if (size > 2 * bytes_ + 64 * kKiB) {
+    throw Error(ErrorCode::unreadable,
+                fmt::format("the index gives it {} bytes, where it has {}", size, bytes_));
+  }
+  touch(origin);
+  const bool direct = filters_.empty() && size == bytes_;
+  const Buffer buffer(direct ? 0 : size);
+  const Bytes stored = direct ? out : buffer.bytes();
+  const hid_t dataset = array_.dataset.get();
+  std::uint32_t skipped = 0;
+  if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped, stored.data()) < 0) return false;
+  // Such a chunk's mask does not say so.
+  if (partial_chunks_unfiltered_ && is_partial(origin)) skipped = ~0U;
+  if (leave_shuffled && (skipped & 1U) != 0) return false;
+  if (!unfilter(stored, skipped | (leave_shuffled ? 1U : 0U), out)) return false;
+
+  const std::size_t width = width_of(array_.type);
+  if (!array_.plain_bits) {
+    hdf5_check(H5Tconvert(array_.file_type.get(), array_.memory_type.get(), bytes_ / width, out.data(),
+                          nullptr, H5P_DEFAULT),
+               "convert its voxels");
+  } else if (array_.big_endian) {
+    swap_byte_order(out, width);
+  }
+  return true;
+}
+
+bool Hdf5Chunks::unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) const {
+  std::vector<const Filter*> applied;
+  for (std::size_t i = 0; i < filters_.size(); ++i) {
+    if ((skipped >> i & 1U) == 0) applied.push_back(&filters_[i]);
+  }
+  ConstBytes data = stored;
+  Buffer current;
+  while (!applied.empty()) {
+    const Filter& filter = *applied.back();
+    applied.pop_back();
+    if (filter.id == H5Z_FILTER_FLETCHER32) {
+      std::uint32_t checksum = 0;
+      if (data.size() < kChecksumBytes)
+        throw Error(ErrorCode::unreadable, "it is too short to have its checksum");
+      std::memcpy(&checksum, data.last(kChecksumBytes).data(), kChecksumBytes);
+      data = data.first(data.size() - kChecksumBytes);
+      // libhdf5 has the last word: it also accepts what its early versions wrote.
+      if (checksum != fletcher32(data)) return false;
+      continue;
+    }
+    if (filter.built_in == nullptr && filter.plugin == nullptr && filter.id != H5Z_FILTER_SHUFFLE) {
+      if (applied.empty()) check_packed_length(filter, data);
+      return false;
+    }
+    // Filters further in may have made the chunk a little longer.
+    const std::size_t room = filter.id != H5Z_FILTER_SHUFFLE ? bytes_ + bytes_ / 8 + kKiB : data.size();
+    Buffer next(applied.empty() ? 0 : room);
+    Bytes target = applied.empty() ? out : next.bytes();
+    if (filter.built_in != nullptr)
+      target = target.first(filter.built_in->decode(data, target, filter.parameters));
+    if (filter.plugin != nullptr)
+      target = target.first(run_plugin(*filter.plugin, data, target, filter.parameters));
+    if (filter.id == H5Z_FILTER_SHUFFLE) unshuffle(data, target, filter.parameters[0]);
+    data = target;
+    current = std::move(next);
+  }
+  if (data.size() != out.size()) {
+    throw Error(ErrorCode::unreadable, fmt::format("it holds {} bytes, not {}", data.size(), out.size()));
+  }
+  if (data.data() != out.data()) std::ranges::copy(data, out.begin());
+  return true;
+}
+
+/// libhdf5 unpacks n-bit and scale-offset chunks without a look at where they end.
+void Hdf5Chunks::check_packed_length(const Filter& packer, ConstBytes packed) const {
+  const std::uint64_t voxels = bytes_ / width_of(array_.type);
+  const auto bytes_for = [&](std::uint64_t bits) { return (voxels * bits + 7) / 8; };
+  std::uint64_t needed = 0;
+  if (packer.id == H5Z_FILTER_NBIT) needed = bytes_for(H5Tget_precision(array_.file_type.get()));
+  if (packer.id == H5Z_FILTER_SCALEOFFSET) {
+    // Its header starts with the bits for each voxel. Told to keep all bits, it writes no header.
+    const unsigned scale_type = packer.parameters[0];
+    const unsigned kept_bits = packer.parameters[1];
+    std::uint32_t bits = 0;
+    std::memcpy(&bits, packed.data(), std::min(sizeof bits, packed.size()));
+    const bool untouched = scale_type != H5Z_SO_FLOAT_DSCALE && bytes_for(kept_bits) == bytes_;
+    needed = untouched ? bytes_ : kScaleOffsetHeaderBytes + bytes_for(bits);
+  }
+  if (packed.size() < needed) {
+    throw Error(ErrorCode::unreadable,
+                fmt::format("it holds {} packed bytes, where it needs {}", packed.size(), needed));
+  }
+}
+
+}  // namespace brickcache

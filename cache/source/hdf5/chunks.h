@@ -1,0 +1,60 @@
+// Decodes the chunks of an HDF5 array without libhdf5's pipeline.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cache/source/hdf5/filters.h"
+#include "cache/source/hdf5/index.h"
+
+namespace brickcache {
+
+class Hdf5Chunks {
+ public:
+  Hdf5Chunks(const Hdf5Array& array, Files& files);
+
+  const StoredIndex& shape() const { return shape_; }
+  std::uint64_t bytes() const { return bytes_; }
+
+  /// Such as "shuffle+gzip".
+  std::string codec() const;
+
+  /// A filter of the array that is neither built in nor installed, as "filter 32015 (zstd)".
+  std::optional<std::string> missing_filter() const;
+
+  /// Decodes the chunk that starts at `origin` into `out`, as native voxels, checking every length, which
+  /// libhdf5 does not. False if the chunk is one for libhdf5: it has other filters, or it cannot be
+  /// fetched, and then only libhdf5 can tell an unwritten chunk from a damaged index.
+  bool decode(const StoredIndex& origin, Bytes out) { return decode(origin, out, false); }
+
+  /// All but the last step, if that is to unshuffle native voxels. Otherwise false.
+  bool decode_shuffled(const StoredIndex& origin, Bytes out);
+
+  Hdf5Index& index() { return index_; }
+
+ private:
+  struct Filter {
+    H5Z_filter_t id = 0;
+    std::string name;
+    std::vector<unsigned> parameters;
+    const BuiltInFilter* built_in = nullptr;
+    const H5Z_class2_t* plugin = nullptr;
+  };
+
+  bool decode(const StoredIndex& origin, Bytes out, bool leave_shuffled);
+  void touch(const StoredIndex& origin) const;
+  bool is_partial(const StoredIndex& origin) const;
+  bool unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) const;
+  void check_packed_length(const Filter& packer, ConstBytes packed) const;
+
+  const Hdf5Array& array_;
+  Files& files_;
+  StoredIndex shape_;
+  std::uint64_t bytes_ = 0;
+  Hdf5Index index_{array_, shape_};
+  std::vector<Filter> filters_;  // In the order of writing.
+  bool partial_chunks_unfiltered_ = false;
+};
+
+}  // namespace brickcache

@@ -1,0 +1,279 @@
+#include "cache/source/tiff/file.h"
+
+#include <fmt/format.h>
+#include <tiffio.h>
+
+#include <cmath>
+#include <cstdio>
+
+#include "cache/source/chunked.h"
+#include "cache/source/header_text.h"
+#include "cache/source/tiff/tags.h"
+#include "proto/byte_size.h"
+#include "util/voxels/dispatch.h"
+
+namespace brickcache {
+namespace {
+
+constexpr std::size_t kMaxTiffPages = 1 << 20;
+
+constexpr std::size_t kMaxTiffDescriptionBytes = 64 << 20;
+
+/// libtiff's first complaint since it was last cleared. A reader has one thread.
+std::string& tiff_complaint() {
+  static std::string text;
+  return text;
+}
+
+void keep_complaint(const char* /*module*/, const char* format, va_list arguments) {
+  std::array<char, 400> text{};
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  if (tiff_complaint().empty()) tiff_complaint() = text.data();
+}
+
+/// Its complaint about a tag that it could not read, and without which the pages would be taken for another
+/// volume.
+std::string& lost_tag() {
+  static std::string text;
+  return text;
+}
+
+/// These only draw a warning. A JPEG stream that is cut short is filled with grey.
+void keep_grave_warning(const char* module, const char* format, va_list arguments) {
+  if (module != nullptr && std::string_view(module) == "JPEGLib")
+    return keep_complaint(module, format, arguments);
+  std::array<char, 400> buffer{};
+  std::vsnprintf(buffer.data(), buffer.size(), format, arguments);
+  const std::string_view text = buffer.data();
+  if (text.ends_with("\"ImageDescription\"; tag ignored") || text.ends_with("\"SubIFD\"; tag ignored"))
+    lost_tag() = text;
+}
+
+template <class Value>
+Value tiff_tag(TIFF* file, std::uint32_t tag) {
+  Value value{};
+  TIFFGetFieldDefaulted(file, tag, &value);
+  return value;
+}
+
+}  // namespace
+
+std::string to_string(const PageFormat& format) {
+  return fmt::format("{} x {}, {} x {}", format.height, format.width, format.samples,
+                     format.stored.half ? "float16" : traits_of(format.stored.type).name);
+}
+
+TiffFile::TiffFile(const std::string& path) : path_(path) {
+  TIFFSetErrorHandler(keep_complaint);
+  TIFFSetWarningHandler(keep_grave_warning);
+  lost_tag().clear();
+  tiff_complaint().clear();
+  // Not mapped, since a file that is cut short would then crash the reader.
+  TIFF* opened = TIFFOpen(path.c_str(), "rmO");
+  if (opened == nullptr) fail("open");
+  tiff_ = {opened, TIFFClose};
+  const char* description = "";
+  TIFFGetField(opened, TIFFTAG_IMAGEDESCRIPTION, &description);
+  if (!lost_tag().empty() || std::strlen(description) > kMaxTiffDescriptionBytes) {
+    const bool damaged = lost_tag().starts_with("IO error") || lost_tag().starts_with("Inco");
+    throw Error(damaged ? ErrorCode::unreadable : ErrorCode::over_limit,
+                fmt::format("the description in {} is damaged, or longer than {}: {}", path,
+                            size_text(kMaxTiffDescriptionBytes), lost_tag()));
+  }
+}
+
+void TiffFile::fail(const std::string& action) const {
+  const std::string cause = std::exchange(tiff_complaint(), "");
+  throw Error(ErrorCode::unreadable, fmt::format("cannot {} {}: {}", action, path_,
+                                                 cause.empty() ? "it is damaged or truncated" : cause));
+}
+
+const std::vector<std::uint64_t>& TiffFile::pages(bool with_thumbnails) {
+  if (pages_.empty()) {
+    std::vector<std::uint64_t> all;
+    full_pages_.clear();
+    for (bool last = false; !last; last = TIFFLastDirectory(tiff_.get()) != 0) {
+      if (!all.empty() && TIFFReadDirectory(tiff_.get()) == 0)
+        fail(fmt::format("read page {} of", all.size() + 1));
+      if (all.size() == kMaxTiffPages)
+        throw Error(ErrorCode::over_limit, fmt::format("it has more than {} pages", kMaxTiffPages));
+      all.push_back(TIFFCurrentDirOffset(tiff_.get()));
+      if ((tiff_tag<std::uint32_t>(tiff_.get(), TIFFTAG_SUBFILETYPE) & FILETYPE_REDUCEDIMAGE) == 0)
+        full_pages_.push_back(all.back());
+    }
+    pages_ = std::move(all);
+  }
+  return with_thumbnails || full_pages_.empty() ? pages_ : full_pages_;
+}
+
+void TiffFile::go_to(std::uint64_t page, std::size_t level) {
+  tiff_complaint().clear();
+  if (TIFFCurrentDirOffset(tiff_.get()) != page && TIFFSetSubDirectory(tiff_.get(), page) == 0)
+    fail("read a page of");
+  if (level == 0) return;
+  std::uint16_t count = 0;
+  const std::uint64_t* offsets = nullptr;
+  if (TIFFGetField(tiff_.get(), TIFFTAG_SUBIFD, &count, &offsets) == 0 || level > count)
+    fail("find a smaller copy of a page of");
+  go_to(offsets[level - 1]);
+}
+
+std::uint64_t TiffFile::present_page() const {
+  return TIFFCurrentDirOffset(tiff_.get());
+}
+
+std::size_t TiffFile::smaller_copies() const {
+  std::uint16_t count = 0;
+  const std::uint64_t* offsets = nullptr;
+  return TIFFGetField(tiff_.get(), TIFFTAG_SUBIFD, &count, &offsets) == 0 ? 0 : count;
+}
+
+PageFormat TiffFile::format() const {
+  const auto small = [&](std::uint32_t tag) { return tiff_tag<std::uint16_t>(tiff_.get(), tag); };
+  const auto large = [&](std::uint32_t tag) { return tiff_tag<std::uint32_t>(tiff_.get(), tag); };
+  const unsigned bits = small(TIFFTAG_BITSPERSAMPLE);
+  const unsigned kind = small(TIFFTAG_SAMPLEFORMAT);
+  if (bits % 8 != 0)
+    throw Error(ErrorCode::unsupported, fmt::format("{}-bit TIFF samples are not supported", bits));
+  if (large(TIFFTAG_IMAGEDEPTH) > 1)
+    throw Error(ErrorCode::unsupported, "TIFF pages with an ImageDepth are not supported");
+  if (TIFFIsCODECConfigured(small(TIFFTAG_COMPRESSION)) == 0)
+    throw Error(ErrorCode::unsupported,
+                fmt::format("TIFF compression {} is not supported", small(TIFFTAG_COMPRESSION)));
+  if (small(TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_YCBCR) {
+    if (small(TIFFTAG_COMPRESSION) != COMPRESSION_JPEG)
+      throw Error(ErrorCode::unsupported, "YCbCr TIFF pages are not supported");
+    TIFFSetField(tiff_.get(), TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB);
+  }
+  const char letter = kind == SAMPLEFORMAT_IEEEFP ? 'f'
+                      : kind == SAMPLEFORMAT_INT  ? 'i'
+                      : kind > SAMPLEFORMAT_VOID  ? 'c'
+                                                  : 'u';
+  return {large(TIFFTAG_IMAGELENGTH), large(TIFFTAG_IMAGEWIDTH), small(TIFFTAG_SAMPLESPERPIXEL),
+          stored_type(letter, bits / 8, false)};
+}
+
+std::string TiffFile::description() const {
+  const char* text = tiff_tag<const char*>(tiff_.get(), TIFFTAG_IMAGEDESCRIPTION);
+  return text == nullptr ? "" : text;
+}
+
+std::string TiffFile::codec() const {
+  const TIFFCodec* codec = TIFFFindCODEC(tiff_tag<std::uint16_t>(tiff_.get(), TIFFTAG_COMPRESSION));
+  return codec == nullptr ? "unknown" : lower_case(codec->name);
+}
+
+VoxelCoord TiffFile::piece_shape() const {
+  const auto large = [&](std::uint32_t tag) {
+    return std::int64_t{tiff_tag<std::uint32_t>(tiff_.get(), tag)};
+  };
+  const VoxelCoord shape =
+      TIFFIsTiled(tiff_.get()) != 0
+          ? VoxelCoord{1, large(TIFFTAG_TILELENGTH), large(TIFFTAG_TILEWIDTH)}
+          : VoxelCoord{1, std::min(large(TIFFTAG_ROWSPERSTRIP), large(TIFFTAG_IMAGELENGTH)),
+                       large(TIFFTAG_IMAGEWIDTH)};
+  if (shape.y < 1 || shape.x < 1) fail("find the strips of");
+  return shape;
+}
+
+std::array<double, 2> TiffFile::pixel_size() const {
+  const auto along = [&](std::uint32_t tag) {
+    float per_unit = 0;
+    return TIFFGetField(tiff_.get(), tag, &per_unit) != 0 && per_unit > 0 ? 1.0 / per_unit : NAN;
+  };
+  return {along(TIFFTAG_YRESOLUTION), along(TIFFTAG_XRESOLUTION)};
+}
+
+std::string TiffFile::pixel_unit() const {
+  const auto unit = tiff_tag<std::uint16_t>(tiff_.get(), TIFFTAG_RESOLUTIONUNIT);
+  return unit == RESUNIT_CENTIMETER ? "centimeter" : unit == RESUNIT_INCH ? "inch" : "";
+}
+
+std::optional<std::uint64_t> TiffFile::raw_offset() const {
+  if (codec() != "none" || TIFFIsTiled(tiff_.get()) != 0) return std::nullopt;
+  return TIFFGetStrileOffset(tiff_.get(), 0);
+}
+
+bool TiffFile::big_endian() const {
+  return TIFFIsBigEndian(tiff_.get()) != 0;
+}
+
+bool TiffFile::planar() const {
+  return tiff_tag<std::uint16_t>(tiff_.get(), TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE;
+}
+
+double TiffFile::no_data() const {
+  const std::string text = TiffTags(path_, present_page()).text(TIFFTAG_GDAL_NODATA);
+  char* end = nullptr;
+  const double value = std::strtod(text.c_str(), &end);
+  return end == text.c_str() ? NAN : value;
+}
+
+/// Writers leave out tiles, and GDAL strips too. Any other strip like that is of a write that was cut off.
+bool TiffFile::may_be_unwritten(std::uint32_t piece) const {
+  const TiffTags tags(path_, present_page());
+  constexpr std::uint16_t kGeoKeys = 34735;
+  // libtiff pads a table that is too short with zeros.
+  if (TIFFIsTiled(tiff_.get()) != 0)
+    return piece < std::min(tags.count(TIFFTAG_TILEOFFSETS), tags.count(TIFFTAG_TILEBYTECOUNTS));
+  return piece < std::min(tags.count(TIFFTAG_STRIPOFFSETS), tags.count(TIFFTAG_STRIPBYTECOUNTS)) &&
+         tags.count(kGeoKeys) + tags.count(TIFFTAG_GDAL_METADATA) + tags.count(TIFFTAG_GDAL_NODATA) > 0;
+}
+
+void TiffFile::fill_unwritten_piece() {
+  const StoredType stored = format().stored;
+  const bool marked = TiffTags(path_, present_page()).count(TIFFTAG_GDAL_NODATA) > 0;
+  const double value = marked ? no_data() : 0;
+  with_voxel_type(stored.type, [&]<class Voxel>(Voxel voxel) {
+    using Limits = std::numeric_limits<Voxel>;
+    const bool fits = Limits::is_integer ? value >= static_cast<double>(Limits::min()) &&
+                                               value < std::ldexp(1, Limits::digits)
+                                         : true;
+    if (!fits || (stored.half && value != 0)) fail("fill an unwritten part of");
+    voxel = static_cast<Voxel>(value);
+    for (std::size_t at = 0; at < piece_.size(); at += sizeof voxel)
+      std::memcpy(&piece_[at], &voxel, sizeof voxel);
+  });
+}
+
+void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelView& tile, Files& files) {
+  const bool planar = this->planar();
+  const bool tiled = TIFFIsTiled(tiff_.get()) != 0;
+  const bool compressed = tiff_tag<std::uint16_t>(tiff_.get(), TIFFTAG_COMPRESSION) != COMPRESSION_NONE;
+  const PageFormat page = format();
+  const Grid<VoxelUnit> pieces{piece_shape()};
+  const auto pixel_bytes = static_cast<std::int64_t>(tile.width) * (planar ? 1 : page.samples);
+  const VoxelCoord strides{0, pieces.step.x * pixel_bytes, pixel_bytes};
+  if (static_cast<double>(pieces.step.y) * static_cast<double>(strides.y) > kMaxChunkBytes)
+    fail("hold a strip of");
+  pieces.cells_touching(region).for_each([&](VoxelCoord at) {
+    const VoxelBox piece = pieces.cell(at);
+    const auto x = static_cast<std::uint32_t>(piece.lo.x);
+    const auto y = static_cast<std::uint32_t>(piece.lo.y);
+    const std::uint16_t plane = planar ? sample : 0;
+    const std::uint32_t index =
+        tiled ? TIFFComputeTile(tiff_.get(), x, y, 0, plane) : TIFFComputeStrip(tiff_.get(), y, plane);
+    const std::int64_t bytes =
+        (tiled ? pieces.step.y : std::min(piece.hi.y, page.height) - piece.lo.y) * strides.y;
+    piece_.resize(static_cast<std::size_t>(bytes));
+    tiff_complaint().clear();
+    // libtiff reads an uncompressed strip without a look at its length, and one that was never written from
+    // offset 0.
+    const std::uint64_t offset = TIFFGetStrileOffset(tiff_.get(), index);
+    const std::uint64_t stored_bytes = TIFFGetStrileByteCount(tiff_.get(), index);
+    files.touch(path_, offset, stored_bytes);
+    if (offset == 0 && stored_bytes == 0 && tiff_complaint().empty() && may_be_unwritten(index)) {
+      fill_unwritten_piece();
+    } else if (offset == 0 || std::cmp_less(stored_bytes, compressed ? 1 : bytes) ||
+               (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(tiff_.get(), index, piece_.data(),
+                                                                    bytes) != bytes ||
+               !tiff_complaint().empty()) {
+      fail(fmt::format("read rows {} to {} of slice {} in", piece.lo.y, piece.hi.y, piece.lo.z));
+    }
+    const VoxelBox part = piece & region;
+    const VoxelCoord skipped = (part.lo - piece.lo) * strides;
+    gather_voxels(&piece_[skipped.y + skipped.x + (planar ? 0 : sample * tile.width)], strides, tile, part);
+  });
+}
+
+}  // namespace brickcache

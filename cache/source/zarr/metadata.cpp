@@ -1,0 +1,252 @@
+#include "cache/source/zarr/metadata.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <boost/crc.hpp>
+#include <boost/endian/conversion.hpp>
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "cache/codec/compressors.h"
+#include "cache/codec/delta.h"
+#include "cache/source/chunked.h"
+#include "cache/source/header_text.h"
+
+namespace brickcache {
+namespace {
+
+using nlohmann::json;
+
+[[noreturn]] void refuse_zarr(const char* what, const std::string& name) {
+  throw Error(ErrorCode::unsupported,
+              fmt::format("the Zarr {} '{}' is not supported", what, name.substr(0, 80)));
+}
+
+/// An extension is a name, or an object with a name and perhaps a configuration.
+std::pair<std::string, json> named(const json& extension) {
+  if (extension.is_string()) return {extension, json::object()};
+  return {extension.at("name"), extension.value("configuration", json::object())};
+}
+
+StoredIndex zarr_lengths(const json& list) {
+  if (!list.is_array() || list.size() > 32 || !std::ranges::all_of(list, &json::is_number_unsigned))
+    throw Error(ErrorCode::unreadable,
+                "its metadata has " + list.dump().substr(0, 80) + " where a list of lengths should be");
+  return list;
+}
+
+ZarrCodec delta_codec(const json& configuration) {
+  const std::string values = configuration.at("dtype");
+  const json differences = configuration.value("astype", json());
+  const ZarrCodec codec{"delta", 0, stored_type(values),
+                        stored_type(differences.is_null() ? values : differences.get<std::string>())};
+  if (!can_undo_delta(codec.differences, codec.values)) refuse_zarr("codec", "delta " + configuration.dump());
+  return codec;
+}
+
+ZarrCodec bytes_codec(std::string name, const json& configuration, std::size_t usual_element_bytes) {
+  if (name.starts_with("numcodecs.")) name.erase(0, name.find('.') + 1);
+  if (name == "delta") return delta_codec(configuration);
+  if (std::ranges::count(words_of("blosc zstd gzip zlib lz4 crc32c shuffle"), name) == 0)
+    refuse_zarr("codec", name);
+  if (configuration.value("location", json()) == "start") refuse_zarr("codec", name + " at the start");
+  const json width = configuration.value("elementsize", json(usual_element_bytes));
+  if (!width.is_number_unsigned() || width > 65536) refuse_zarr("element size", width.dump());
+  // numcodecs does not shuffle elements of 0 bytes.
+  return {name, std::max(width.get<unsigned>(), 1U)};
+}
+
+std::uint16_t half_bits_of(double value) {
+  const unsigned sign = std::signbit(value) ? 0x8000 : 0;
+  if (std::isnan(value) || std::abs(value) >= 65520)
+    return static_cast<std::uint16_t>(std::isnan(value) ? 0x7e00 : sign | 0x7c00);
+  const int exponent = std::abs(value) < 0x1p-14 ? -14 : std::ilogb(value);
+  return static_cast<std::uint16_t>(
+      sign | static_cast<unsigned>(((exponent + 14) << 10) +
+                                   std::lrint(std::ldexp(std::abs(value), 10 - exponent))));
+}
+
+std::uint64_t integer_fill_bits(const json& fill, const VoxelTraits& type) {
+  const long double value = fill.is_number_unsigned()  ? static_cast<long double>(fill.get<std::uint64_t>())
+                            : fill.is_number_integer() ? static_cast<long double>(fill.get<std::int64_t>())
+                                                       : fill.get<double>();
+  const long double end = std::ldexp(1.0L, 8 * static_cast<int>(type.width) - (type.kind == 'i' ? 1 : 0));
+  if (value != std::floor(value) || value >= end || value < (type.kind == 'i' ? -end : 0)) {
+    throw Error(ErrorCode::unreadable, fmt::format("its fill_value, {}, is no {}", fill.dump(), type.name));
+  }
+  return value < 0 ? static_cast<std::uint64_t>(static_cast<std::int64_t>(value))
+                   : static_cast<std::uint64_t>(value);
+}
+
+std::uint64_t fill_bits(const json& fill, StoredType stored) {
+  if (fill.is_null() || fill.is_boolean()) return fill == true ? 1 : 0;
+  const std::string text = fill.is_string() ? fill.get<std::string>() : "";
+  std::uint64_t bits = 0;
+  if (text.starts_with("0x") &&
+      std::from_chars(text.data() + 2, text.data() + text.size(), bits, 16).ec == std::errc())
+    return bits;
+  if (!stored.half && traits_of(stored.type).kind != 'f')
+    return integer_fill_bits(fill, traits_of(stored.type));
+  const double value = fill.is_string() ? number_in(text, "fill_value") : fill.get<double>();
+  return stored.half           ? half_bits_of(value)
+         : stored.width() == 4 ? std::bit_cast<std::uint32_t>(static_cast<float>(value))
+                               : std::bit_cast<std::uint64_t>(value);
+}
+
+void read_sharding(ZarrFormat& format, const json& configuration) {
+  const StoredIndex shard = std::exchange(format.chunk, zarr_lengths(configuration.at("chunk_shape")));
+  ZarrSharding& sharding = format.sharding.emplace();
+  for (std::size_t i = 0; i < shard.size(); ++i) {
+    if (format.chunk.size() != shard.size() || format.chunk[i] == 0 || shard[i] % format.chunk[i] != 0)
+      throw Error(ErrorCode::unreadable, "its chunks do not divide its shards");
+    sharding.chunks.push_back(shard[i] / format.chunk[i]);
+  }
+  if (bytes_in(sharding.chunks, 16) > kMaxZarrMetadataBytes)
+    throw Error(ErrorCode::over_limit, "its shards have more than 1,048,576 chunks each");
+  sharding.index_first = configuration.value("index_location", "end") == "start";
+  for (const json& codec : configuration.at("index_codecs")) {
+    const auto [name, settings] = named(codec);
+    if (name == "bytes") {
+      sharding.index_big_endian = settings.value("endian", "little") == "big";
+    } else if (name != "crc32c" || std::exchange(sharding.index_checksum, true)) {
+      refuse_zarr("index codec", name);
+    }
+  }
+}
+
+/// `order` has the array's axis for each stored one, slowest first.
+void read_codecs(ZarrFormat& format, const json& codecs, StoredIndex& order) {
+  for (const json& codec : codecs) {
+    const auto [name, configuration] = named(codec);
+    if (name == "sharding_indexed") {
+      if (format.sharding || codecs.size() > 1)
+        refuse_zarr("codec", "sharding_indexed, nested or beside other codecs");
+      read_sharding(format, configuration);
+      read_codecs(format, configuration.at("codecs"), order);
+    } else if (name == "transpose") {
+      StoredIndex next = zarr_lengths(configuration.at("order"));
+      if (!std::ranges::is_permutation(next, order))
+        throw Error(ErrorCode::unreadable, "its transpose is no order of its axes");
+      for (std::uint64_t& axis : next) axis = order[axis];
+      order = next;
+    } else if (name == "bytes") {
+      format.stored.big_endian = configuration.value("endian", json()) == "big";
+      // A delta that comes before it works on the array, whatever order its bytes are then given.
+      if (!format.codecs.empty() && (format.stored.big_endian || !std::ranges::is_sorted(order)))
+        refuse_zarr("codec", "delta, beside a transpose or big-endian bytes");
+    } else {
+      format.codecs.push_back(bytes_codec(name, configuration, format.stored.width()));
+    }
+  }
+}
+
+std::string separator_in(const json& value) {
+  if (value != "." && value != "/") refuse_zarr("separator", value.dump());
+  return value;
+}
+
+void read_version_2(ZarrFormat& format, const json& metadata, StoredIndex& order) {
+  format.chunk = zarr_lengths(metadata.at("chunks"));
+  const std::string letter = metadata.value("order", "C");
+  if (letter != "C" && letter != "F") refuse_zarr("order", letter);
+  if (letter == "F") std::ranges::reverse(order);
+  if (const json separator = metadata.value("dimension_separator", json()); !separator.is_null())
+    format.separators = separator_in(separator);
+  for (const json& filter : metadata.value("filters", json()))
+    format.codecs.push_back(bytes_codec(filter.at("id"), filter, 4));
+  if (const json compressor = metadata.value("compressor", json()); !compressor.is_null())
+    format.codecs.push_back(bytes_codec(compressor.at("id"), compressor, 4));
+}
+
+void read_version_3(ZarrFormat& format, const json& metadata, StoredIndex& order) {
+  for (const json& transformer : metadata.value("storage_transformers", json()))
+    refuse_zarr("storage transformer", named(transformer).first);
+  const std::vector<std::string> known = words_of(
+      "zarr_format node_type shape data_type chunk_grid chunk_key_encoding fill_value codecs attributes "
+      "storage_transformers dimension_names");
+  for (const auto& [name, value] : metadata.items()) {
+    if (std::ranges::count(known, name) == 0 &&
+        !(value.is_object() && value.value("must_understand", json()) == false))
+      refuse_zarr("field", name);
+  }
+  const auto [grid, grid_settings] = named(metadata.at("chunk_grid"));
+  if (grid != "regular") refuse_zarr("chunk grid", grid);
+  format.chunk = zarr_lengths(grid_settings.at("chunk_shape"));
+  const auto [encoding, key_settings] = named(metadata.at("chunk_key_encoding"));
+  if (encoding != "default" && encoding != "v2") refuse_zarr("chunk key encoding", encoding);
+  format.separators = separator_in(key_settings.value("separator", encoding == "v2" ? "." : "/"));
+  if (encoding == "default") format.key_prefix = fmt::format("c{}", format.separators);
+  read_codecs(format, metadata.at("codecs"), order);
+}
+
+}  // namespace
+
+ZarrFormat::ZarrFormat(const json& metadata) : shape(zarr_lengths(metadata.at("shape"))) {
+  const int version = metadata.at("zarr_format");
+  if (version != 2 && version != 3) refuse_zarr("format", std::to_string(version));
+  const json& type = metadata.at(version == 2 ? "dtype" : "data_type");
+  stored = stored_type(type.is_string() ? type.get<std::string>() : type.dump());
+  StoredIndex order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  (version == 2 ? read_version_2 : read_version_3)(*this, metadata, order);
+  if (chunk.size() != shape.size())
+    throw Error(ErrorCode::unreadable, "its chunks have another number of axes than its shape");
+  bytes_in(chunk, stored.width());
+  strides.resize(shape.size());
+  for (std::size_t i = order.size(), stride = stored.width(); i-- > 0; stride *= chunk[order[i]])
+    strides[order[i]] = stride;
+  fill = fill_bits(metadata.value("fill_value", json()), stored);
+}
+
+std::string ZarrFormat::key(const StoredIndex& place, char between) const {
+  return fmt::format("{}{}", key_prefix, fmt::join(place, {&between, 1}));
+}
+
+ConstBytes without_crc32c(ConstBytes bytes) {
+  if (bytes.size() < 4) throw Error(ErrorCode::unreadable, "it is too short to have its checksum");
+  boost::crc_optimal<32, 0x1edc6f41, 0xffffffff, 0xffffffff, true, true> crc;
+  crc.process_bytes(bytes.data(), bytes.size() - 4);
+  if (crc.checksum() !=
+      boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(bytes.last(4).data())))
+    throw Error(ErrorCode::unreadable, "its CRC-32C checksum is wrong");
+  return bytes.first(bytes.size() - 4);
+}
+
+void ZarrFormat::decode(std::vector<std::byte> bytes, Bytes out) const {
+  ConstBytes data = bytes;
+  for (auto codec = codecs.rbegin(); codec != codecs.rend(); ++codec) {
+    if (codec->name == "crc32c") {
+      data = without_crc32c(data);
+      continue;
+    }
+    const bool last = std::next(codec) == codecs.rend();
+    std::vector<std::byte> next(last                       ? 0
+                                : codec->name == "shuffle" ? data.size()
+                                                           : out.size() + out.size() / 8 + 1024);
+    const Bytes target = last ? out : next;
+    if (codec->name == "shuffle") {
+      unshuffle(data, target, codec->element_bytes);
+      data = target;
+    } else if (codec->name == "delta") {
+      data = target.first(undo_delta(data, codec->differences, target, codec->values));
+    } else {
+      const auto decoder = codec->name == "blosc"  ? decode_blosc
+                           : codec->name == "zstd" ? decode_zstd
+                           : codec->name == "gzip" ? inflate_gzip
+                           : codec->name == "zlib" ? inflate_zlib
+                                                   : decode_sized_lz4;
+      data = target.first(decoder(data, target));
+    }
+    bytes = std::move(next);
+  }
+  if (data.size() != out.size())
+    throw Error(ErrorCode::unreadable, fmt::format("it holds {} bytes, not {}", data.size(), out.size()));
+  if (data.data() != out.data()) std::ranges::copy(data, out.begin());
+  if (stored.big_endian) swap_byte_order(out, stored.width());
+}
+
+}  // namespace brickcache

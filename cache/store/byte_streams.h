@@ -1,0 +1,36 @@
+// Bytes that can be read at any offset: a file's, or those of a gzip stream in it.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cache/codec/codecs.h"
+#include "cache/source/source.h"
+
+namespace brickcache {
+
+class ByteStream {
+ public:
+  ByteStream() = default;
+  ByteStream(const ByteStream&) = delete;
+  ByteStream& operator=(const ByteStream&) = delete;
+  virtual ~ByteStream() = default;
+
+  virtual std::uint64_t size() const = 0;
+
+  /// Throws `unreadable` unless it fills `out`.
+  virtual void read(std::uint64_t offset, Bytes out) = 0;
+};
+
+/// Throws `not_found` if there is no such file, and `unreadable` for any other failure.
+std::unique_ptr<ByteStream> open_bytes(const std::string& path);
+
+/// Unpacks the stream that starts at `offset` into the cache folder, unless it is there. If part of it is
+/// lost from there later, it is unpacked again.
+std::unique_ptr<ByteStream> open_gzip(const std::string& path, std::uint64_t offset, Scratch& scratch);
+
+/// Up to so many of the first bytes.
+std::string read_head(const std::string& path, std::size_t bytes);
+std::string read_gzip_head(const std::string& path, std::size_t bytes);
+
+}  // namespace brickcache

@@ -1,0 +1,112 @@
+// The files that a volume is made of, and their state, so that nothing stale or mixed is served.
+//
+// Every reader that opens a volume notes the same files, and so must come to the same fingerprint. After each
+// read it checks the headers, and the parts that the read touched.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "cache/store/memory_files.h"
+#include "proto/caller.h"
+
+namespace brickcache {
+
+struct Fingerprint {
+  std::uint64_t high = 0;
+  std::uint64_t low = 0;
+
+  friend auto operator<=>(const Fingerprint&, const Fingerprint&) = default;
+};
+
+/// A hash of one file's state: its inode, size and times, or a server's validator.
+using Stamp = std::uint64_t;
+inline constexpr Stamp kNoStamp = 0;  ///< Nothing tells this state from the next.
+inline constexpr Stamp kAbsent = 1;
+
+Stamp stamp_of_text(std::string_view text);
+Stamp stamp_of_file(const std::string& path);
+
+struct UsedFile {
+  std::string name;
+  Stamp stamp = kNoStamp;
+  std::int64_t changed_ns = 0;
+};
+
+class Files {
+ public:
+  using Restamp = std::function<std::vector<Stamp>(const std::vector<std::string>& names)>;
+
+  /// A regular, readable file that is checked after every read. Throws, with the cause, for anything else.
+  ///
+  /// Timestamps move in ticks, and a second write within one tick would leave no trace. So for a file that
+  /// was written just now, this and `add_part` wait until the tick is over.
+  void add_header(const std::string& path);
+
+  /// A file that is checked when it is touched. It may be absent, as is any that was not added. One that is a
+  /// single compressed stream cannot be edited in place, so it is not `plain`.
+  void add_part(const std::string& path, bool plain = true);
+  void add_text(std::string_view text);
+
+  // Once all files are added, these guard against writes through a mapping.
+  void expose_mapped_writes() const;
+  void hash_memory_files() { add_text(in_memory_.hash()); }
+  const MemoryFiles& in_memory() const { return in_memory_; }
+
+  /// Of the headers, the folders and the parts, for as long as their names fit a message.
+  std::vector<FileIdentity> identities() const;
+
+  /// For a volume of too many files to look at, or of URLs. Parts are then not added. One that is touched
+  /// must be no newer than `as_of`, and is reported to the daemon, which has it stamped again at the next
+  /// open.
+  void go_lazy(std::int64_t now_ns, Restamp restamp);
+  bool lazy() const { return bool(restamp_); }
+  void touch_lazily(UsedFile file);
+  std::vector<UsedFile> take_used() { return std::exchange(used_, {}); }
+  bool are_as_they_were(const std::vector<UsedFile>& used) const;
+
+  /// Call it for each part that a read uses, and with the place of all bytes that it takes voxels from.
+  void touch(const std::string& path, std::uint64_t offset = 0, std::uint64_t bytes = 0);
+
+  /// Throws `changed` unless the headers, and the parts touched since the last call, are as they were.
+  void require_unchanged();
+  bool all_unchanged() const;
+
+  Fingerprint fingerprint() const { return fingerprint_; }
+  std::size_t count() const { return stamps_.size(); }
+
+  std::int64_t as_of_ns = 0;
+  std::vector<UsedFile> witnesses;  ///< Parts that earlier reads used, for a store to look at again.
+
+ private:
+  bool is_unchanged(const std::string& path) const;
+
+  std::unordered_map<std::string, Stamp> stamps_;
+  std::vector<std::string> headers_;
+  std::vector<std::string> touched_;
+  std::vector<UsedFile> used_;
+  std::map<std::pair<std::uint64_t, bool>, bool> in_memory_by_kind_;
+  MemoryFiles in_memory_;
+  std::vector<std::string> recent_;  // On a disk, and perhaps not written back yet.
+  bool too_new_ = false;
+  Restamp restamp_;
+  Fingerprint fingerprint_;
+};
+
+[[noreturn]] void throw_changed();
+
+/// This machine's time, once any later write is sure to be stamped with a later one.
+std::int64_t settled_time_ns();
+
+/// When `root + key` last came to lead to other bytes: by a change to the file or, if it is absent, to the
+/// nearest folder that is not, or by a folder or a link on the way being put in its place.
+std::int64_t changed_time_ns(const std::string& root, const std::string& key);
+
+}  // namespace brickcache

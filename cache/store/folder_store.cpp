@@ -1,0 +1,165 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "cache/store/byte_streams.h"
+#include "cache/store/object_store.h"
+#include "proto/byte_size.h"
+
+namespace brickcache {
+namespace {
+
+// Each open looks at every file, up to this many.
+constexpr std::size_t kMaxWatchedFiles = 20'000;
+
+/// Such a file is lost, not unwritten.
+bool behind_broken_link(std::filesystem::path path) {
+  std::error_code absent;
+  for (; path.has_relative_path() && !std::filesystem::exists(path, absent); path = path.parent_path()) {
+    if (std::filesystem::is_symlink(path, absent)) return true;
+  }
+  return false;
+}
+
+class FolderStore final : public ZarrStore {
+ public:
+  FolderStore(const std::string& folder, Files& files) : root_(folder + "/"), files_(files) {}
+
+  std::vector<Object> fetch(const std::vector<ObjectRequest>& requests) override {
+    std::vector<Object> objects(requests.size());
+    for (std::size_t i = 0; i < requests.size(); ++i) {
+      try {
+        objects[i] = read(requests[i]);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::not_found || behind_broken_link(root_ + requests[i].key))
+          objects[i].error = std::make_shared<Error>(ErrorCode::unreadable, error.what());
+      }
+    }
+    return objects;
+  }
+
+  bool remote() const override { return false; }
+
+  std::optional<std::string> read_text(const std::string& key) override {
+    if (stamp_of_file(root_ + key) == kAbsent) return std::nullopt;
+    files_.add_header(root_ + key);
+    std::string text = read_head(root_ + key, kMaxZarrMetadataBytes);
+    if (text.size() == kMaxZarrMetadataBytes)
+      throw Error(ErrorCode::over_limit,
+                  fmt::format("its {} is longer than {}", key, size_text(text.size())));
+    return text;
+  }
+
+  std::optional<std::vector<std::string>> watch(const std::vector<std::string>& prefixes,
+                                                bool plain) override {
+    namespace fs = std::filesystem;
+    plain_ = plain;
+    std::size_t most_files = kMaxWatchedFiles;
+    std::vector<std::string> keys;
+    std::size_t entries = 0;
+    std::error_code failure;
+    for (const std::string& prefix : prefixes) {
+      for (fs::recursive_directory_iterator
+               entry(root_ + prefix, fs::directory_options::follow_directory_symlink, failure),
+           end;
+           entry != end && ++entries <= most_files; entry.increment(failure)) {
+        std::error_code dangling;
+        if (!entry->is_directory(dangling) && !entry->path().filename().string().starts_with('.'))
+          keys.push_back(entry->path().string().substr(root_.size()));
+        // There, a mapping changes a file without a trace in its times.
+        if (entries == most_files && plain && !keys.empty() && lives_in_memory(root_ + keys.back()))
+          most_files = SIZE_MAX;
+      }
+      if (failure || entries > most_files) {
+        // Copies may share their metadata files, by links.
+        files_.add_text(root_);
+        files_.go_lazy(settled_time_ns(), [root = root_](const std::vector<std::string>& names) {
+          std::vector<Stamp> stamps(names.size());
+          std::ranges::transform(names, stamps.begin(),
+                                 [&](const std::string& key) { return stamp_of_file(root + key); });
+          return stamps;
+        });
+        return std::nullopt;
+      }
+    }
+    std::ranges::sort(keys);
+    for (const std::string& key : keys) {
+      files_.add_text(key);
+      files_.add_part(root_ + key, plain);
+    }
+    const bool complete =
+        std::ranges::none_of(keys, [&](const std::string& key) { return behind_broken_link(root_ + key); });
+    return complete ? std::optional(keys) : std::nullopt;
+  }
+
+  void use(const std::string& key, const Object& object) override {
+    if (files_.lazy()) {
+      const std::int64_t changed_ns = changed_time_ns(root_, key);
+      // Whoever has it mapped may have written since the open, with no trace.
+      if (plain_ && may_have_dirty_pages(changed_ns) && expose_mapped_writes(root_ + key) == Writers::some)
+        throw Error(ErrorCode::changed, key + " is open for writing: read it when its writer has closed it");
+      files_.touch_lazily({key, object.stamp, changed_ns});
+    } else {
+      files_.touch(root_ + key, object.offset, object.bytes.size());
+    }
+  }
+
+  std::vector<std::string> nodes() override {
+    std::vector<std::string> found;
+    add_nodes("", found);
+    std::ranges::sort(found);
+    return found;
+  }
+
+ private:
+  Object read(const ObjectRequest& request) const {
+    const std::string path = root_ + request.key;
+    Object object{{}, stamp_of_file(path)};
+    const auto file = open_bytes(path);
+    const bool whole = request.part == ObjectRequest::Part::whole;
+    if (whole ? file->size() > request.bytes
+              : file->size() < request.bytes || file->size() - request.bytes < request.offset)
+      throw Error(ErrorCode::unreadable,
+                  fmt::format("it has {} bytes, which is too {}", file->size(), whole ? "many" : "few"));
+    object.bytes.resize(whole ? file->size() : request.bytes);
+    object.offset = request.part == ObjectRequest::Part::tail ? file->size() - request.bytes : request.offset;
+    file->read(object.offset, object.bytes);
+    if (object.stamp == kAbsent) object.stamp = kNoStamp;
+    return object;
+  }
+
+  void add_nodes(const std::string& prefix, std::vector<std::string>& found) const {
+    std::error_code unlisted;
+    if (std::ranges::count(prefix, '/') > 8) return;
+    for (std::filesystem::directory_iterator entry(root_ + prefix, unlisted), end;
+         entry != end && found.size() < 1000; entry.increment(unlisted)) {
+      if (std::error_code broken; !entry->is_directory(broken)) continue;
+      const auto text = [&](const char* name) {
+        const std::string path = entry->path() / name;
+        return ::access(path.c_str(), R_OK) != 0 ? "" : read_head(path, kMaxZarrMetadataBytes);
+      };
+      const std::string name = prefix + entry->path().filename().string();
+      const std::string metadata = text("zarr.json") + text(".zarray") + text(".zgroup") + text(".zattrs");
+      if (metadata.find("\"multiscales\"") != std::string::npos ||
+          metadata.find("\"fill_value\"") != std::string::npos) {
+        found.push_back(name);
+      } else if (!metadata.empty()) {
+        add_nodes(name + "/", found);
+      }
+    }
+  }
+
+  std::string root_;
+  Files& files_;
+  bool plain_ = false;
+};
+
+}  // namespace
+
+std::shared_ptr<ZarrStore> open_folder_store(const std::string& folder, Files& files) {
+  return std::make_shared<FolderStore>(folder, files);
+}
+
+}  // namespace brickcache
