@@ -1,14 +1,19 @@
 add_library(brickcache_server STATIC
-  affinity.cpp catalog.cpp channel.cpp connection.cpp detach.cpp downloader.cpp engine.cpp http_endpoint.cpp listener.cpp
-  machine.cpp memory_reserve.cpp packer.cpp pyramid.cpp quarantine.cpp reader_pool.cpp stage_clock.cpp uploader.cpp used_files.cpp
-  volume_status.cpp config_file.cpp options.cpp socket_file.cpp stats.cpp status_page.cpp write_watcher.cpp)
+  connection.cpp engine.cpp listener.cpp
+  catalog/catalog.cpp catalog/pyramid.cpp catalog/used_files.cpp catalog/write_watcher.cpp
+  monitor/http_endpoint.cpp monitor/stage_clock.cpp monitor/stats.cpp monitor/status_page.cpp
+  monitor/volume_status.cpp
+  process/affinity.cpp process/channel.cpp process/detach.cpp process/machine.cpp process/memory_reserve.cpp
+  process/socket_file.cpp
+  settings/config_file.cpp settings/options.cpp
+  workers/downloader.cpp workers/packer.cpp workers/quarantine.cpp workers/reader_pool.cpp workers/uploader.cpp)
 target_link_libraries(brickcache_server
   PUBLIC brickcache_backend brickcache_source spdlog::spdlog PkgConfig::systemd
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::prometheus)
 # So that Asio allocates with `new`, which the memory reserve stands behind.
 target_compile_definitions(brickcache_server PUBLIC BOOST_ASIO_DISABLE_STD_ALIGNED_ALLOC BOOST_ASIO_DISABLE_BOOST_ALIGN)
-set(page ${CMAKE_CURRENT_SOURCE_DIR}/status)
-set_source_files_properties(status_page.cpp PROPERTIES
+set(page ${CMAKE_CURRENT_SOURCE_DIR}/monitor/status)
+set_source_files_properties(monitor/status_page.cpp PROPERTIES
   OBJECT_DEPENDS "${page}/status.html;${page}/status.js" COMPILE_DEFINITIONS BRICKCACHE_STATUS_FOLDER="${page}")
 
 add_executable(brickcached main.cpp)

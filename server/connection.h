@@ -5,8 +5,8 @@
 #include <map>
 #include <memory>
 
-#include "server/channel.h"
 #include "server/engine.h"
+#include "server/process/channel.h"
 
 namespace brickcache {
 

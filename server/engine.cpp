@@ -7,10 +7,10 @@
 #include <boost/asio/post.hpp>
 #include <fstream>
 
-#include "server/affinity.h"
-#include "server/machine.h"
-#include "server/memory_reserve.h"
-#include "server/pyramid.h"
+#include "server/catalog/pyramid.h"
+#include "server/process/affinity.h"
+#include "server/process/machine.h"
+#include "server/process/memory_reserve.h"
 
 namespace brickcache {
 

@@ -5,12 +5,12 @@
 #include <functional>
 
 #include "cache/policy/scheduler.h"
-#include "server/catalog.h"
-#include "server/downloader.h"
-#include "server/packer.h"
-#include "server/reader_pool.h"
-#include "server/stats.h"
-#include "server/uploader.h"
+#include "server/catalog/catalog.h"
+#include "server/monitor/stats.h"
+#include "server/workers/downloader.h"
+#include "server/workers/packer.h"
+#include "server/workers/reader_pool.h"
+#include "server/workers/uploader.h"
 
 namespace brickcache {
 

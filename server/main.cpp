@@ -10,13 +10,13 @@
 
 #include "cache/reader/reader.h"
 #include "proto/byte_size.h"
-#include "server/affinity.h"
-#include "server/detach.h"
 #include "server/listener.h"
-#include "server/machine.h"
-#include "server/memory_reserve.h"
-#include "server/options.h"
-#include "server/socket_file.h"
+#include "server/process/affinity.h"
+#include "server/process/detach.h"
+#include "server/process/machine.h"
+#include "server/process/memory_reserve.h"
+#include "server/process/socket_file.h"
+#include "server/settings/options.h"
 #include "util/command_line.h"
 
 namespace brickcache {

@@ -2,8 +2,8 @@
 
 #include "cache/source/axes.h"
 #include "proto/byte_size.h"
-#include "server/config_file.h"
-#include "server/http_endpoint.h"
+#include "server/monitor/http_endpoint.h"
+#include "server/settings/config_file.h"
 #include "tests/fuzz/targets.h"
 #include "tools/selection.h"
 

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "proto/byte_size.h"
-#include "server/machine.h"
+#include "server/process/machine.h"
 #include "tests/support/daemon_test.h"
 #include "util/os/unix_socket.h"
 

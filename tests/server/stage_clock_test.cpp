@@ -1,4 +1,4 @@
-#include "server/stage_clock.h"
+#include "server/monitor/stage_clock.h"
 
 #include <gtest/gtest.h>
 

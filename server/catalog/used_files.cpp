@@ -1,4 +1,4 @@
-#include "server/used_files.h"
+#include "server/catalog/used_files.h"
 
 #include <algorithm>
 

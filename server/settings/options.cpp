@@ -1,4 +1,4 @@
-#include "server/options.h"
+#include "server/settings/options.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include <charconv>
 
 #include "cache/source/header_text.h"
-#include "server/config_file.h"
+#include "server/settings/config_file.h"
 #include "util/command_line.h"
 #include "util/os/unix_socket.h"
 

@@ -1,4 +1,4 @@
-#include "server/detach.h"
+#include "server/process/detach.h"
 
 #include <fcntl.h>
 #include <sys/wait.h>

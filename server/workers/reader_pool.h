@@ -13,9 +13,9 @@
 #include <map>
 
 #include "cache/reader/protocol.h"
-#include "server/channel.h"
-#include "server/quarantine.h"
-#include "server/stats.h"
+#include "server/monitor/stats.h"
+#include "server/process/channel.h"
+#include "server/workers/quarantine.h"
 
 namespace brickcache {
 

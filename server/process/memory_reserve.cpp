@@ -1,4 +1,4 @@
-#include "server/memory_reserve.h"
+#include "server/process/memory_reserve.h"
 
 #include <malloc.h>
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-#include "server/packer.h"
+#include "server/workers/packer.h"
 
 #include <algorithm>
 #include <atomic>

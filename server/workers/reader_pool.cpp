@@ -1,4 +1,4 @@
-#include "server/reader_pool.h"
+#include "server/workers/reader_pool.h"
 
 #include <fcntl.h>
 #include <spawn.h>

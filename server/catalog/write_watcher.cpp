@@ -1,4 +1,4 @@
-#include "server/write_watcher.h"
+#include "server/catalog/write_watcher.h"
 
 #include <sys/inotify.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "server/affinity.h"
+#include "server/process/affinity.h"
 
 #include <fmt/format.h>
 #include <sched.h>
@@ -11,7 +11,7 @@
 #include <fstream>
 #include <vector>
 
-#include "server/machine.h"
+#include "server/process/machine.h"
 
 namespace brickcache {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/downloader.h"
+#include "server/workers/downloader.h"
 
 #include <spdlog/spdlog.h>
 

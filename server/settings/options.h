@@ -8,7 +8,7 @@
 
 #include "proto/byte_size.h"
 #include "proto/geometry.h"
-#include "server/http_endpoint.h"
+#include "server/monitor/http_endpoint.h"
 
 namespace brickcache {
 

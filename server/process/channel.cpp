@@ -1,4 +1,4 @@
-#include "server/channel.h"
+#include "server/process/channel.h"
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/write.hpp>

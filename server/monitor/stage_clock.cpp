@@ -1,9 +1,9 @@
-#include "server/stage_clock.h"
+#include "server/monitor/stage_clock.h"
 
 #include <algorithm>
 #include <ctime>
 
-#include "server/measures.h"
+#include "server/monitor/measures.h"
 
 namespace brickcache {
 namespace {

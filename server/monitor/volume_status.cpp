@@ -1,9 +1,9 @@
-#include "server/volume_status.h"
+#include "server/monitor/volume_status.h"
 
 #include <algorithm>
 #include <unordered_map>
 
-#include "server/catalog.h"
+#include "server/catalog/catalog.h"
 
 namespace brickcache {
 namespace {

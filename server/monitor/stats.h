@@ -3,9 +3,9 @@
 
 #include <string>
 
-#include "server/measures.h"
-#include "server/stage_clock.h"
-#include "server/volume_status.h"
+#include "server/monitor/measures.h"
+#include "server/monitor/stage_clock.h"
+#include "server/monitor/volume_status.h"
 
 namespace brickcache {
 

@@ -9,8 +9,8 @@
 #include <set>
 #include <utility>
 
-#include "server/reader_pool.h"
-#include "server/used_files.h"
+#include "server/catalog/used_files.h"
+#include "server/workers/reader_pool.h"
 
 namespace brickcache {
 

@@ -1,4 +1,4 @@
-#include "server/socket_file.h"
+#include "server/process/socket_file.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

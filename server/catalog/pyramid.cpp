@@ -1,10 +1,10 @@
-#include "server/pyramid.h"
+#include "server/catalog/pyramid.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "proto/sweep.h"
-#include "server/used_files.h"
+#include "server/catalog/used_files.h"
 
 namespace brickcache {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/catalog.h"
+#include "server/catalog/catalog.h"
 
 #include <fmt/format.h>
 
@@ -8,7 +8,7 @@
 
 #include "cache/policy/deriver.h"
 #include "proto/byte_size.h"
-#include "server/pyramid.h"
+#include "server/catalog/pyramid.h"
 
 namespace brickcache {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/quarantine.h"
+#include "server/workers/quarantine.h"
 
 #include <fmt/format.h>
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "server/stats.h"
+#include "server/monitor/stats.h"
 
 namespace boost::asio {
 class io_context;

@@ -1,4 +1,4 @@
-#include "server/stats.h"
+#include "server/monitor/stats.h"
 
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>

@@ -1,4 +1,4 @@
-#include "server/uploader.h"
+#include "server/workers/uploader.h"
 
 #include <spdlog/spdlog.h>
 

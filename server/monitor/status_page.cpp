@@ -1,4 +1,4 @@
-#include "server/status_page.h"
+#include "server/monitor/status_page.h"
 
 #include "util/embed.h"
 

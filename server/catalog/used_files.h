@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "cache/reader/protocol.h"
-#include "server/write_watcher.h"
+#include "server/catalog/write_watcher.h"
 
 namespace brickcache {
 

@@ -1,4 +1,4 @@
-#include "server/http_endpoint.h"
+#include "server/monitor/http_endpoint.h"
 
 #include <fmt/format.h>
 
@@ -16,7 +16,7 @@
 #include <list>
 #include <thread>
 
-#include "server/status_page.h"
+#include "server/monitor/status_page.h"
 
 namespace brickcache {
 namespace {
