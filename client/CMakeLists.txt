@@ -1,11 +1,11 @@
 add_library(brickcache_client STATIC
-  batch.cpp client.cpp close_on_fork.cpp daemon_link.cpp device_array.cpp dropped_arrays.cpp host_pool_view.cpp
-  interrupt_check.cpp lease.cpp naming.cpp page_table.cpp patch_plan.cpp pieces.cpp read.cpp release_queue.cpp
-  view.cpp window.cpp working_set.cpp
-  $<IF:$<BOOL:${WITH_CUDA}>,cuda_pool_view.cpp,no_cuda.cpp>)
+  batch.cpp client.cpp link/close_on_fork.cpp link/daemon_link.cpp device_array.cpp pool/dropped_arrays.cpp pool/host_pool_view.cpp
+  interrupt_check.cpp lease.cpp link/naming.cpp paging/page_table.cpp patch_plan.cpp pool/pieces.cpp read.cpp link/release_queue.cpp
+  view.cpp link/window.cpp paging/working_set.cpp
+  $<IF:$<BOOL:${WITH_CUDA}>,pool/cuda_pool_view.cpp,pool/no_cuda.cpp>)
 target_link_libraries(brickcache_client PUBLIC brickcache_util)
 if(WITH_CUDA)
-  embed_kernels(brickcache_client gather_kernel.cu cuda_gatherer.cpp BRICKCACHE_GATHER_FATBIN)
+  embed_kernels(brickcache_client pool/gather_kernel.cu pool/cuda_gatherer.cpp BRICKCACHE_GATHER_FATBIN)
 endif()
 add_library(brickcache::client ALIAS brickcache_client)
 

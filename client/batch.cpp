@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "client/brickcache.h"
-#include "client/daemon_link.h"
 #include "client/interrupt_check.h"
+#include "client/link/daemon_link.h"
 #include "proto/octree.h"
 
 namespace brickcache {

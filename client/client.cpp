@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "client/brickcache.h"
-#include "client/daemon_link.h"
-#include "client/naming.h"
+#include "client/link/daemon_link.h"
+#include "client/link/naming.h"
 #include "client/volume_state.h"
 #include "util/os/unix_socket.h"
 

@@ -1,6 +1,6 @@
 #include "client/device_array.h"
 
-#include "client/daemon_link.h"
+#include "client/link/daemon_link.h"
 #include "client/volume_state.h"
 
 namespace brickcache {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/brickcache.h"
-#include "client/pool_view.h"
+#include "client/pool/pool_view.h"
 
 namespace brickcache {
 

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "client/brickcache.h"
-#include "client/daemon_link.h"
+#include "client/link/daemon_link.h"
 
 namespace brickcache {
 

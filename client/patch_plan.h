@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "client/brickcache.h"
-#include "client/pieces.h"
+#include "client/pool/pieces.h"
 
 namespace brickcache {
 

@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include "client/brickcache.h"
-#include "client/daemon_link.h"
 #include "client/interrupt_check.h"
+#include "client/link/daemon_link.h"
 #include "client/patch_plan.h"
 #include "client/volume_state.h"
 #include "proto/byte_size.h"

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "client/daemon_link.h"
-#include "client/page_table.h"
+#include "client/link/daemon_link.h"
+#include "client/paging/page_table.h"
+#include "client/paging/working_set.h"
 #include "client/volume_state.h"
-#include "client/working_set.h"
 
 namespace brickcache {
 namespace {

@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "client/brickcache.h"
-#include "client/daemon_link.h"
 #include "client/device_array.h"
 #include "client/interrupt_check.h"
+#include "client/link/daemon_link.h"
 #include "proto/byte_size.h"
 #include "util/os/unix_socket.h"
 

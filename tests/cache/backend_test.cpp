@@ -6,7 +6,7 @@
 #include <future>
 
 #include "cache/codec/packed_block.h"
-#include "client/pool_view.h"
+#include "client/pool/pool_view.h"
 #include "proto/byte_size.h"
 #include "tests/support/expectations.h"
 #include "tests/support/test_volume.h"

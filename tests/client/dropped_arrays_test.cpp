@@ -1,4 +1,4 @@
-#include "client/dropped_arrays.h"
+#include "client/pool/dropped_arrays.h"
 
 #include <set>
 
@@ -35,7 +35,8 @@ class Dropping : public testing::Test {
   std::size_t allocations_ = 0;
   std::set<std::byte*> in_use_;
   std::vector<std::shared_ptr<StagedFence>> fences_;
-  std::unique_ptr<DroppedArrays> arrays_ = std::make_unique<DroppedArrays>(kLimitBytes,
+  std::unique_ptr<DroppedArrays> arrays_ = std::make_unique<DroppedArrays>(
+      kLimitBytes,
       DroppedArrays::Driver{
           .allocate =
               [this](std::size_t /*bytes*/) { return *in_use_.insert(&addresses_.at(allocations_++)).first; },

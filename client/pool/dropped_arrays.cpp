@@ -1,4 +1,4 @@
-#include "client/dropped_arrays.h"
+#include "client/pool/dropped_arrays.h"
 
 #include <algorithm>
 

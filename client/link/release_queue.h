@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "client/pool_view.h"
+#include "client/pool/pool_view.h"
 
 namespace brickcache {
 

@@ -1,7 +1,7 @@
-#include "client/window.h"
+#include "client/link/window.h"
 
-#include "client/daemon_link.h"
 #include "client/interrupt_check.h"
+#include "client/link/daemon_link.h"
 #include "proto/byte_size.h"
 
 namespace brickcache {

@@ -2,10 +2,10 @@
 #include <optional>
 #include <thread>
 
-#include "client/cuda_gatherer.h"
-#include "client/dropped_arrays.h"
 #include "client/interrupt_check.h"
-#include "client/pool_view.h"
+#include "client/pool/cuda_gatherer.h"
+#include "client/pool/dropped_arrays.h"
+#include "client/pool/pool_view.h"
 #include "proto/byte_size.h"
 #include "proto/error.h"
 #include "util/cuda/driver.h"

@@ -1,4 +1,4 @@
-#include "client/release_queue.h"
+#include "client/link/release_queue.h"
 
 #include <algorithm>
 #include <chrono>

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "client/pieces.h"
+#include "client/pool/pieces.h"
 #include "util/os/descriptor.h"
 
 namespace brickcache {

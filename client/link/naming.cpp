@@ -1,4 +1,4 @@
-#include "client/naming.h"
+#include "client/link/naming.h"
 
 #include <fmt/format.h>
 

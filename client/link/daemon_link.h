@@ -12,10 +12,10 @@
 #include <optional>
 #include <unordered_map>
 
-#include "client/close_on_fork.h"
-#include "client/pool_view.h"
-#include "client/release_queue.h"
-#include "client/window.h"
+#include "client/link/close_on_fork.h"
+#include "client/link/release_queue.h"
+#include "client/link/window.h"
+#include "client/pool/pool_view.h"
 #include "proto/wire.h"
 
 namespace brickcache {

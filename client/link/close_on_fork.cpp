@@ -1,4 +1,4 @@
-#include "client/close_on_fork.h"
+#include "client/link/close_on_fork.h"
 
 #include <pthread.h>
 

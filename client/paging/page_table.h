@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "client/device_view.h"
-#include "client/pool_view.h"
+#include "client/pool/pool_view.h"
 #include "proto/volume.h"
 
 namespace brickcache {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "client/pieces.h"
+#include "client/pool/pieces.h"
 #include "proto/request.h"
 #include "util/os/descriptor.h"
 

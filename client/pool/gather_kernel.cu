@@ -1,5 +1,5 @@
 // Copies pieces of slots into patches. The grid is (groups of planes, pieces).
-#include "client/gather_kernel.h"
+#include "client/pool/gather_kernel.h"
 
 namespace {
 

@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "client/coarsening.h"
-#include "client/page_table.h"
+#include "client/paging/coarsening.h"
+#include "client/paging/page_table.h"
 #include "client/view.h"
 
 namespace brickcache {

@@ -1,4 +1,4 @@
-#include "client/daemon_link.h"
+#include "client/link/daemon_link.h"
 
 #include <fmt/format.h>
 #include <poll.h>

@@ -1,4 +1,4 @@
-#include "client/working_set.h"
+#include "client/paging/working_set.h"
 
 #include <algorithm>
 #include <map>

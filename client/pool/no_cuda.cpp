@@ -1,5 +1,5 @@
 // Takes the place of cuda_pool_view.cpp where there is no CUDA toolkit.
-#include "client/pool_view.h"
+#include "client/pool/pool_view.h"
 #include "proto/error.h"
 
 namespace brickcache {

@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "client/pieces.h"
+#include "client/pool/pieces.h"
 #include "util/cuda/driver.h"
 
 namespace brickcache {

@@ -1,4 +1,4 @@
-#include "client/pieces.h"
+#include "client/pool/pieces.h"
 
 #include <cstring>
 

@@ -1,9 +1,9 @@
-#include "client/cuda_gatherer.h"
+#include "client/pool/cuda_gatherer.h"
 
 #include <bit>
 #include <string>
 
-#include "client/gather_kernel.h"
+#include "client/pool/gather_kernel.h"
 #include "util/embed.h"
 
 BRICKCACHE_EMBED(brickcache_gather_kernels, BRICKCACHE_GATHER_FATBIN);

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "client/pool_view.h"
+#include "client/pool/pool_view.h"
 
 namespace brickcache {
 namespace {

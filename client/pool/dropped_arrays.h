@@ -11,7 +11,7 @@
 #include <functional>
 #include <mutex>
 
-#include "client/pool_view.h"
+#include "client/pool/pool_view.h"
 
 namespace brickcache {
 

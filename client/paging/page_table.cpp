@@ -1,4 +1,4 @@
-#include "client/page_table.h"
+#include "client/paging/page_table.h"
 
 #include <algorithm>
 #include <bit>
