@@ -1,6 +1,8 @@
 add_library(brickcache_tools STATIC
-  child_process.cpp deriving.cpp evict.cpp generate.cpp info.cpp interrupt.cpp npy_file.cpp output_file.cpp
-  preload.cpp private_daemon.cpp progress.cpp read.cpp region.cpp selection.cpp stats.cpp synthetic.cpp
+  cli/evict.cpp cli/generate.cpp cli/info.cpp cli/preload.cpp cli/read.cpp cli/selection.cpp cli/stats.cpp
+  common/deriving.cpp common/interrupt.cpp common/npy_file.cpp common/output_file.cpp common/progress.cpp
+  common/region.cpp
+  harness/child_process.cpp harness/private_daemon.cpp harness/synthetic.cpp
   soak/soak.cpp soak/soak_client.cpp soak/soak_files.cpp)
 target_link_libraries(brickcache_tools
   PUBLIC brickcache_client nlohmann_json::nlohmann_json PRIVATE Boost::headers PkgConfig::hdf5 PkgConfig::deflate PkgConfig::lz4)
@@ -9,9 +11,10 @@ add_library(brickcache_drawing STATIC
   render/cpu_canvas.cpp render/framing.cpp render/look.cpp render/png_file.cpp render/render.cpp)
 target_link_libraries(brickcache_drawing PUBLIC brickcache_tools PkgConfig::png)
 
-add_executable(brickcache main.cpp
+add_executable(brickcache
   bench/bench.cpp bench/cold_bench.cpp bench/host_baseline.cpp bench/peers.cpp bench/python_bench.cpp
-  bench/scripts.cpp bench/sweep_bench.cpp bench/upload_bench.cpp)
+  bench/scripts.cpp bench/sweep_bench.cpp bench/upload_bench.cpp
+  cli/main.cpp)
 target_link_libraries(brickcache PRIVATE brickcache_drawing CLI11::CLI11 PkgConfig::deflate PkgConfig::lz4)
 compile_quickly_if_sanitized(brickcache)
 set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/bench)

@@ -4,7 +4,7 @@
 #include "cache/source/source.h"
 #include "tests/support/expectations.h"
 #include "tests/support/test_volume.h"
-#include "tools/private_daemon.h"
+#include "tools/harness/private_daemon.h"
 
 namespace brickcache::test {
 

@@ -8,7 +8,7 @@
 
 #include "cache/reader/reader.h"
 #include "tests/fuzz/targets.h"
-#include "tools/private_daemon.h"
+#include "tools/harness/private_daemon.h"
 
 namespace brickcache::fuzz {
 namespace {

@@ -5,7 +5,7 @@
 #include "server/monitor/http_endpoint.h"
 #include "server/settings/config_file.h"
 #include "tests/fuzz/targets.h"
-#include "tools/selection.h"
+#include "tools/cli/selection.h"
 
 namespace brickcache::fuzz {
 

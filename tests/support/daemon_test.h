@@ -8,7 +8,7 @@
 #include "client/brickcache.h"
 #include "tests/support/expectations.h"
 #include "tests/support/test_volume.h"
-#include "tools/private_daemon.h"
+#include "tools/harness/private_daemon.h"
 
 namespace brickcache::test {
 

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "tests/support/test_voxels.h"
-#include "tools/child_process.h"
+#include "tools/harness/child_process.h"
 
 namespace brickcache::test {
 

@@ -5,7 +5,7 @@
 
 #include "proto/byte_size.h"
 #include "tests/support/daemon_test.h"
-#include "tools/synthetic.h"
+#include "tools/harness/synthetic.h"
 
 namespace brickcache::test {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "tests/support/daemon_test.h"
 #include "tests/support/dense_volume.h"
-#include "tools/synthetic.h"
+#include "tools/harness/synthetic.h"
 
 namespace brickcache::test {
 namespace {

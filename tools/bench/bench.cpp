@@ -6,10 +6,10 @@
 #include <thread>
 
 #include "proto/sweep.h"
-#include "tools/interrupt.h"
-#include "tools/parallel.h"
-#include "tools/stopwatch.h"
-#include "tools/terminal_text.h"
+#include "tools/common/interrupt.h"
+#include "tools/common/parallel.h"
+#include "tools/common/stopwatch.h"
+#include "tools/common/terminal_text.h"
 
 namespace brickcache {
 namespace {

@@ -6,10 +6,10 @@
 #include <nlohmann/json.hpp>
 
 #include "proto/octree.h"
-#include "tools/commands.h"
-#include "tools/private_daemon.h"
+#include "tools/cli/commands.h"
+#include "tools/harness/private_daemon.h"
+#include "tools/harness/synthetic.h"
 #include "tools/render/canvas.h"
-#include "tools/synthetic.h"
 
 namespace brickcache {
 

@@ -11,9 +11,9 @@
 #include <thread>
 
 #include "tools/bench/bench.h"
-#include "tools/interrupt.h"
-#include "tools/parallel.h"
-#include "tools/stopwatch.h"
+#include "tools/common/interrupt.h"
+#include "tools/common/parallel.h"
+#include "tools/common/stopwatch.h"
 #include "util/os/descriptor.h"
 
 namespace brickcache {

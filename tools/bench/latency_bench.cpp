@@ -9,11 +9,11 @@
 
 #include "tools/bench/baseline.h"
 #include "tools/bench/bench.h"
-#include "tools/interrupt.h"
+#include "tools/common/interrupt.h"
+#include "tools/common/stopwatch.h"
+#include "tools/harness/synthetic.h"
 #include "tools/render/canvas.h"
 #include "tools/render/look.h"
-#include "tools/stopwatch.h"
-#include "tools/synthetic.h"
 #include "util/os/descriptor.h"
 
 namespace brickcache {

@@ -6,8 +6,8 @@
 
 #include "tools/bench/bench.h"
 #include "tools/bench/scripts.h"
-#include "tools/interrupt.h"
-#include "tools/parallel.h"
+#include "tools/common/interrupt.h"
+#include "tools/common/parallel.h"
 
 namespace brickcache {
 namespace {

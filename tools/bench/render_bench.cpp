@@ -6,12 +6,12 @@
 #include <thread>
 
 #include "tools/bench/bench.h"
-#include "tools/interrupt.h"
+#include "tools/common/interrupt.h"
+#include "tools/common/stopwatch.h"
+#include "tools/harness/synthetic.h"
 #include "tools/render/cuda_canvas.h"
 #include "tools/render/look.h"
 #include "tools/render/plain_field.h"
-#include "tools/stopwatch.h"
-#include "tools/synthetic.h"
 
 namespace brickcache {
 namespace {

@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "tools/bench/bench.h"
-#include "tools/stopwatch.h"
+#include "tools/common/stopwatch.h"
 
 namespace brickcache {
 namespace {

@@ -8,10 +8,10 @@
 #include "proto/sweep.h"
 #include "tools/bench/baseline.h"
 #include "tools/bench/bench.h"
-#include "tools/interrupt.h"
+#include "tools/common/interrupt.h"
 
-#include "tools/stopwatch.h"
-#include "tools/synthetic.h"
+#include "tools/common/stopwatch.h"
+#include "tools/harness/synthetic.h"
 
 namespace brickcache {
 namespace {

@@ -1,4 +1,4 @@
-#include "tools/parallel.h"
+#include "tools/common/parallel.h"
 #include "tools/render/canvas.h"
 #include "tools/render/march.h"
 #include "util/voxels/dispatch.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tools/deriving.h"
+#include "tools/common/deriving.h"
 #include "util/voxels/dispatch.h"
 
 namespace brickcache {

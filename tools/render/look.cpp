@@ -9,7 +9,7 @@
 #include <numeric>
 
 #include "proto/error.h"
-#include "tools/region.h"
+#include "tools/common/region.h"
 #include "tools/render/march.h"
 
 namespace brickcache {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "tools/region.h"
+#include "tools/common/region.h"
 #include "tools/render/look.h"
 #include "util/command_line.h"
 

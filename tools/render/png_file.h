@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/output_file.h"
+#include "tools/common/output_file.h"
 #include "tools/render/canvas.h"
 
 namespace brickcache {

@@ -8,14 +8,14 @@
 
 #include <thread>
 
-#include "tools/commands.h"
-#include "tools/deriving.h"
-#include "tools/interrupt.h"
+#include "tools/cli/commands.h"
+#include "tools/common/deriving.h"
+#include "tools/common/interrupt.h"
+#include "tools/common/stopwatch.h"
+#include "tools/common/terminal_text.h"
 #include "tools/render/blending.h"
 #include "tools/render/framing.h"
 #include "tools/render/png_file.h"
-#include "tools/stopwatch.h"
-#include "tools/terminal_text.h"
 
 namespace brickcache {
 namespace {

@@ -9,9 +9,9 @@
 #include <random>
 #include <thread>
 
-#include "tools/commands.h"
-#include "tools/interrupt.h"
-#include "tools/private_daemon.h"
+#include "tools/cli/commands.h"
+#include "tools/common/interrupt.h"
+#include "tools/harness/private_daemon.h"
 
 namespace brickcache {
 namespace {

@@ -6,8 +6,8 @@
 #include <random>
 
 #include "proto/error.h"
+#include "tools/harness/synthetic.h"
 #include "tools/soak/soak.h"
-#include "tools/synthetic.h"
 
 namespace brickcache {
 namespace {

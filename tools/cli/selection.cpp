@@ -1,10 +1,10 @@
-#include "tools/selection.h"
+#include "tools/cli/selection.h"
 
 #include <fmt/format.h>
 
 #include <numeric>
 
-#include "tools/progress.h"
+#include "tools/common/progress.h"
 
 namespace brickcache {
 namespace {

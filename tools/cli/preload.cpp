@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "proto/sweep.h"
-#include "tools/commands.h"
-#include "tools/deriving.h"
-#include "tools/interrupt.h"
-#include "tools/progress.h"
+#include "tools/cli/commands.h"
+#include "tools/common/deriving.h"
+#include "tools/common/interrupt.h"
+#include "tools/common/progress.h"
 
 namespace brickcache {
 namespace {

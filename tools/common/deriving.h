@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "client/brickcache.h"
-#include "tools/progress.h"
+#include "tools/common/progress.h"
 
 namespace brickcache {
 

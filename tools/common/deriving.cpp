@@ -1,6 +1,6 @@
-#include "tools/deriving.h"
+#include "tools/common/deriving.h"
 
-#include "tools/interrupt.h"
+#include "tools/common/interrupt.h"
 
 namespace brickcache {
 

@@ -1,4 +1,4 @@
-#include "tools/npy_file.h"
+#include "tools/common/npy_file.h"
 
 #include <fmt/format.h>
 

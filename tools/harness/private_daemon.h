@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/child_process.h"
+#include "tools/harness/child_process.h"
 
 namespace brickcache {
 

@@ -1,4 +1,4 @@
-#include "tools/synthetic.h"
+#include "tools/harness/synthetic.h"
 
 #include <hdf5.h>
 #include <libdeflate.h>
@@ -11,8 +11,8 @@
 #include <numbers>
 
 #include "proto/error.h"
-#include "tools/interrupt.h"
-#include "tools/parallel.h"
+#include "tools/common/interrupt.h"
+#include "tools/common/parallel.h"
 #include "util/handle.h"
 #include "util/vectorised.h"
 

@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "tools/commands.h"
-#include "tools/interrupt.h"
-#include "tools/terminal_text.h"
+#include "tools/cli/commands.h"
+#include "tools/common/interrupt.h"
+#include "tools/common/terminal_text.h"
 
 namespace brickcache {
 namespace {

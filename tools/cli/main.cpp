@@ -3,10 +3,10 @@
 #include <boost/algorithm/string/case_conv.hpp>
 #include <csignal>
 
-#include "tools/commands.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/selection.h"
+#include "tools/common/terminal_text.h"
 #include "tools/render/look_options.h"
-#include "tools/selection.h"
-#include "tools/terminal_text.h"
 #include "util/command_line.h"
 
 namespace brickcache {

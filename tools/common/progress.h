@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "tools/stopwatch.h"
+#include "tools/common/stopwatch.h"
 
 namespace brickcache {
 

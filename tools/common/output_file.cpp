@@ -1,4 +1,4 @@
-#include "tools/output_file.h"
+#include "tools/common/output_file.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -8,7 +8,7 @@
 
 #include "proto/byte_size.h"
 #include "proto/error.h"
-#include "tools/interrupt.h"
+#include "tools/common/interrupt.h"
 
 namespace brickcache {
 

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "tools/commands.h"
+#include "tools/cli/commands.h"
 
 namespace brickcache {
 

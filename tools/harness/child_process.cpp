@@ -1,4 +1,4 @@
-#include "tools/child_process.h"
+#include "tools/harness/child_process.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "proto/volume.h"
-#include "tools/output_file.h"
+#include "tools/common/output_file.h"
 #include "util/voxels/copy.h"
 
 namespace brickcache {

@@ -8,7 +8,7 @@
 #include "client/brickcache.h"
 #include "proto/byte_size.h"
 #include "proto/sweep.h"
-#include "tools/region.h"
+#include "tools/common/region.h"
 #include "tools/render/look.h"
 
 namespace brickcache {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "tools/commands.h"
-#include "tools/terminal_text.h"
+#include "tools/cli/commands.h"
+#include "tools/common/terminal_text.h"
 
 namespace brickcache {
 namespace {

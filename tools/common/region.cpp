@@ -1,4 +1,4 @@
-#include "tools/region.h"
+#include "tools/common/region.h"
 
 #include <fmt/format.h>
 

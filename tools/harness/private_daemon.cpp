@@ -1,4 +1,4 @@
-#include "tools/private_daemon.h"
+#include "tools/harness/private_daemon.h"
 
 #include <algorithm>
 #include <csignal>

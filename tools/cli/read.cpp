@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "proto/sweep.h"
-#include "tools/commands.h"
-#include "tools/interrupt.h"
-#include "tools/npy_file.h"
-#include "tools/progress.h"
+#include "tools/cli/commands.h"
+#include "tools/common/interrupt.h"
+#include "tools/common/npy_file.h"
+#include "tools/common/progress.h"
 
 namespace brickcache {
 namespace {

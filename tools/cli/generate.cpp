@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
-#include "tools/commands.h"
-#include "tools/output_file.h"
-#include "tools/synthetic.h"
-#include "tools/terminal_text.h"
+#include "tools/cli/commands.h"
+#include "tools/common/output_file.h"
+#include "tools/common/terminal_text.h"
+#include "tools/harness/synthetic.h"
 
 namespace brickcache {
 
