@@ -2,8 +2,9 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
-add_library(test_support STATIC support/bystander.cpp support/daemon_test.cpp support/dense_volume.cpp
-  support/expectations.cpp support/test_volume.cpp)
+add_library(test_support STATIC
+  support/bystander.cpp support/daemon_test.cpp support/dense_volume.cpp support/expectations.cpp
+  support/test_volume.cpp)
 target_link_libraries(test_support
   PUBLIC brickcache_tools GTest::gmock GTest::gtest_main PkgConfig::hdf5 nlohmann_json::nlohmann_json)
 target_compile_definitions(test_support PRIVATE $<$<BOOL:${WITH_CUDA}>:BRICKCACHE_WITH_CUDA>)
@@ -22,25 +23,30 @@ function(add_tests name)
 endfunction()
 
 add_tests(unit_tests
-  cache/backend_test.cpp cache/extent_pool_test.cpp cache/fairness_test.cpp cache/hdf5_array_test.cpp
-  cache/hdf5_property_test.cpp cache/hdf5_storage_test.cpp cache/memory_plan_test.cpp cache/packed_blocks_test.cpp
-  cache/paste_test.cpp cache/rereading_test.cpp cache/s3_endpoint_test.cpp cache/scheduler_model_test.cpp
-  cache/scheduler_test.cpp cache/simulation.cpp cache/slot_pool_test.cpp cache/zero_map_test.cpp
-  client/dropped_arrays_test.cpp proto/byte_size_test.cpp proto/framing_test.cpp proto/octree_test.cpp
-  proto/sweep_test.cpp tools/progress_test.cpp)
+  cache/backend/backend_test.cpp
+  cache/model/memory_plan_test.cpp cache/model/zero_map_test.cpp
+  cache/policy/extent_pool_test.cpp cache/policy/fairness_test.cpp cache/policy/packed_blocks_test.cpp
+  cache/policy/rereading_test.cpp cache/policy/scheduler_model_test.cpp cache/policy/scheduler_test.cpp
+  cache/policy/simulation.cpp cache/policy/slot_pool_test.cpp
+  cache/reader/paste_test.cpp
+  cache/source/hdf5_array_test.cpp cache/source/hdf5_property_test.cpp cache/source/hdf5_storage_test.cpp
+  cache/store/s3_endpoint_test.cpp
+  client/dropped_arrays_test.cpp
+  proto/byte_size_test.cpp proto/framing_test.cpp proto/octree_test.cpp proto/sweep_test.cpp
+  tools/progress_test.cpp)
 target_link_libraries(unit_tests PRIVATE brickcache_backend brickcache_source PkgConfig::deflate PkgConfig::lz4 rapidcheck)
 
 add_tests(daemon_tests
   client/c_interface_test.cpp client/client_test.cpp client/read_test.cpp
-  server/files_test.cpp server/http_test.cpp server/lifecycle_test.cpp
-  server/packing_test.cpp server/parts_test.cpp server/protocol_test.cpp server/stage_clock_test.cpp
+  server/files_test.cpp server/http_test.cpp server/lifecycle_test.cpp server/packing_test.cpp server/parts_test.cpp
+  server/protocol_test.cpp server/stage_clock_test.cpp
   tools/bench_test.cpp tools/command_test.cpp)
 target_link_libraries(daemon_tests PRIVATE brickcache::c brickcache_server PkgConfig::deflate PkgConfig::formats)
 
 add_tests(render_tests
-  client/view_test.cpp server/levels_test.cpp tools/look_test.cpp tools/picture_test.cpp
-  tools/reference_marcher.cpp
-  tools/render_command_test.cpp)
+  client/view_test.cpp
+  server/levels_test.cpp
+  tools/look_test.cpp tools/picture_test.cpp tools/reference_marcher.cpp tools/render_command_test.cpp)
 target_link_libraries(render_tests PRIVATE brickcache_drawing)
 
 add_tests(fault_tests

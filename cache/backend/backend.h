@@ -1,4 +1,4 @@
-// Where the slots live. Both back ends pass tests/cache/backend_test.cpp.
+// Where the slots live. Both back ends pass tests/cache/backend/backend_test.cpp.
 #pragma once
 
 #include <cstdint>

@@ -7,7 +7,7 @@
 #include <filesystem>
 
 #include "cache/source/hdf5/chunks.h"
-#include "tests/cache/hdf5_fixture.h"
+#include "tests/cache/source/hdf5_fixture.h"
 
 namespace brickcache::test {
 namespace {

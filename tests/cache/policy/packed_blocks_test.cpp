@@ -1,5 +1,5 @@
 // When a packed block crosses the link as it is, and when the host unpacks it.
-#include "tests/cache/simulation.h"
+#include "tests/cache/policy/simulation.h"
 #include "tests/support/expectations.h"
 
 namespace brickcache::test {

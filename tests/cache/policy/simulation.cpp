@@ -1,4 +1,4 @@
-#include "tests/cache/simulation.h"
+#include "tests/cache/policy/simulation.h"
 
 #include <algorithm>
 

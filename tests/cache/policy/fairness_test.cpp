@@ -1,5 +1,5 @@
 // Nobody is held up by another's stalled file, and no large batch by a stream of small ones.
-#include "tests/cache/simulation.h"
+#include "tests/cache/policy/simulation.h"
 #include "tests/support/expectations.h"
 
 namespace brickcache::test {

@@ -2,7 +2,7 @@
 #include <array>
 #include <fstream>
 
-#include "tests/cache/hdf5_fixture.h"
+#include "tests/cache/source/hdf5_fixture.h"
 
 namespace brickcache::test {
 namespace {

@@ -1,7 +1,7 @@
 // Random clients against the simulation, with completions in random order. A failure names its seed.
 #include <random>
 
-#include "tests/cache/simulation.h"
+#include "tests/cache/policy/simulation.h"
 #include "tests/support/expectations.h"
 
 namespace brickcache::test {
