@@ -3,6 +3,7 @@
 
 #include "client/brickcache.h"
 #include "client/pool/pool_view.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

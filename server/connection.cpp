@@ -4,6 +4,7 @@
 
 #include "proto/byte_size.h"
 #include "proto/wire.h"
+#include "util/os/mapping.h"
 #include "util/os/unix_socket.h"
 
 namespace brickcache {

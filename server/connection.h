@@ -7,6 +7,7 @@
 
 #include "server/engine.h"
 #include "server/process/channel.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

@@ -11,6 +11,7 @@
 #include "server/workers/packer.h"
 #include "server/workers/reader_pool.h"
 #include "server/workers/uploader.h"
+#include "util/os/mapping.h"
 
 namespace brickcache {
 

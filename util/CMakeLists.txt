@@ -1,4 +1,7 @@
-add_library(brickcache_util STATIC os/descriptor.cpp os/unix_socket.cpp voxels/copy.cpp)
+add_library(brickcache_util STATIC
+  text.cpp
+  os/descriptor.cpp os/mapping.cpp os/unix_socket.cpp
+  voxels/copy.cpp)
 target_link_libraries(brickcache_util PUBLIC brickcache_proto Threads::Threads)
 
 if(WITH_CUDA)

@@ -8,6 +8,7 @@
 #include "cache/model/memory_plan.h"
 #include "cache/model/work.h"
 #include "proto/request.h"
+#include "util/handle.h"
 #include "util/os/descriptor.h"
 
 namespace brickcache {

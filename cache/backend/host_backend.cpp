@@ -5,6 +5,7 @@
 
 #include "cache/backend/backend.h"
 #include "proto/error.h"
+#include "util/os/mapping.h"
 #include "util/voxels/copy.h"
 
 namespace brickcache {

@@ -18,6 +18,7 @@
 #include "cache/reader/paste.h"
 #include "cache/reader/preview.h"
 #include "proto/byte_size.h"
+#include "util/os/mapping.h"
 #include "util/os/unix_socket.h"
 
 namespace brickcache {

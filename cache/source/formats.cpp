@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "cache/source/header_text.h"
 #include "cache/store/byte_streams.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/algorithm/string/case_conv.hpp>
 #include <charconv>
 #include <filesystem>
 
 #include "proto/error.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {
@@ -55,30 +55,6 @@ Number parse_whole(std::string_view text, std::string_view what, const char* kin
 }
 
 }  // namespace
-
-std::string lower_case(std::string_view text) {
-  return boost::algorithm::to_lower_copy(std::string(text), std::locale::classic());
-}
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kSpace(" \t\r\n\0", 5);
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
-
-std::string_view without_bom(std::string_view text) {
-  return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
-}
-
-std::vector<std::string> words_of(std::string_view text, std::string_view separators) {
-  std::vector<std::string> words;
-  for (std::size_t end = 0, start = 0;
-       (start = text.find_first_not_of(separators, end)) != std::string_view::npos;) {
-    end = text.find_first_of(separators, start);
-    words.emplace_back(text.substr(start, end - start));
-  }
-  return words;
-}
 
 double number_in(std::string_view text, std::string_view what) {
   return parse_whole<double>(text, what, "a number");

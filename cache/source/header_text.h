@@ -1,4 +1,4 @@
-// The words and numbers of text headers.
+// The numbers, units and file names of text headers.
 #pragma once
 
 #include <cstdint>
@@ -7,13 +7,6 @@
 #include <vector>
 
 namespace brickcache {
-
-std::string lower_case(std::string_view text);
-std::string_view trimmed(std::string_view text);
-std::string_view without_bom(std::string_view text);
-
-/// Split at any of `separators`, with no empty parts.
-std::vector<std::string> words_of(std::string_view text, std::string_view separators = " \t\r\n");
 
 /// These throw `unreadable`, naming `what`. A size is a whole number from 1 up.
 double number_in(std::string_view text, std::string_view what);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cache/source/header_text.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "cache/source/header_text.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

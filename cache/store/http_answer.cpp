@@ -7,7 +7,7 @@
 #include <charconv>
 
 #include "cache/codec/compressors.h"
-#include "cache/source/header_text.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

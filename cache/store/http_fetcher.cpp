@@ -8,8 +8,8 @@
 #include <chrono>
 #include <thread>
 
-#include "cache/source/header_text.h"
 #include "cache/store/http_answer.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

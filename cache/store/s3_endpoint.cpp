@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "cache/source/header_text.h"
 #include "proto/error.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

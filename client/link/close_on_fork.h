@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "util/handle.h"
 #include "util/os/descriptor.h"
 
 namespace brickcache {

@@ -17,6 +17,7 @@
 #include "client/link/window.h"
 #include "client/pool/pool_view.h"
 #include "proto/wire.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

@@ -7,7 +7,9 @@
 #include <vector>
 
 #include "client/pool/pieces.h"
+#include "util/handle.h"
 #include "util/os/descriptor.h"
+#include "util/os/mapping.h"
 
 namespace brickcache {
 

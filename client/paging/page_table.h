@@ -13,6 +13,7 @@
 #include "client/device_view.h"
 #include "client/pool/pool_view.h"
 #include "proto/volume.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

@@ -6,6 +6,7 @@
 
 #include "client/pool/pieces.h"
 #include "util/cuda/driver.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "client/pool/pool_view.h"
+#include "util/os/mapping.h"
 
 namespace brickcache {
 namespace {

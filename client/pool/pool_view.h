@@ -6,6 +6,7 @@
 
 #include "client/pool/pieces.h"
 #include "proto/request.h"
+#include "util/handle.h"
 #include "util/os/descriptor.h"
 
 struct CUstream_st;

@@ -11,6 +11,7 @@
 
 #include "server/catalog/used_files.h"
 #include "server/workers/reader_pool.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

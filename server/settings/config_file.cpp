@@ -6,9 +6,9 @@
 #include <cstring>
 #include <fstream>
 
-#include "cache/source/header_text.h"
 #include "proto/byte_size.h"
 #include "proto/error.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

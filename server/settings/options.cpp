@@ -5,10 +5,10 @@
 
 #include <charconv>
 
-#include "cache/source/header_text.h"
 #include "server/settings/config_file.h"
 #include "util/command_line.h"
 #include "util/os/unix_socket.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

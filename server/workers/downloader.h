@@ -8,6 +8,8 @@
 #include <functional>
 
 #include "cache/backend/backend.h"
+#include "util/handle.h"
+#include "util/os/mapping.h"
 
 namespace boost::asio {
 class io_context;

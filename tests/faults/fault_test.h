@@ -7,7 +7,9 @@
 
 #include "tests/faults/fault_switch.h"
 #include "tests/support/bystander.h"
+#include "util/handle.h"
 #include "util/os/descriptor.h"
+#include "util/os/mapping.h"
 
 namespace brickcache::test {
 

@@ -12,6 +12,7 @@
 #include "tests/support/bystander.h"
 #include "tests/support/raw_client.h"
 #include "util/os/descriptor.h"
+#include "util/os/mapping.h"
 
 namespace brickcache::test {
 namespace {

@@ -15,6 +15,7 @@
 #include "tools/common/parallel.h"
 #include "tools/common/stopwatch.h"
 #include "util/os/descriptor.h"
+#include "util/os/mapping.h"
 
 namespace brickcache {
 namespace {

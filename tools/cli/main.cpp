@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <boost/algorithm/string/case_conv.hpp>
 #include <csignal>
 
 #include "tools/cli/commands.h"
@@ -8,6 +7,7 @@
 #include "tools/common/terminal_text.h"
 #include "tools/render/look_options.h"
 #include "util/command_line.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {
@@ -214,8 +214,7 @@ class CommandLine {
   void add_output(CLI::App& command, const std::vector<std::string>& endings) {
     add_parsed(command, "-o,--output", "OUT" + endings[0], "The file to write",
                [this, endings](const std::string& path) {
-                 const std::string ending =
-                     boost::algorithm::to_lower_copy(std::filesystem::path(path).extension().string());
+                 const std::string ending = lower_case(std::filesystem::path(path).extension().string());
                  if (!ending.empty() && std::ranges::count(endings, ending) == 0) {
                    throw Error(
                        ErrorCode::bad_request,

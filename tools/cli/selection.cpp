@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "tools/common/progress.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

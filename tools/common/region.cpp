@@ -6,20 +6,9 @@
 #include <cmath>
 
 #include "proto/error.h"
+#include "util/text.h"
 
 namespace brickcache {
-std::vector<std::string_view> split_at(std::string_view text, char separator) {
-  std::vector<std::string_view> parts;
-  for (std::size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
-    end = text.find(separator);
-    std::string_view part = text.substr(0, end);
-    while (part.starts_with(' ')) part.remove_prefix(1);
-    while (part.ends_with(' ')) part.remove_suffix(1);
-    parts.push_back(part);
-  }
-  return parts;
-}
-
 std::int64_t parse_count(std::string_view text) {
   std::int64_t value = 0;
   const char* const last = text.end();

@@ -10,9 +10,6 @@
 
 namespace brickcache {
 
-/// Without the spaces around each part.
-std::vector<std::string_view> split_at(std::string_view text, char separator);
-
 float parse_number(std::string_view text);
 
 /// A decimal number from 0 up.

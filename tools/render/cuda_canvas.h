@@ -2,6 +2,7 @@
 
 #include "tools/render/canvas.h"
 #include "util/cuda/driver.h"
+#include "util/handle.h"
 
 namespace brickcache {
 

@@ -11,6 +11,7 @@
 #include "proto/error.h"
 #include "tools/common/region.h"
 #include "tools/render/march.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

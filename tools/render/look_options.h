@@ -6,6 +6,7 @@
 #include "tools/common/region.h"
 #include "tools/render/look.h"
 #include "util/command_line.h"
+#include "util/text.h"
 
 namespace brickcache {
 

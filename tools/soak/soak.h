@@ -9,7 +9,7 @@
 
 #include "proto/request.h"
 #include "proto/volume.h"
-#include "util/os/descriptor.h"
+#include "util/os/mapping.h"
 
 namespace brickcache {
 

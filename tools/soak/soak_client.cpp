@@ -10,6 +10,7 @@
 #include "client/view.h"
 #include "tools/cli/commands.h"
 #include "tools/soak/soak.h"
+#include "util/os/mapping.h"
 #include "util/voxels/copy.h"
 
 namespace brickcache {

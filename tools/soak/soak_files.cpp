@@ -8,6 +8,7 @@
 #include "proto/error.h"
 #include "tools/harness/synthetic.h"
 #include "tools/soak/soak.h"
+#include "util/os/mapping.h"
 
 namespace brickcache {
 namespace {

@@ -17,6 +17,7 @@
 #include "util/cuda/copy_3d.h"
 #include "util/cuda/driver.h"
 #include "util/embed.h"
+#include "util/os/mapping.h"
 
 BRICKCACHE_EMBED(brickcache_cut_kernels, BRICKCACHE_CUT_FATBIN);
 

@@ -6,9 +6,9 @@
 #include <numeric>
 
 #include "cache/source/chunked.h"
-#include "cache/source/header_text.h"
 #include "proto/error.h"
 #include "proto/request.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

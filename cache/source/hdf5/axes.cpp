@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cache/source/hdf5/layouts.h"
-#include "cache/source/header_text.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

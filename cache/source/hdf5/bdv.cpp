@@ -10,6 +10,7 @@
 #include "cache/source/header_text.h"
 #include "cache/store/byte_streams.h"
 #include "proto/byte_size.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

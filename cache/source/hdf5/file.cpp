@@ -5,8 +5,8 @@
 #include <cstring>
 #include <filesystem>
 
-#include "cache/source/header_text.h"
 #include "proto/error.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

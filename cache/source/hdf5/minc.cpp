@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "cache/source/hdf5/layouts.h"
-#include "cache/source/header_text.h"
+#include "util/text.h"
 #include "util/voxels/dispatch.h"
 
 namespace brickcache {

@@ -5,8 +5,8 @@
 #include <map>
 
 #include "cache/source/formats.h"
-#include "cache/source/header_text.h"
 #include "cache/source/raw/raw_array.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

@@ -5,9 +5,9 @@
 #include <map>
 
 #include "cache/source/formats.h"
-#include "cache/source/header_text.h"
 #include "cache/source/raw/raw_array.h"
 #include "cache/store/byte_streams.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

@@ -10,6 +10,7 @@
 #include "cache/source/raw/raw_array.h"
 #include "cache/store/byte_streams.h"
 #include "proto/byte_size.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "cache/source/chunked.h"
 #include "cache/source/formats.h"
-#include "cache/source/header_text.h"
 #include "cache/store/byte_streams.h"
 #include "proto/byte_size.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

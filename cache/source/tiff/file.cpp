@@ -7,9 +7,9 @@
 #include <cstdio>
 
 #include "cache/source/chunked.h"
-#include "cache/source/header_text.h"
 #include "cache/source/tiff/tags.h"
 #include "proto/byte_size.h"
+#include "util/text.h"
 #include "util/voxels/dispatch.h"
 
 namespace brickcache {

@@ -7,10 +7,10 @@
 
 #include "cache/source/chunked.h"
 #include "cache/source/formats.h"
-#include "cache/source/header_text.h"
 #include "cache/source/raw/raw_array.h"
 #include "cache/source/tiff/layouts.h"
 #include "proto/byte_size.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

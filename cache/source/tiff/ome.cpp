@@ -9,6 +9,7 @@
 #include "cache/source/formats.h"
 #include "cache/source/header_text.h"
 #include "cache/source/tiff/layouts.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

@@ -4,9 +4,9 @@
 #include <filesystem>
 
 #include "cache/source/formats.h"
-#include "cache/source/header_text.h"
 #include "cache/source/tiff/layouts.h"
 #include "cache/source/tiff/slice_folder.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

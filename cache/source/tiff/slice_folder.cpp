@@ -9,8 +9,8 @@
 #include <optional>
 #include <set>
 
-#include "cache/source/header_text.h"
 #include "proto/error.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

@@ -8,6 +8,7 @@
 #include "cache/source/raw/raw_array.h"
 #include "cache/source/tiff/layouts.h"
 #include "proto/byte_size.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

@@ -7,9 +7,9 @@
 #include <numeric>
 
 #include "cache/source/chunked.h"
-#include "cache/source/header_text.h"
 #include "cache/source/zarr/metadata.h"
 #include "proto/byte_size.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

@@ -15,6 +15,7 @@
 #include "cache/codec/delta.h"
 #include "cache/source/chunked.h"
 #include "cache/source/header_text.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "cache/source/header_text.h"
 #include "proto/error.h"
 
 namespace brickcache {

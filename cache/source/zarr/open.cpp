@@ -5,10 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "cache/source/formats.h"
-#include "cache/source/header_text.h"
 #include "cache/source/value_marks.h"
 #include "cache/source/zarr/metadata.h"
 #include "cache/source/zarr/ome.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {

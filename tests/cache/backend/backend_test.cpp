@@ -10,6 +10,7 @@
 #include "proto/byte_size.h"
 #include "tests/support/expectations.h"
 #include "tests/support/test_volume.h"
+#include "util/os/mapping.h"
 
 namespace brickcache::test {
 namespace {
