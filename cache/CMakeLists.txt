@@ -1,15 +1,16 @@
+add_library(brickcache_model STATIC
+  model/level.cpp model/level_layout.cpp model/memory_plan.cpp model/stored_type.cpp model/zero_map.cpp)
+target_link_libraries(brickcache_model PUBLIC brickcache_util Boost::headers tsl::robin_map)
+
 add_library(brickcache_policy STATIC
-  model/level.cpp model/level_layout.cpp model/memory_plan.cpp model/zero_map.cpp
   policy/admission.cpp policy/deriver.cpp policy/inspection.cpp policy/lease_table.cpp policy/loader.cpp
   policy/reservation.cpp policy/scheduler.cpp
   policy/tiers/block_room.cpp policy/tiers/block_sending.cpp policy/tiers/block_tier.cpp policy/tiers/extent_pool.cpp
   policy/tiers/packed_tier.cpp policy/tiers/reader_shares.cpp policy/tiers/slot_pool.cpp policy/tiers/tile_tier.cpp)
-target_link_libraries(brickcache_policy PUBLIC brickcache_util Boost::headers tsl::robin_map)
+target_link_libraries(brickcache_policy PUBLIC brickcache_model)
 
 add_library(brickcache_source STATIC
   codec/codecs.cpp codec/compressors.cpp codec/delta.cpp codec/packed_block.cpp
-  reader/brick_ranges.cpp reader/derived_chunks.cpp reader/downsample.cpp reader/paste.cpp reader/preview.cpp
-  reader/protocol.cpp reader/reader.cpp
   source/axes.cpp source/chunked.cpp source/formats.cpp source/header_text.cpp source/placement.cpp source/source.cpp
   source/value_marks.cpp
   source/hdf5/array.cpp source/hdf5/axes.cpp source/hdf5/bdv.cpp source/hdf5/chunks.cpp source/hdf5/file.cpp
@@ -23,14 +24,19 @@ add_library(brickcache_source STATIC
   store/byte_streams.cpp store/cache_folder.cpp store/files.cpp store/folder_store.cpp store/http_answer.cpp
   store/http_fetcher.cpp store/http_store.cpp store/level_store.cpp store/mapped_writes.cpp store/memory_files.cpp
   store/s3_endpoint.cpp)
-add_schema(brickcache_source reader/reader.fbs)
 target_link_libraries(brickcache_source
-  PUBLIC brickcache_policy
+  PUBLIC brickcache_model
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::deflate PkgConfig::formats PkgConfig::hdf5 PkgConfig::lz4
           PkgConfig::xxhash ${SZIP_LIBRARY} ${CMAKE_DL_LIBS})
 
+add_library(brickcache_reader STATIC
+  reader/brick_ranges.cpp reader/derived_chunks.cpp reader/downsample.cpp reader/paste.cpp reader/preview.cpp
+  reader/protocol.cpp reader/reader.cpp)
+add_schema(brickcache_reader reader/reader.fbs)
+target_link_libraries(brickcache_reader PUBLIC brickcache_source)
+
 add_library(brickcache_backend STATIC backend/host_backend.cpp)
-target_link_libraries(brickcache_backend PUBLIC brickcache_policy)
+target_link_libraries(brickcache_backend PUBLIC brickcache_model)
 if(WITH_CUDA)
   embed_kernels(brickcache_backend backend/cuda/cut_kernel.cu backend/cuda/cuda_backend.cpp BRICKCACHE_CUT_FATBIN)
   if(nvcomp_FOUND)

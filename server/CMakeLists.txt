@@ -8,7 +8,7 @@ add_library(brickcache_server STATIC
   settings/config_file.cpp settings/options.cpp
   workers/downloader.cpp workers/packer.cpp workers/quarantine.cpp workers/reader_pool.cpp workers/uploader.cpp)
 target_link_libraries(brickcache_server
-  PUBLIC brickcache_backend brickcache_source spdlog::spdlog PkgConfig::systemd
+  PUBLIC brickcache_backend brickcache_policy brickcache_reader spdlog::spdlog PkgConfig::systemd
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::prometheus)
 # So that Asio allocates with `new`, which the memory reserve stands behind.
 target_compile_definitions(brickcache_server PUBLIC BOOST_ASIO_DISABLE_STD_ALIGNED_ALLOC BOOST_ASIO_DISABLE_BOOST_ALIGN)

@@ -4,6 +4,8 @@
 #include <boost/asio/steady_timer.hpp>
 #include <functional>
 
+#include "cache/model/derive_job.h"
+#include "cache/model/read_job.h"
 #include "cache/policy/scheduler.h"
 #include "server/catalog/catalog.h"
 #include "server/monitor/stats.h"

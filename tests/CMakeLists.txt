@@ -34,7 +34,8 @@ add_tests(unit_tests
   client/dropped_arrays_test.cpp
   proto/byte_size_test.cpp proto/framing_test.cpp proto/octree_test.cpp proto/sweep_test.cpp
   tools/progress_test.cpp)
-target_link_libraries(unit_tests PRIVATE brickcache_backend brickcache_source PkgConfig::deflate PkgConfig::lz4 rapidcheck)
+target_link_libraries(unit_tests
+  PRIVATE brickcache_backend brickcache_policy brickcache_reader PkgConfig::deflate PkgConfig::lz4 rapidcheck)
 
 add_tests(daemon_tests
   client/c_interface_test.cpp client/client_test.cpp client/read_test.cpp

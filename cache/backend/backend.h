@@ -6,7 +6,7 @@
 #include <span>
 
 #include "cache/model/memory_plan.h"
-#include "cache/model/work.h"
+#include "cache/model/upload.h"
 #include "proto/request.h"
 #include "util/handle.h"
 #include "util/os/descriptor.h"

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "proto/error.h"
 #include "util/voxels/dispatch.h"
 
 namespace brickcache {

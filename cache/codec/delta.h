@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cache/codec/codecs.h"
-#include "cache/source/source.h"
+#include "cache/model/stored_type.h"
 
 namespace brickcache {
 

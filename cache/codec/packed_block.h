@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cache/codec/codecs.h"
+#include "cache/model/pack_job.h"
 #include "cache/model/packed_format.h"
-#include "cache/model/work.h"
 
 namespace brickcache {
 

@@ -17,6 +17,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "cache/model/derive_job.h"
 #include "cache/policy/loader.h"
 
 namespace brickcache {

@@ -14,6 +14,9 @@
 #include <optional>
 #include <vector>
 
+#include "cache/model/pack_job.h"
+#include "cache/model/read_job.h"
+#include "cache/model/upload.h"
 #include "cache/policy/tiers/block_tier.h"
 #include "cache/policy/tiers/slot_pool.h"
 

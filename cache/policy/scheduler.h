@@ -16,6 +16,10 @@
 #include <span>
 #include <vector>
 
+#include "cache/model/derive_job.h"
+#include "cache/model/pack_job.h"
+#include "cache/model/read_job.h"
+#include "cache/model/upload.h"
 #include "cache/policy/batch.h"
 #include "cache/policy/counters.h"
 #include "cache/policy/deriver.h"

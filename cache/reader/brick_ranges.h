@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "cache/model/work.h"
+#include "cache/model/read_job.h"
 #include "util/voxels/copy.h"
 
 namespace brickcache {

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "cache/model/work.h"
+#include "cache/model/read_job.h"
 #include "util/voxels/copy.h"
 
 namespace brickcache {

@@ -4,6 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "cache/model/derive_job.h"
+#include "cache/model/read_job.h"
 #include "cache/source/source.h"
 #include "proto/framing.h"
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#include "cache/model/read_job.h"
 #include "cache/reader/protocol.h"
 #include "cache/store/level_store.h"
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "cache/model/work.h"
+#include "cache/model/read_job.h"
 #include "cache/source/axes.h"
 #include "util/voxels/copy.h"
 

@@ -8,40 +8,13 @@
 #include <span>
 #include <vector>
 
-#include "cache/model/work.h"
-#include "cache/store/cache_folder.h"
+#include "cache/model/read_job.h"
+#include "cache/model/stored_type.h"
 #include "cache/store/files.h"
 #include "proto/volume.h"
 #include "util/voxels/copy.h"
 
 namespace brickcache {
-
-/// Names a volume and the state of its files.
-struct SourceRef {
-  VolumeSpec spec;
-  Fingerprint fingerprint;
-  std::uint64_t epoch = 0;  ///< Tells states apart where the fingerprint cannot: see `Files::go_lazy`.
-  bool by_content = false;  ///< The fingerprint has the content of the files that live in memory.
-  Caller caller{};
-
-  friend bool operator==(const SourceRef&, const SourceRef&) = default;
-};
-
-/// How a file stores a voxel.
-struct StoredType {
-  VoxelType type = VoxelType::uint8;
-  bool big_endian = false;
-  bool half = false;  ///< The bits of a float16, with `type` uint16. It is served as float32.
-
-  std::size_t width() const { return width_of(type); }
-  friend bool operator==(const StoredType&, const StoredType&) = default;
-};
-
-/// `kind` is NumPy's letter. Throws `unsupported`, naming the type.
-StoredType stored_type(char kind, std::size_t width, bool big_endian);
-
-/// From a name such as "uint16", which is little-endian, or from NumPy's ">u2". Throws `unsupported`.
-StoredType stored_type(std::string_view name);
 
 /// The voxels of one stored level.
 class Array {
@@ -78,13 +51,6 @@ struct Source {
 
   VolumeInfo info;
   std::vector<std::unique_ptr<Array>> levels;
-};
-
-/// Where a gzip stream may be unpacked to.
-struct Scratch {
-  CacheFolder cache;
-  bool unpacked = false;  ///< Set when a stream is written to it.
-  std::function<void(std::uint64_t bytes_left)> progress = [](std::uint64_t) {};
 };
 
 /// What a format is opened with. The files and the scratch outlive the source.

@@ -10,6 +10,7 @@
 
 #include "cache/store/level_store.h"
 #include "proto/byte_size.h"
+#include "proto/error.h"
 #include "util/os/descriptor.h"
 
 namespace brickcache {

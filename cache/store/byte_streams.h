@@ -5,7 +5,7 @@
 #include <string>
 
 #include "cache/codec/codecs.h"
-#include "cache/source/source.h"
+#include "cache/store/files.h"
 
 namespace brickcache {
 

@@ -14,8 +14,10 @@
 #include <utility>
 #include <vector>
 
+#include "cache/store/cache_folder.h"
 #include "cache/store/memory_files.h"
 #include "proto/caller.h"
+#include "proto/volume.h"
 
 namespace brickcache {
 
@@ -108,5 +110,23 @@ std::int64_t settled_time_ns();
 /// When `root + key` last came to lead to other bytes: by a change to the file or, if it is absent, to the
 /// nearest folder that is not, or by a folder or a link on the way being put in its place.
 std::int64_t changed_time_ns(const std::string& root, const std::string& key);
+
+/// Names a volume and the state of its files.
+struct SourceRef {
+  VolumeSpec spec;
+  Fingerprint fingerprint;
+  std::uint64_t epoch = 0;  ///< Tells states apart where the fingerprint cannot: see `Files::go_lazy`.
+  bool by_content = false;  ///< The fingerprint has the content of the files that live in memory.
+  Caller caller{};
+
+  friend bool operator==(const SourceRef&, const SourceRef&) = default;
+};
+
+/// Where a gzip stream may be unpacked to.
+struct Scratch {
+  CacheFolder cache;
+  bool unpacked = false;  ///< Set when a stream is written to it.
+  std::function<void(std::uint64_t bytes_left)> progress = [](std::uint64_t) {};
+};
 
 }  // namespace brickcache

@@ -13,6 +13,7 @@
 #include <random>
 
 #include "proto/byte_size.h"
+#include "proto/error.h"
 
 namespace brickcache {
 namespace {

@@ -9,7 +9,8 @@
 #include <string>
 
 #include "cache/codec/codecs.h"
-#include "cache/source/source.h"
+#include "cache/store/files.h"
+#include "proto/value_range.h"
 
 namespace brickcache {
 

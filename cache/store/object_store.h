@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 #include <vector>
-
-#include "cache/source/source.h"
+#include "cache/model/read_job.h"
+#include "cache/store/files.h"
 
 namespace brickcache {
 

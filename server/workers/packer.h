@@ -4,8 +4,7 @@
 #include <boost/asio/thread_pool.hpp>
 #include <functional>
 #include <span>
-
-#include "cache/model/work.h"
+#include "cache/model/pack_job.h"
 
 namespace boost::asio {
 class io_context;

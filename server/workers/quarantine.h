@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 
+#include "cache/model/read_job.h"
 #include "cache/reader/protocol.h"
 
 namespace brickcache {

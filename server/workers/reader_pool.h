@@ -12,6 +12,7 @@
 #include <list>
 #include <map>
 
+#include "cache/model/read_job.h"
 #include "cache/reader/protocol.h"
 #include "server/monitor/stats.h"
 #include "server/process/channel.h"

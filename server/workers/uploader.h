@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cache/backend/backend.h"
+#include "cache/model/upload.h"
 
 namespace boost::asio {
 class io_context;

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <future>
+#include <list>
 
 #include "tests/faults/fault_test.h"
 #include "tests/support/raw_client.h"

@@ -8,6 +8,7 @@
 
 #include "cache/codec/compressors.h"
 #include "cache/store/level_store.h"
+#include "proto/error.h"
 #include "tests/fuzz/targets.h"
 
 namespace brickcache::fuzz {

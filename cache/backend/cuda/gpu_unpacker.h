@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "cache/model/memory_plan.h"
-#include "cache/model/work.h"
+#include "cache/model/pack_job.h"
 #include "util/cuda/driver.h"
 
 namespace brickcache {

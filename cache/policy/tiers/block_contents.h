@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cache/model/work.h"
+#include "cache/model/level.h"
 #include "cache/policy/tiers/extent_pool.h"
 
 namespace brickcache {

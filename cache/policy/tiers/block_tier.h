@@ -15,6 +15,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "cache/model/pack_job.h"
+#include "cache/model/read_job.h"
 #include "cache/policy/tiers/packed_tier.h"
 #include "cache/policy/tiers/tile_tier.h"
 

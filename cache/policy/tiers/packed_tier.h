@@ -13,6 +13,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "cache/model/pack_job.h"
 #include "cache/policy/tiers/block_contents.h"
 
 namespace brickcache {

@@ -11,7 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "cache/model/work.h"
+#include "cache/model/read_job.h"
 #include "cache/policy/tiers/extent_pool.h"
 #include "cache/policy/tiers/reader_shares.h"
 #include "cache/policy/tiers/urgency_queue.h"

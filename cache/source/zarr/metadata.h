@@ -5,6 +5,7 @@
 
 #include "cache/codec/codecs.h"
 #include "cache/source/axes.h"
+#include "cache/source/source.h"
 #include "cache/store/object_store.h"
 
 namespace brickcache {

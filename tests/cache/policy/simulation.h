@@ -7,6 +7,10 @@
 #include <set>
 #include <vector>
 
+#include "cache/model/derive_job.h"
+#include "cache/model/pack_job.h"
+#include "cache/model/read_job.h"
+#include "cache/model/upload.h"
 #include "cache/policy/scheduler.h"
 #include "tests/support/dense_volume.h"
 

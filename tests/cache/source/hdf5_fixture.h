@@ -1,6 +1,7 @@
 // The base of the tests that write an HDF5 file and read it through the source.
 #pragma once
 
+#include "cache/model/read_job.h"
 #include "cache/source/source.h"
 #include "tests/support/expectations.h"
 #include "tests/support/test_volume.h"

@@ -1,0 +1,57 @@
+// What the policy asks of a reader, and what that reports.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "cache/model/level.h"
+
+namespace brickcache {
+
+/// A block in the host arena.
+struct BlockPlace {
+  std::uint64_t offset = 0;
+  VoxelBox box;
+};
+
+/// Bring one tile into the arena, unless it is there, and paste it into the blocks that wait for it.
+struct TileStep {
+  VoxelBox box;
+  std::uint64_t offset = 0;
+  bool decode = true;
+  std::vector<BlockPlace> blocks;
+  bool keep = true;  ///< If not, no other block will want it, and it need not be decoded into the arena.
+};
+
+struct ReadJob {
+  JobId id{};
+  SharedLevel level;
+  std::vector<TileStep> steps;
+};
+
+/// Voxels that could not be read.
+struct Damage {
+  VoxelBox box;
+  SharedError error;
+};
+
+/// What one tile gave one brick.
+struct PastedBrick {
+  std::uint16_t index = 0;  ///< In its block.
+  bool nonzero = false;
+  ValueRange range;
+};
+
+struct StepResult {
+  std::vector<Damage> damage;
+
+  std::vector<std::vector<PastedBrick>> bricks;  ///< For each block of the step.
+};
+
+struct ReadResult {
+  std::vector<StepResult> steps;  ///< One for each step, unless there is an error.
+  SharedError error;              ///< The whole job failed.
+  bool crashed = false;           ///< Its reader died, perhaps for one step's sake alone.
+};
+
+}  // namespace brickcache
