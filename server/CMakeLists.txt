@@ -1,6 +1,6 @@
 add_library(brickcache_server STATIC
   connection.cpp engine.cpp listener.cpp
-  catalog/catalog.cpp catalog/pyramid.cpp catalog/used_files.cpp catalog/write_watcher.cpp
+  catalog/catalog.cpp catalog/level_source.cpp catalog/pyramid.cpp catalog/used_files.cpp catalog/write_watcher.cpp
   monitor/http_endpoint.cpp monitor/stage_clock.cpp monitor/stats.cpp monitor/status_page.cpp
   monitor/volume_status.cpp
   process/affinity.cpp process/channel.cpp process/detach.cpp process/machine.cpp process/memory_reserve.cpp

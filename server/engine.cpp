@@ -7,6 +7,7 @@
 #include <boost/asio/post.hpp>
 #include <fstream>
 
+#include "server/catalog/level_source.h"
 #include "server/catalog/pyramid.h"
 #include "server/process/affinity.h"
 #include "server/process/machine.h"

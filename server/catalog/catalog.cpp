@@ -8,6 +8,7 @@
 
 #include "cache/policy/deriver.h"
 #include "proto/byte_size.h"
+#include "server/catalog/level_source.h"
 #include "server/catalog/pyramid.h"
 
 namespace brickcache {

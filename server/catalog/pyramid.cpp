@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "proto/sweep.h"
-#include "server/catalog/used_files.h"
 
 namespace brickcache {
 namespace {
@@ -67,19 +66,6 @@ std::vector<SharedLevel> make_pyramid(const VolumeInfo& info, const std::vector<
     }
   }
   return levels;
-}
-
-ReaderTask task_for(ReaderTask::Kind kind, const Level& level) {
-  ReaderTask task{kind, level.source->ref, level.layout.brick()};
-  task.level = level.source->stored_index;
-  task.as_of_ns = level.source->as_of_ns;
-  task.used = level.source->used->witnesses();
-  if (const auto& derived = level.derived) {
-    task.derived = {derived->height,       level.source->type,
-                    level.layout.box().hi, derived->finer->layout.box().hi,
-                    derived->factor,       level.source->missing};
-  }
-  return task;
 }
 
 }  // namespace brickcache

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cache/model/level.h"
-#include "cache/reader/protocol.h"
+#include "cache/model/memory_plan.h"
 
 namespace brickcache {
 
@@ -16,8 +16,5 @@ void add_derived_levels(VolumeInfo& info, const MemoryPlan& plan);
 /// All levels of such an `info`, for one method of deriving.
 std::vector<SharedLevel> make_pyramid(const VolumeInfo& info, const std::vector<SharedLevel>& stored,
                                       const MemoryPlan& plan, const std::function<LevelId()>& next_id);
-
-/// A task about this level, with nothing to do yet.
-ReaderTask task_for(ReaderTask::Kind kind, const Level& level);
 
 }  // namespace brickcache

@@ -53,14 +53,4 @@ class UsedFiles {
 
 Error changed_since_open(const std::string& volume_path);
 
-/// What readers open for a level. The policy only passes it on.
-struct LevelSource {
-  SourceRef ref;
-  VoxelType type;
-  MissingValues missing;
-  std::uint16_t stored_index = 0;
-  std::int64_t as_of_ns = 0;
-  std::shared_ptr<UsedFiles> used;
-};
-
 }  // namespace brickcache

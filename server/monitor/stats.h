@@ -6,6 +6,7 @@
 #include "server/monitor/measures.h"
 #include "server/monitor/stage_clock.h"
 #include "server/monitor/volume_status.h"
+#include "server/workers/reader_pool.h"
 
 namespace brickcache {
 
@@ -13,14 +14,6 @@ struct ClientStatus {
   pid_t pid = 0;
   std::string program;
   ClientUsage usage;
-};
-
-struct ReaderCounters {
-  std::uint64_t running = 0;
-  std::uint64_t busy = 0;
-  std::uint64_t lost = 0;
-  std::uint64_t stuck = 0;
-  std::uint64_t waiting_tasks = 0;
 };
 
 /// It shares nothing that changes, so any thread may read it.

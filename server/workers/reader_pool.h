@@ -12,13 +12,21 @@
 #include <list>
 #include <map>
 
+#include "cache/model/memory_plan.h"
 #include "cache/model/read_job.h"
 #include "cache/reader/protocol.h"
-#include "server/monitor/stats.h"
 #include "server/process/channel.h"
 #include "server/workers/quarantine.h"
 
 namespace brickcache {
+
+struct ReaderCounters {
+  std::uint64_t running = 0;
+  std::uint64_t busy = 0;
+  std::uint64_t lost = 0;
+  std::uint64_t stuck = 0;
+  std::uint64_t waiting_tasks = 0;
+};
 
 class ReaderPool {
  public:

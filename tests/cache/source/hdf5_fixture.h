@@ -3,6 +3,7 @@
 
 #include "cache/model/read_job.h"
 #include "cache/source/source.h"
+#include "server/catalog/level_source.h"
 #include "tests/support/expectations.h"
 #include "tests/support/test_volume.h"
 #include "tools/harness/private_daemon.h"

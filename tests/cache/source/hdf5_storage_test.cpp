@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "cache/source/hdf5/chunks.h"
+#include "server/catalog/level_source.h"
 #include "tests/cache/source/hdf5_fixture.h"
 
 namespace brickcache::test {
