@@ -5,8 +5,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "proto/byte_size.h"
 #include "proto/octree.h"
-#include "tools/cli/commands.h"
+#include "tools/bench/command.h"
+#include "tools/common/open_level.h"
 #include "tools/harness/private_daemon.h"
 #include "tools/harness/synthetic.h"
 #include "tools/render/canvas.h"

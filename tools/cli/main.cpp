@@ -2,10 +2,13 @@
 
 #include <csignal>
 
+#include "tools/bench/command.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/selection.h"
 #include "tools/common/terminal_text.h"
+#include "tools/render/command.h"
 #include "tools/render/look_options.h"
+#include "tools/soak/command.h"
 #include "util/command_line.h"
 #include "util/text.h"
 

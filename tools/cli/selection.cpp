@@ -4,7 +4,6 @@
 
 #include <numeric>
 
-#include "tools/common/progress.h"
 #include "util/text.h"
 
 namespace brickcache {
@@ -13,17 +12,6 @@ namespace {
 constexpr std::uint64_t kMaxSelected = 100'000;
 
 }  // namespace
-
-Volume open_with_progress(const Client& client, const VolumeSpec& spec) {
-  std::optional<Progress> bar;
-  std::uint64_t before = 0;
-  return client.open(spec, [&](std::uint64_t bytes_left) {
-    if (!bar) bar.emplace(before = bytes_left, "unpacking ");
-    bar->add(before - std::min(before, bytes_left), false);
-    bar->draw();
-    before = bytes_left;
-  });
-}
 
 std::vector<std::uint64_t> parse_indices(std::string_view text, std::uint64_t count, const char* what) {
   std::vector<std::uint64_t> indices;

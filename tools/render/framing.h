@@ -1,7 +1,7 @@
 // What to point the camera at, and with what contrast, when the user does not say.
 #pragma once
 
-#include "tools/cli/commands.h"
+#include "tools/common/open_level.h"
 #include "tools/render/look.h"
 
 namespace brickcache {

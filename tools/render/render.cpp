@@ -8,14 +8,15 @@
 
 #include <thread>
 
-#include "tools/cli/commands.h"
 #include "tools/common/deriving.h"
 #include "tools/common/interrupt.h"
 #include "tools/common/stopwatch.h"
 #include "tools/common/terminal_text.h"
 #include "tools/render/blending.h"
+#include "tools/render/command.h"
 #include "tools/render/framing.h"
 #include "tools/render/png_file.h"
+#include "util/handle.h"
 
 namespace brickcache {
 namespace {

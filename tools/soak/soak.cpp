@@ -9,9 +9,11 @@
 #include <random>
 #include <thread>
 
-#include "tools/cli/commands.h"
+#include "client/brickcache.h"
+#include "proto/byte_size.h"
 #include "tools/common/interrupt.h"
 #include "tools/harness/private_daemon.h"
+#include "tools/soak/command.h"
 
 namespace brickcache {
 namespace {

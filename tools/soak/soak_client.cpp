@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "client/view.h"
-#include "tools/cli/commands.h"
+#include "tools/soak/command.h"
 #include "tools/soak/soak.h"
 #include "util/os/mapping.h"
 #include "util/voxels/copy.h"
