@@ -22,7 +22,8 @@ set_source_files_properties(bench/scripts.cpp PROPERTIES
   OBJECT_DEPENDS "${scripts}/peers.py;${scripts}/patches.py" COMPILE_DEFINITIONS BRICKCACHE_BENCH_FOLDER="${scripts}")
 
 if(WITH_CUDA)
-  target_sources(brickcache PRIVATE bench/cuda_baseline.cpp bench/latency_bench.cpp bench/render_bench.cpp)
+  target_sources(brickcache PRIVATE bench/cuda_baseline.cpp bench/latency_bench.cpp)
+  embed_kernels(brickcache bench/plain_kernels.cu bench/render_bench.cpp BRICKCACHE_PLAIN_FATBIN)
   embed_kernels(brickcache_drawing render/march_kernels.cu render/cuda_canvas.cpp BRICKCACHE_MARCH_FATBIN)
 else()
   target_sources(brickcache PRIVATE bench/no_cuda.cpp)

@@ -6,12 +6,15 @@
 #include <thread>
 
 #include "tools/bench/bench.h"
+#include "tools/bench/plain_field.h"
 #include "tools/common/interrupt.h"
 #include "tools/common/stopwatch.h"
 #include "tools/harness/synthetic.h"
 #include "tools/render/cuda_canvas.h"
 #include "tools/render/look.h"
-#include "tools/render/plain_field.h"
+#include "util/embed.h"
+
+BRICKCACHE_EMBED(brickcache_plain_kernels, BRICKCACHE_PLAIN_FATBIN);
 
 namespace brickcache {
 namespace {
@@ -106,6 +109,7 @@ class InCore {
 };
 
 void bench_page_table(const OpenLevel& open, CudaCanvas& canvas, int rounds, Report& report) {
+  const Handle<CUmodule> plain_kernels = canvas.cuda().load_module(brickcache_plain_kernels);
   const VolumeInfo& info = open.volume.info();
   const InCore in_core(canvas.cuda(), info.levels[0].shape);
   View view(open.volume);
@@ -130,12 +134,13 @@ void bench_page_table(const OpenLevel& open, CudaCanvas& canvas, int rounds, Rep
     samples += draw_until_complete(canvas, view, scene).taken;
     paged += median_of([&] { canvas.draw(view, kType, scene); });
     const Pixels picture = canvas.pixels();
-    plain += median_of([&] { canvas.draw_field("array", &in_core.array, scene); });
+    plain += median_of([&] { canvas.draw_field(plain_kernels.get(), "array", &in_core.array, scene); });
     if (greatest_difference(picture, canvas.pixels()) > 1) {
       throw Error(ErrorCode::system,
                   "the picture through the page table differs from that of the plain array");
     }
-    textured += median_of([&] { canvas.draw_field("texture", &in_core.texture, scene); });
+    textured +=
+        median_of([&] { canvas.draw_field(plain_kernels.get(), "texture", &in_core.texture, scene); });
   }
   report["render"]["complete_frame"] = {{"shape", shape_text(info.levels[0].shape)},
                                         {"page_table_ms", 1000 * paged / kViewpoints},

@@ -21,17 +21,18 @@ CudaCanvas::CudaCanvas(const DeviceInfo& device)
 
 SampleCounts CudaCanvas::draw(View& view, VoxelType type, const Scene& scene) {
   const DeviceView frame = view.begin_frame(stream_.get());
-  launch(traits_of(type).name, &frame, scene);
+  launch(module_.get(), traits_of(type).name, &frame, scene);
   view.end_frame(stream_.get());
   return finish();
 }
 
-SampleCounts CudaCanvas::draw_field(std::string_view kernel, const void* field, const Scene& scene) {
-  launch(kernel, field, scene);
+SampleCounts CudaCanvas::draw_field(CUmodule module, std::string_view kernel, const void* field,
+                                    const Scene& scene) {
+  launch(module, kernel, field, scene);
   return finish();
 }
 
-void CudaCanvas::launch(std::string_view kernel, const void* field, const Scene& scene) {
+void CudaCanvas::launch(CUmodule module, std::string_view kernel, const void* field, const Scene& scene) {
   const CudaDevice::Scope scope(cuda_);
   const auto width = static_cast<unsigned>(scene.width);
   const auto height = static_cast<unsigned>(scene.height);
@@ -39,7 +40,7 @@ void CudaCanvas::launch(std::string_view kernel, const void* field, const Scene&
     pixels_ = cuda_.allocate(pixel_count_ * sizeof(std::uint32_t));
   }
   CUfunction function = nullptr;
-  cuda_.check(cuda_.cuModuleGetFunction(&function, module_.get(), ("draw_" + std::string(kernel)).c_str()),
+  cuda_.check(cuda_.cuModuleGetFunction(&function, module, ("draw_" + std::string(kernel)).c_str()),
               "find the ray marcher");
   CUdeviceptr pixels = pixels_.get();
   CUdeviceptr counts = counts_.get();

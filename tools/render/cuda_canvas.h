@@ -13,12 +13,13 @@ class CudaCanvas final : public Canvas {
   SampleCounts draw(View& view, VoxelType type, const Scene& scene) override;
   Pixels pixels() const override;
 
-  /// For the benchmark's baselines: `kernel` is a name from march_kernels.cu, and `field` its argument.
-  SampleCounts draw_field(std::string_view kernel, const void* field, const Scene& scene);
+  /// For the benchmark's baselines: `kernel` names a BRICKCACHE_KERNEL of the module, and `field` is its
+  /// argument.
+  SampleCounts draw_field(CUmodule module, std::string_view kernel, const void* field, const Scene& scene);
   const CudaDevice& cuda() const { return cuda_; }
 
  private:
-  void launch(std::string_view kernel, const void* field, const Scene& scene);
+  void launch(CUmodule module, std::string_view kernel, const void* field, const Scene& scene);
   SampleCounts finish();
 
   CudaDevice cuda_;

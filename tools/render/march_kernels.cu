@@ -1,45 +1,6 @@
-// One thread for each pixel. A warp covers 8 x 4 of them, so that its rays meet the same bricks.
-#include "tools/render/march.h"
-#include "tools/render/plain_field.h"
+#include "tools/render/march_kernel.cuh"
 
 using namespace brickcache;
-
-namespace {
-
-template <class Voxel, class Field>
-__device__ void draw(const Field& field, const Scene& scene, std::uint32_t* pixels, SampleCounts* counts) {
-  __shared__ float table[kMaterials * sizeof(Material) / sizeof(float)];
-  auto* materials = reinterpret_cast<Material*>(table);
-  for (int i = threadIdx.y * blockDim.x + threadIdx.x; i < kMaterials; i += blockDim.x * blockDim.y) {
-    materials[i] = scene.materials[i];
-  }
-  __syncthreads();
-
-  const int column = blockIdx.x * blockDim.x + threadIdx.x;
-  const int row = blockIdx.y * blockDim.y + threadIdx.y;
-  Ray<Voxel, Field> ray(field, scene, materials, column, row);
-  if (column < scene.width && row < scene.height) pixels[row * scene.width + column] = ray.trace();
-
-  unsigned taken = ray.samples;
-  unsigned wanted = ray.samples_at_wanted_level;
-  for (int lanes = 16; lanes > 0; lanes /= 2) {
-    taken += __shfl_xor_sync(~0U, taken, lanes);
-    wanted += __shfl_xor_sync(~0U, wanted, lanes);
-  }
-  if ((threadIdx.y * blockDim.x + threadIdx.x) % 32 == 0 && taken > 0) {
-    atomicAdd(&counts->taken, taken);
-    atomicAdd(&counts->at_wanted_level, wanted);
-  }
-}
-
-}  // namespace
-
-#define BRICKCACHE_KERNEL(name, Voxel, Field)                                               \
-  extern "C" __global__ void __launch_bounds__(128)                                         \
-      draw_##name(const __grid_constant__ Field field, const __grid_constant__ Scene scene, \
-                  std::uint32_t* pixels, SampleCounts* counts) {                            \
-    draw<Voxel>(field, scene, pixels, counts);                                              \
-  }
 
 BRICKCACHE_KERNEL(uint8, std::uint8_t, DeviceView)
 BRICKCACHE_KERNEL(int8, std::int8_t, DeviceView)
@@ -51,5 +12,3 @@ BRICKCACHE_KERNEL(uint64, std::uint64_t, DeviceView)
 BRICKCACHE_KERNEL(int64, std::int64_t, DeviceView)
 BRICKCACHE_KERNEL(float32, float, DeviceView)
 BRICKCACHE_KERNEL(float64, double, DeviceView)
-BRICKCACHE_KERNEL(array, std::uint16_t, WholeField<ArraySampler>)
-BRICKCACHE_KERNEL(texture, std::uint16_t, WholeField<TextureSampler>)
