@@ -1,19 +1,23 @@
 add_library(brickcache_client STATIC
-  batch.cpp client.cpp link/close_on_fork.cpp link/daemon_link.cpp device_array.cpp pool/dropped_arrays.cpp pool/host_pool_view.cpp
-  interrupt_check.cpp lease.cpp link/naming.cpp paging/page_table.cpp patch_plan.cpp pool/pieces.cpp read.cpp link/release_queue.cpp
-  view.cpp link/window.cpp paging/working_set.cpp
-  $<IF:$<BOOL:${WITH_CUDA}>,pool/cuda_pool_view.cpp,pool/no_cuda.cpp>)
+  batch.cpp client.cpp device_array.cpp interrupt_check.cpp lease.cpp patch_plan.cpp read.cpp view.cpp
+  link/close_on_fork.cpp link/daemon_link.cpp link/naming.cpp link/release_queue.cpp link/window.cpp
+  paging/page_table.cpp paging/working_set.cpp
+  pool/dropped_arrays.cpp pool/host_pool_view.cpp pool/pieces.cpp)
 target_link_libraries(brickcache_client PUBLIC brickcache_util)
 if(WITH_CUDA)
+  target_sources(brickcache_client PRIVATE pool/cuda_pool_view.cpp)
   embed_kernels(brickcache_client pool/gather_kernel.cu pool/cuda_gatherer.cpp BRICKCACHE_GATHER_FATBIN)
+else()
+  target_sources(brickcache_client PRIVATE pool/no_cuda.cpp)
 endif()
 add_library(brickcache::client ALIAS brickcache_client)
 
-# So that a program includes the same paths from this tree as from an installed one.
-set(headers ${PROJECT_BINARY_DIR}/include)
-file(MAKE_DIRECTORY ${headers}/brickcache)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/client ${headers}/brickcache/client SYMBOLIC)
-file(CREATE_LINK ${PROJECT_SOURCE_DIR}/proto ${headers}/brickcache/proto SYMBOLIC)
+# So that a program finds the same headers in this tree as in an installed one.
+set(headers ${PROJECT_BINARY_DIR}/public)
+file(MAKE_DIRECTORY ${headers}/brickcache/client ${headers}/brickcache/proto)
+foreach(header ${client_headers} ${proto_headers})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${header} ${headers}/brickcache/${header} SYMBOLIC)
+endforeach()
 target_include_directories(brickcache_client INTERFACE ${headers})
 
 add_library(brickcache_c SHARED c/views.cpp c/volumes.cpp)

@@ -11,10 +11,8 @@ include(CMakePackageConfigHelpers)
 install(TARGETS brickcache brickcached)
 install(TARGETS brickcache_c brickcache_cxx EXPORT libraries INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES client/c/brickcache.h TYPE INCLUDE)
-install(FILES client/brickcache.h client/device_view.h client/interrupt_check.h client/view.h
-  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/brickcache/client)
-install(FILES proto/error.h proto/geometry.h proto/request.h proto/value_range.h proto/volume.h
-  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/brickcache/proto)
+install(FILES ${client_headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/brickcache/client)
+install(FILES ${proto_headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/brickcache/proto)
 
 set(folder ${CMAKE_INSTALL_LIBDIR}/cmake/brickcache)
 install(EXPORT libraries NAMESPACE brickcache:: FILE brickcache-config.cmake DESTINATION ${folder})
