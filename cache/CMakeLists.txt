@@ -9,7 +9,7 @@ add_library(brickcache_policy STATIC
   policy/tiers/packed_tier.cpp policy/tiers/reader_shares.cpp policy/tiers/slot_pool.cpp policy/tiers/tile_tier.cpp)
 target_link_libraries(brickcache_policy PUBLIC brickcache_model)
 
-add_library(brickcache_source STATIC
+add_library(brickcache_formats STATIC
   codec/codecs.cpp codec/compressors.cpp codec/delta.cpp codec/packed_block.cpp
   source/axes.cpp source/chunked.cpp source/formats.cpp source/header_text.cpp source/placement.cpp source/source.cpp
   source/value_marks.cpp
@@ -24,7 +24,7 @@ add_library(brickcache_source STATIC
   store/byte_streams.cpp store/cache_folder.cpp store/files.cpp store/folder_store.cpp store/http_answer.cpp
   store/http_fetcher.cpp store/http_store.cpp store/level_store.cpp store/mapped_writes.cpp store/memory_files.cpp
   store/s3_endpoint.cpp)
-target_link_libraries(brickcache_source
+target_link_libraries(brickcache_formats
   PUBLIC brickcache_model
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::deflate PkgConfig::formats PkgConfig::hdf5 PkgConfig::lz4
           PkgConfig::xxhash ${SZIP_LIBRARY} ${CMAKE_DL_LIBS})
@@ -33,7 +33,7 @@ add_library(brickcache_reader STATIC
   reader/brick_ranges.cpp reader/derived_chunks.cpp reader/downsample.cpp reader/paste.cpp reader/preview.cpp
   reader/protocol.cpp reader/reader.cpp)
 add_schema(brickcache_reader reader/reader.fbs)
-target_link_libraries(brickcache_reader PUBLIC brickcache_source)
+target_link_libraries(brickcache_reader PUBLIC brickcache_formats)
 
 add_library(brickcache_backend STATIC backend/host_backend.cpp)
 target_link_libraries(brickcache_backend PUBLIC brickcache_model)
