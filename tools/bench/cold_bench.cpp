@@ -81,7 +81,8 @@ class BareDecoder {
       if (!decodes(compressed_[i], &decoded_[i * kChunkBytes]))
         throw Error(ErrorCode::system, "a chunk does not decode");
     };
-    return gigabytes_per_second(decoded_.size(),
+    // A chunk counts as the brick that it makes, as for the daemon and the peers.
+    return gigabytes_per_second(2 * BrickFormat().voxels() * compressed_.size(),
                                 seconds_for([&] { parallel_for(compressed_.size(), decode); }));
   }
 

@@ -234,7 +234,7 @@ def main(path: str, codec: str, device_name: str, rounds: str) -> None:
     results = []
 
     def measure(peer: str, job: Job, read: Callable[[Job], Iterator[Row]]) -> None:
-        for way in ("bricks", "chunks", "rows") if peer == "tensorstore" else ("bricks", "chunks"):
+        for way in ("bricks", "chunks", "rows"):
             job = replace(job, way=way)
             seconds = min(device.time(job, read) for _ in range(int(rounds)))
             checksum = device.checksum(job)
