@@ -12,14 +12,15 @@ add_library(brickcache_drawing STATIC
 target_link_libraries(brickcache_drawing PUBLIC brickcache_tools PkgConfig::png)
 
 add_executable(brickcache
-  bench/bench.cpp bench/cold_bench.cpp bench/host_baseline.cpp bench/peers.cpp bench/python_bench.cpp
+  bench/bench.cpp bench/cold_bench.cpp bench/everyday_bench.cpp bench/host_baseline.cpp bench/peers.cpp bench/python_bench.cpp
   bench/scripts.cpp bench/sweep_bench.cpp bench/upload_bench.cpp
   cli/main.cpp)
 target_link_libraries(brickcache PRIVATE brickcache_drawing CLI11::CLI11 PkgConfig::deflate PkgConfig::lz4)
 compile_quickly_if_sanitized(brickcache)
 set(scripts ${CMAKE_CURRENT_SOURCE_DIR}/bench)
+file(GLOB carried ${scripts}/*.py)
 set_source_files_properties(bench/scripts.cpp PROPERTIES
-  OBJECT_DEPENDS "${scripts}/peers.py;${scripts}/patches.py" COMPILE_DEFINITIONS BRICKCACHE_BENCH_FOLDER="${scripts}")
+  OBJECT_DEPENDS "${carried}" COMPILE_DEFINITIONS BRICKCACHE_BENCH_FOLDER="${scripts}")
 
 if(WITH_CUDA)
   target_sources(brickcache PRIVATE bench/cuda_baseline.cpp bench/latency_bench.cpp)

@@ -1,5 +1,6 @@
 // The benchmark at a small size: that it runs, and that its ratios are those of its own figures. Never its
 // speed.
+#include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -55,7 +56,7 @@ TEST_P(Bench, ComparesColdLoadsWithTheBestPeer) {
   if (backend_ == BackendKind::cuda && errors_.find("'cupy'") != std::string::npos)
     GTEST_SKIP() << "the peers need CuPy";
   const nlohmann::json peers = report_.at(nlohmann::json::json_pointer(rates + "peers"));
-  EXPECT_EQ(peers.size(), 7U);
+  EXPECT_EQ(peers.size(), 9U);
   EXPECT_DOUBLE_EQ(at("/ratios/cold_lz4_vs_peer"), ours / std::ranges::max(peers).get<double>());
 }
 
@@ -69,6 +70,29 @@ TEST_P(Bench, ComparesPatchesFromPythonWithTheBestPeer) {
   EXPECT_DOUBLE_EQ(at("/ratios/python_patches_vs_peer"),
                    rate("brickcache") / std::max(rate("h5py"), rate("tensorstore")));
   EXPECT_GT(at("/python/bytes_of_four_processes/h5py/host"), 4 * 60e6);
+}
+
+TEST_P(Bench, ComparesEverydayReadsCellByCell) {
+  ASSERT_NO_FATAL_FAILURE(run("everyday", test_python()));
+  if (!report_.contains("everyday")) GTEST_SKIP() << errors_;
+  double worst = INFINITY;
+  double logarithms = 0;
+  int cells = 0;
+  for (const auto& jobs : report_["everyday"]["cells"]) {
+    for (const auto& states : jobs) {
+      for (const auto& cell : states) {
+        const double ours = cell.at("ms");
+        const double peer = cell.at("peer_ms");
+        worst = std::min(worst, (peer + 0.2) / ours);
+        logarithms += std::log(peer / ours);
+        ++cells;
+      }
+    }
+  }
+  // Nine files, of which the flat one has no plane along z.
+  EXPECT_EQ(cells, 2 * (9 * (backend_ == BackendKind::cuda ? 9 : 8) - 1));
+  EXPECT_NEAR(at("/ratios/everyday_worst"), worst, 1e-9);
+  EXPECT_NEAR(at("/ratios/everyday_geomean"), std::exp(logarithms / cells), 1e-9);
 }
 
 TEST_P(Bench, KeepsTheOtherPartsWhenOneFails) {

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "proto/sweep.h"
+#include "tools/bench/scripts.h"
 #include "tools/common/interrupt.h"
 #include "tools/common/parallel.h"
 #include "tools/common/stopwatch.h"
@@ -95,14 +96,14 @@ std::string gpu_ordinal_of(const BenchCall& call) {
 Report run_script(const BenchCall& call, const char* script, const std::string& variable,
                   const std::vector<std::string>& arguments, fmt::format_string<std::string> part) {
   const TemporaryFolder folder(call.folder);
-  std::ofstream(folder / "script.py") << script;
+  write_scripts(folder / "");
   // The peers keep their chunk buffers from one chunk to the next, as the daemon's readers do.
   std::vector<std::string> command{"/usr/bin/env",
                                    "MALLOC_MMAP_THRESHOLD_=33554432",
                                    "MALLOC_TRIM_THRESHOLD_=1073741824",
                                    variable,
                                    call.python,
-                                   folder / "script.py"};
+                                   folder / script};
   command.insert(command.end(), arguments.begin(), arguments.end());
   ChildProcess python(command, folder / "output", folder / "errors");
   if (wait_for(python) == 0) return Report::parse(contents_of(folder / "output"));
@@ -162,6 +163,7 @@ void run_bench(BenchCall call) {
   if (on_gpu) run("latency", bench_latency);
   if (on_gpu) run("render", bench_rendering);
   if (!call.python.empty()) run("python", bench_python);
+  if (!call.python.empty()) run("everyday", bench_everyday);
   const Report ratios = report["ratios"];
   report.erase("ratios");
   report["ratios"] = ratios;

@@ -32,10 +32,12 @@ void bench_disk(const BenchCall& call, Report& report);
 void bench_cores(const BenchCall& call, Report& report);
 void bench_sweeps(const BenchCall& call, Report& report);
 
-/// Adds "python" and its ratio, unless Python lacks a module.
+/// Likewise, unless Python lacks a module.
 void bench_python(const BenchCall& call, Report& report);
+void bench_everyday(const BenchCall& call, Report& report);
 
-/// The JSON that a Python script prints. Null if Python lacks a module, which `part` then takes the name of.
+/// The JSON that one of the scripts beside this file prints. Null if Python lacks a module, which `part` then
+/// takes the name of.
 Report run_script(const BenchCall& call, const char* script, const std::string& variable,
                   const std::vector<std::string>& arguments, fmt::format_string<std::string> part);
 

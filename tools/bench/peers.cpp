@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "tools/bench/bench.h"
-#include "tools/bench/scripts.h"
 #include "tools/common/interrupt.h"
 #include "tools/common/parallel.h"
 
@@ -31,7 +30,7 @@ std::uint64_t checksum_of_bricks(BrickCoord grid) {
 
 Report time_peers(const BenchCall& call, const std::string& path, Compression compression) {
   const Report runs =
-      run_script(call, kPeersScript, "BRICKCACHE_SOCKET=",
+      run_script(call, "peers.py", "BRICKCACHE_SOCKET=",
                  {path, compression == Compression::shuffle_lz4 ? "lz4" : "zlib",
                   call.on_gpu ? gpu_ordinal_of(call) : "host", std::to_string(std::min(call.rounds + 1, 3))},
                  "the peers: {}. They need h5py, hdf5plugin, tensorstore and CuPy");

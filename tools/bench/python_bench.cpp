@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "tools/bench/bench.h"
-#include "tools/bench/scripts.h"
 
 namespace brickcache {
 
@@ -22,7 +21,7 @@ void bench_python(const BenchCall& call, Report& report) {
   const std::uint64_t misses = figure_of(level.client, "/gpu/misses");
 
   const Report measured =
-      run_script(call, kPatchesScript, "BRICKCACHE_SOCKET=" + daemon.socket(),
+      run_script(call, "patches.py", "BRICKCACHE_SOCKET=" + daemon.socket(),
                  {path, call.on_gpu ? "cuda:" + gpu_ordinal_of(call) : "cpu", std::to_string(call.rounds),
                   std::to_string(daemon.process().pid())},
                  "the patches: {}. They need brickcache, h5py, hdf5plugin, tensorstore and PyTorch");

@@ -1,13 +1,23 @@
 #include "tools/bench/scripts.h"
 
+#include <fstream>
+
 #include "util/embed.h"
 
+BRICKCACHE_EMBED(brickcache_everyday_script, BRICKCACHE_BENCH_FOLDER "/everyday.py");
+BRICKCACHE_EMBED(brickcache_everyday_files_script, BRICKCACHE_BENCH_FOLDER "/everyday_files.py");
+BRICKCACHE_EMBED(brickcache_everyday_readers_script, BRICKCACHE_BENCH_FOLDER "/everyday_readers.py");
 BRICKCACHE_EMBED(brickcache_patches_script, BRICKCACHE_BENCH_FOLDER "/patches.py");
 BRICKCACHE_EMBED(brickcache_peers_script, BRICKCACHE_BENCH_FOLDER "/peers.py");
 
 namespace brickcache {
 
-const char* const kPatchesScript = brickcache_patches_script;
-const char* const kPeersScript = brickcache_peers_script;
+void write_scripts(const std::filesystem::path& folder) {
+  std::ofstream(folder / "everyday.py") << brickcache_everyday_script;
+  std::ofstream(folder / "everyday_files.py") << brickcache_everyday_files_script;
+  std::ofstream(folder / "everyday_readers.py") << brickcache_everyday_readers_script;
+  std::ofstream(folder / "patches.py") << brickcache_patches_script;
+  std::ofstream(folder / "peers.py") << brickcache_peers_script;
+}
 
 }  // namespace brickcache

@@ -1,9 +1,11 @@
 // The Python scripts that the benchmark carries.
 #pragma once
 
+#include <filesystem>
+
 namespace brickcache {
 
-extern const char* const kPatchesScript;
-extern const char* const kPeersScript;
+/// All of them, under their own names, so that they can import each other.
+void write_scripts(const std::filesystem::path& folder);
 
 }  // namespace brickcache

@@ -162,7 +162,8 @@ class CommandLine {
              "Scales the generated volumes (default: 4G, or 1G without a GPU)");
     bench.add_option("--only", bench_.only, "The parts to run (default: all)")
         ->delimiter(',')
-        ->check(CLI::IsMember({"upload", "cold", "disk", "cores", "sweep", "latency", "render", "python"}));
+        ->check(CLI::IsMember(
+            {"upload", "cold", "disk", "cores", "sweep", "latency", "render", "python", "everyday"}));
     bench
         .add_option("--python", bench_.python,
                     "The Python that has the peers, or '' to leave them out (default: python3)")

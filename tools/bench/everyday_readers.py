@@ -1,0 +1,177 @@
+"""The usual readers of each format, with their caches on and every core. Each fills memory that it is given."""
+
+import math
+import mmap
+import multiprocessing
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from itertools import product
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import h5py
+import nibabel
+import numpy as np
+import tensorstore as ts
+import tifffile
+from numpy.typing import NDArray
+
+CORES = len(os.sched_getaffinity(0))
+
+Voxels = NDArray[np.uint16]
+Box = tuple[slice, ...]
+Read = Callable[[Box, Voxels | None], Voxels]
+"""Returns the box's voxels, in the memory that is given or else in an array of its own."""
+
+
+def shape_of(box: Box) -> tuple[int, ...]:
+    return tuple(axis.stop - axis.start for axis in box)
+
+
+def or_new(out: Voxels | None, box: Box) -> Voxels:
+    return np.empty(shape_of(box), np.uint16) if out is None else out
+
+
+def open_hdf5(path: Path) -> Any:
+    return h5py.File(path, rdcc_nbytes=2**40, rdcc_nslots=10_007, rdcc_w0=0)["volume"]
+
+
+def with_h5py(path: Path) -> Read:
+    volume = open_hdf5(path)
+
+    def read(box: Box, out: Voxels | None) -> Voxels:
+        volume.read_direct(out := or_new(out, box), box)
+        return out
+
+    return read
+
+
+class H5pyPool:
+    """A process for each core, since h5py holds a lock. Each keeps the same chunks, and fills shared memory."""
+
+    def __init__(self, most_bytes: int) -> None:
+        """Call it before any library starts a thread."""
+        self.memory = np.frombuffer(mmap.mmap(-1, most_bytes), np.uint16)
+        self.pipes = []
+        fork = multiprocessing.get_context("fork")
+        for index in range(CORES):
+            ours, theirs = fork.Pipe()
+            fork.Process(target=self._serve, args=(theirs, index), daemon=True).start()
+            theirs.close()
+            self.pipes.append(ours)
+
+    def staging(self, box: Box) -> Voxels:
+        return self.memory[: math.prod(shape_of(box))].reshape(shape_of(box))
+
+    def _serve(self, pipe: Connection, index: int) -> None:
+        volume: Any = None
+        self.memory.max()  # So that no read pays for mapping it.
+        while True:
+            order = pipe.recv()
+            if isinstance(order, tuple):
+                self._read_share(volume, order, index)
+            else:
+                volume = order and open_hdf5(order)
+            pipe.send(None)
+
+    def _read_share(self, volume: Any, box: Box, index: int) -> None:
+        chunk = volume.chunks or (4, *volume.shape[1:])
+        ranges = [range(axis.start // n, -(-axis.stop // n)) for axis, n in zip(box, chunk, strict=True)]
+        for z, y, x in product(*ranges):
+            if (z + 3 * y + 7 * x) % CORES != index:
+                continue
+            source, target = [], []
+            for at, n, axis in zip((z, y, x), chunk, box, strict=True):
+                lo, hi = max(at * n, axis.start), min(at * n + n, axis.stop)
+                source.append(slice(lo, hi))
+                target.append(slice(lo - axis.start, hi - axis.start))
+            volume.read_direct(self.staging(box), tuple(source), tuple(target))
+
+    def tell(self, order: Path | Box | None) -> None:
+        """A file to open, a box to read, or None to close the file."""
+        for pipe in self.pipes:
+            pipe.send(order)
+        for pipe in self.pipes:
+            pipe.recv()
+
+    def open(self, path: Path) -> Read:
+        self.tell(path)
+
+        def read(box: Box, _out: Voxels | None) -> Voxels:
+            self.tell(box)
+            return self.staging(box)
+
+        return read
+
+
+def with_tensorstore(path: Path) -> Read:
+    cores = {"limit": CORES}
+    context = {
+        "cache_pool": {"total_bytes_limit": 2**40},
+        "data_copy_concurrency": cores,
+        "file_io_concurrency": cores,
+    }
+    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}, "context": context}
+    volume: Any = ts.open({**spec, "recheck_cached_data": False}).result()
+    volume = volume if volume.ndim == 3 else volume[None]
+
+    def read(box: Box, out: Voxels | None) -> Voxels:
+        if out is None:
+            return np.asarray(volume[box].read().result())
+        ts.array(out, copy=False, write=True).write(volume[box].translate_to[0]).result()
+        return out
+
+    return read
+
+
+def with_tifffile(path: Path, threads: ThreadPoolExecutor) -> Read:
+    """It has no cache of its own, so the pages that it has decoded are kept."""
+    file = tifffile.TiffFile(path)
+    file.filehandle.set_lock(True)
+    file.pages.cache = file.pages.useframes = True
+    decoded = cache(lambda page: page.asarray(maxworkers=1))
+
+    def read(box: Box, out: Voxels | None) -> Voxels:
+        voxels = or_new(out, box)
+        pages = file.pages[box[0]]
+
+        def fill(first: int, step: int) -> None:
+            for z in range(first, len(pages), step):
+                voxels[z] = decoded(pages[z])[box[1:]]
+
+        if len(pages) == 1:
+            fill(0, 1)
+        else:
+            list(threads.map(partial(fill, step=CORES), range(CORES)))
+        return voxels
+
+    return read
+
+
+def with_nibabel(path: Path, keep: bool) -> Read:
+    """Either through its proxy, which stops unpacking where it can, or with the whole array kept."""
+    image: Any = nibabel.load(path, keep_file_open=True)
+    array = cache(lambda: np.asanyarray(image.dataobj) if keep else image.dataobj)
+
+    def read(box: Box, out: Voxels | None) -> Voxels:
+        voxels = or_new(out, box)
+        voxels[...] = array()[box[::-1]].T
+        return voxels
+
+    return read
+
+
+def peers_for(path: Path, pool: H5pyPool, threads: ThreadPoolExecutor) -> dict[str, Callable[[Path], Read]]:
+    by_ending: dict[str, dict[str, Callable[[Path], Read]]] = {
+        ".h5": {"h5py": with_h5py, "h5py_pool": pool.open},
+        ".zarr": {"tensorstore": with_tensorstore},
+        ".tif": {"tifffile": partial(with_tifffile, threads=threads)},
+        ".gz": {
+            "nibabel": partial(with_nibabel, keep=False),
+            "nibabel_kept": partial(with_nibabel, keep=True),
+        },
+    }
+    return by_ending[path.suffix]
