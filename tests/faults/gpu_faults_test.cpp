@@ -59,7 +59,8 @@ TEST_F(GpuFaults, AGpuThatCannotLoadTheKernelsIsPassedOverOrRefusedWithWhatIsNee
   start_with_faults({"--device", "auto", "--gpu-memory", "8M"});
   EXPECT_EQ(connect().daemon().device.backend, BackendKind::host);
   EXPECT_EQ(read_all(), "");
-  EXPECT_TRUE(fails_with([&] { start_on_gpu(); }, ErrorCode::system, {"kernels", "compute capability 7.5"}));
+  EXPECT_TRUE(
+      fails_with([&] { start_on_gpu(); }, ErrorCode::disconnected, {"kernels", "compute capability 7.5"}));
 }
 
 TEST_F(GpuFaults, CopiesThatFailForGoodEndTheDaemonAndItsClientsAreTold) {
