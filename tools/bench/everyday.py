@@ -96,12 +96,13 @@ class Timer:
             return lambda box: self.finished(self.torch.from_dlpack(volume.gpu[box]))
         return lambda box: volume[box]
 
-    def peer(self, file: File, open_it: Callable[[Path], Read], to_gpu: bool) -> Fetch:
-        """For the GPU, it reads straight into memory that is pinned already."""
+    def peer(self, file: File, open_it: Callable[[Path], Read], way: str) -> Fetch:
+        """For the GPU, it reads into an array of its own, or straight into memory that is pinned already."""
         read = open_it(file.path)
-        if to_gpu:
-            return lambda box: self.finished(self.torch.from_numpy(read(box, self.pool.staging(box))).cuda())
-        return lambda box: read(box, None)
+        if not way:
+            return lambda box: read(box, None)
+        memory = self.pool.staging if way == "_pinned" else lambda _box: None
+        return lambda box: self.finished(self.torch.from_numpy(read(box, memory(box))).cuda())
 
     def times(self, file: File, boxes: list[Box], open_it: Callable[[], Fetch]) -> Times:
         def seconds(fetch: Fetch | None) -> tuple[float, Fetch]:
@@ -127,9 +128,10 @@ class Timer:
         with new_daemon(self.folder, self.device) as daemon:
             found = {"brickcache": self.times(file, boxes, partial(self.ours, file, daemon, to_gpu))}
         for name, open_it in peers_for(file.path, self.pool, self.threads).items():
-            found[name] = self.times(file, boxes, partial(self.peer, file, open_it, to_gpu))
-            self.pool.tell(None)
-            gc.collect(1)
+            for way in ("_pinned", "_pageable") if to_gpu else ("",):
+                found[name + way] = self.times(file, boxes, partial(self.peer, file, open_it, way))
+                self.pool.tell(None)
+                gc.collect(1)
         return found
 
 

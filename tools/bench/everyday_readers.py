@@ -121,7 +121,18 @@ def with_tensorstore(path: Path) -> Read:
     def read(box: Box, out: Voxels | None) -> Voxels:
         if out is None:
             return np.asarray(volume[box].read().result())
-        ts.array(out, copy=False, write=True).write(volume[box].translate_to[0]).result()
+        # One copy into given memory runs on few threads, so each layer or row of chunks gets its own.
+        source = volume[box].translate_to[0]
+        depth, height, _ = volume.chunk_layout.read_chunk.shape
+        depth = depth or 1
+        corners = product(range(0, out.shape[0], depth), range(0, out.shape[1], height))
+        parts = [
+            np.s_[z : min(z + depth, out.shape[0]), y : min(y + height, out.shape[1])] for z, y in corners
+        ]
+        for copy in [
+            ts.array(out[part], copy=False, write=True).write(source[part].translate_to[0]) for part in parts
+        ]:
+            copy.result()
         return out
 
     return read
