@@ -72,9 +72,10 @@ Catalog::Key Catalog::key_of(const VolumeInfo& info, const ReaderOutcome& outcom
   return {outcome.fingerprint, spec, caller};
 }
 
-void Catalog::open(ClientId client, const SourceRef& wanted, Opened opened, ReaderPool::Progress progress) {
+void Catalog::open(ClientId client, const SourceRef& wanted, std::int64_t as_of_ns, Opened opened,
+                   ReaderPool::Progress progress) {
   check_names(wanted);
-  const auto enter = [this, client, wanted, progress,
+  const auto enter = [this, client, wanted, as_of_ns, progress,
                       opened = std::move(opened)](const ReaderOutcome& outcome) {
     SharedEntry entry;
     SharedError error = outcome.result.error;
@@ -83,19 +84,25 @@ void Catalog::open(ClientId client, const SourceRef& wanted, Opened opened, Read
       if (outcome.info && !entry) {
         SourceRef by_content = wanted;
         by_content.by_content = true;
-        return open(client, by_content, opened, progress);
+        return open(client, by_content, as_of_ns, opened, progress);
       }
     } catch (const Error& refusal) {
       error = std::make_shared<Error>(refusal.code(), shown_path(wanted.spec.path) + ": " + refusal.what());
     }
     opened(entry, error, outcome.files);
   };
-  const auto described = [this, enter, caller = wanted.caller](const ReaderOutcome& outcome) {
+  const auto described = [this, enter, as_of_ns, caller = wanted.caller](const ReaderOutcome& outcome) {
     const auto known = outcome.info && (outcome.lazy || !outcome.to_watch.empty())
                            ? entries_.find(key_of(*outcome.info, outcome, caller))
                            : entries_.end();
     if (known == entries_.end()) return enter(outcome);
     const SharedEntry entry = known->second;
+    if (outcome.lazy && as_of_ns != INT64_MAX && as_of_ns <= entry->as_of_ns &&
+        entry->used->can_be_checked()) {
+      ReaderOutcome no_newer = outcome;
+      no_newer.as_of_ns = entry->as_of_ns;
+      return enter(no_newer);
+    }
     const auto checked = [this, enter, outcome, entry](bool unchanged) {
       if (!unchanged) std::erase_if(entries_, [&](const auto& item) { return item.second == entry; });
       enter(outcome);

@@ -46,7 +46,10 @@ class Catalog {
   static SourceRef source_for(const VolumeSpec& spec, const Caller& caller, const VolumeVersion& earlier);
 
   /// Always looks at the files. Throws `bad_request` at once for a name that cannot be a file's.
-  void open(ClientId client, const SourceRef& wanted, Opened opened, ReaderPool::Progress progress);
+  /// The handle need be no newer than `as_of_ns`, so what was found unchanged since then is not checked
+  /// again. INT64_MAX asks for the present.
+  void open(ClientId client, const SourceRef& wanted, std::int64_t as_of_ns, Opened opened,
+            ReaderPool::Progress progress);
 
   /// Has a reader name the arrays of a file.
   void list(ClientId client, const SourceRef& wanted, ReaderPool::Done done);

@@ -184,6 +184,19 @@ def test_a_background_that_stays_does_not_vouch_for_a_served_zarr(cache, tmp_pat
             before[-1]
 
 
+def test_a_handle_that_is_taken_up_again_asks_after_no_chunk_and_stays_old(cache, tmp_path):
+    long_and_served(tmp_path, OLD)
+    with serving(tmp_path) as server:
+        before = opened(cache, server.url)
+        assert before[...][-1, 0, 0] == OLD
+        brickcache.disconnect()
+        long_and_served(tmp_path, NEW)
+        server.asked.clear()
+        assert pickle.loads(pickle.dumps(before))[-1, 0, 0] == OLD
+        assert not [path for _, path in server.asked if "/c/" in path]
+        assert opened(cache, server.url)[-1, 0, 0] == NEW
+
+
 def test_a_served_zarr_that_is_swapped_during_a_fetch_or_cannot_be_checked(cache, tmp_path):
     long_and_served(tmp_path, OLD)
     long_and_served(tmp_path / "new", NEW)
