@@ -12,9 +12,8 @@ namespace {
 using nlohmann::json;
 
 void require_known_version(const json& version) {
-  if (version.is_null() || version == "")
-    return;  // NOLINT(readability-container-size-empty): no string is empty to json.
   const std::string text = version.is_string() ? version.get<std::string>() : version.dump();
+  if (version.is_null() || text.empty()) return;
   const std::string minor =
       text.starts_with("0.") ? text.substr(2, text.find_first_not_of("0123456789", 2) - 2) : "";
   if (minor.size() == 1 && minor <= "6") return;
