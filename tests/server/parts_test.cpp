@@ -72,8 +72,10 @@ TEST_P(ZarrParts, AHandleThatIsOpenedAgainAsAnOlderOneNeverShowsANewerChunk) {
   start();
   EXPECT_TRUE(holds(connect().reopen({path_}, version).acquire(inside(3)), before_));
   write_chunk(after_, 3);
-  const auto read_as_before = [&] { connect().reopen({path_}, version).acquire(inside(3)); };
-  EXPECT_TRUE(fails_with(read_as_before, ErrorCode::changed));
+  const auto read_as_before = [&] { return connect().reopen({path_}, version).acquire(inside(3)); };
+  // Very many files are not checked again for it, so it still finds the chunk that was cached.
+  EXPECT_TRUE(GetParam() > 0 ? holds(read_as_before(), before_)
+                             : fails_with(read_as_before, ErrorCode::changed));
   EXPECT_TRUE(holds(connect().open({path_}).acquire(inside(3)), after_));
   EXPECT_TRUE(fails_with(read_as_before, ErrorCode::changed));
   start();
