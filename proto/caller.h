@@ -39,8 +39,6 @@ struct FileIdentity {
   std::uint64_t inode = 0;
 
   static FileIdentity of(const std::string& path);
-
-  friend bool operator==(const FileIdentity&, const FileIdentity&) = default;
 };
 
 }  // namespace brickcache

@@ -54,12 +54,8 @@ class HttpStore final : public ZarrStore {
   std::optional<std::vector<std::string>> watch(const std::vector<std::string>& /*prefixes*/,
                                                 bool /*plain*/) override {
     files_.go_lazy(fetcher_.first_date_ns(), [this](const std::vector<std::string>& names) {
-      std::vector<ObjectRequest> requests(names.size());
-      std::ranges::transform(names, requests.begin(), [](const std::string& key) {
-        return ObjectRequest{key, 0, ObjectRequest::Part::stamp};
-      });
       std::vector<Stamp> stamps(names.size());
-      std::ranges::transform(fetcher_.fetch(requests), stamps.begin(),
+      std::ranges::transform(look_at(names), stamps.begin(),
                              [](const Object& object) { return object.error ? kNoStamp : object.stamp; });
       return stamps;
     });
@@ -79,6 +75,15 @@ class HttpStore final : public ZarrStore {
     return dates_move_ ? metadata.stamp : metadata.validator;
   }
 
+  /// Their stamps, without their bytes.
+  std::vector<Object> look_at(const std::vector<std::string>& keys) {
+    std::vector<ObjectRequest> requests(keys.size());
+    std::ranges::transform(keys, requests.begin(), [](const std::string& key) {
+      return ObjectRequest{key, 0, ObjectRequest::Part::stamp};
+    });
+    return fetcher_.fetch(requests);
+  }
+
   Object fetch_metadata(const std::string& key) {
     Object object = std::move(fetcher_.fetch({{key, kMaxZarrMetadataBytes}})[0]);
     if (object.error)
@@ -92,11 +97,9 @@ class HttpStore final : public ZarrStore {
   void require_same_store() {
     std::vector<UsedFile> seen = files_.witnesses;
     seen.push_back(metadata_);
-    std::vector<ObjectRequest> requests(seen.size());
-    std::ranges::transform(seen, requests.begin(), [](const UsedFile& each) {
-      return ObjectRequest{each.name, 0, ObjectRequest::Part::stamp};
-    });
-    std::vector<Object> objects = fetcher_.fetch(requests);
+    std::vector<std::string> keys(seen.size());
+    std::ranges::transform(seen, keys.begin(), &UsedFile::name);
+    std::vector<Object> objects = look_at(keys);
     objects.back().stamp = validator_of(objects.back());
     for (std::size_t i = 0; i < seen.size(); ++i) {
       if (const SharedError& error = objects[i].error)
