@@ -3,14 +3,15 @@ add_library(brickcache_model STATIC
 target_link_libraries(brickcache_model PUBLIC brickcache_util Boost::headers tsl::robin_map)
 
 add_library(brickcache_policy STATIC
-  policy/admission.cpp policy/deriver.cpp policy/inspection.cpp policy/lease_table.cpp policy/loader.cpp
-  policy/reservation.cpp policy/scheduler.cpp
-  policy/tiers/block_room.cpp policy/tiers/block_sending.cpp policy/tiers/block_tier.cpp policy/tiers/extent_pool.cpp
+  policy/accounts.cpp policy/admission.cpp policy/batches.cpp policy/courier.cpp policy/deriver.cpp
+  policy/lease_table.cpp policy/loader.cpp policy/loans.cpp policy/reservation.cpp policy/scheduler.cpp
+  policy/tiers/block_placer.cpp policy/tiers/block_tier.cpp policy/tiers/extent_pool.cpp policy/tiers/host_tier.cpp
   policy/tiers/packed_tier.cpp policy/tiers/reader_shares.cpp policy/tiers/slot_pool.cpp policy/tiers/tile_tier.cpp)
 target_link_libraries(brickcache_policy PUBLIC brickcache_model)
 
 add_library(brickcache_formats STATIC
-  codec/codecs.cpp codec/compressors.cpp codec/delta.cpp codec/packed_block.cpp
+  codec/buffer.cpp codec/chain.cpp codec/checksum.cpp codec/decompress.cpp codec/delta.cpp codec/packed_block.cpp
+  codec/shuffle.cpp
   source/axes.cpp source/chunked.cpp source/formats.cpp source/header_text.cpp source/placement.cpp source/source.cpp
   source/value_marks.cpp
   source/hdf5/array.cpp source/hdf5/axes.cpp source/hdf5/bdv.cpp source/hdf5/chunks.cpp source/hdf5/file.cpp
@@ -19,11 +20,12 @@ add_library(brickcache_formats STATIC
   source/hdf5/virtual.cpp source/hdf5/voxels.cpp
   source/raw/mrc.cpp source/raw/nifti.cpp source/raw/nrrd.cpp source/raw/raw_array.cpp
   source/tiff/file.cpp source/tiff/imagej.cpp source/tiff/noted.cpp source/tiff/ome.cpp source/tiff/open.cpp
-  source/tiff/slice_folder.cpp source/tiff/stack.cpp source/tiff/tags.cpp source/tiff/vendors.cpp
+  source/tiff/pages.cpp  source/tiff/slice_folder.cpp source/tiff/stack.cpp source/tiff/tags.cpp source/tiff/vendors.cpp
   source/zarr/array.cpp source/zarr/metadata.cpp source/zarr/ome.cpp source/zarr/open.cpp
-  store/byte_streams.cpp store/cache_folder.cpp store/files.cpp store/folder_store.cpp store/http_answer.cpp
+  store/byte_streams.cpp store/cache_folder.cpp store/files.cpp store/folder_store.cpp
+  store/gzip_stream.cpp store/listing.cpp store/http_answer.cpp
   store/http_fetcher.cpp store/http_store.cpp store/level_store.cpp store/mapped_writes.cpp store/memory_files.cpp
-  store/s3_endpoint.cpp)
+  store/s3_endpoint.cpp store/stamp.cpp)
 target_link_libraries(brickcache_formats
   PUBLIC brickcache_model
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::deflate PkgConfig::formats PkgConfig::hdf5 PkgConfig::lz4
@@ -31,7 +33,7 @@ target_link_libraries(brickcache_formats
 
 add_library(brickcache_reader STATIC
   reader/brick_ranges.cpp reader/derived_chunks.cpp reader/downsample.cpp reader/paste.cpp reader/preview.cpp
-  reader/protocol.cpp reader/reader.cpp)
+  reader/open_sources.cpp reader/process.cpp reader/protocol.cpp reader/reader.cpp)
 add_schema(brickcache_reader reader/reader.fbs)
 target_link_libraries(brickcache_reader PUBLIC brickcache_formats)
 

@@ -1,11 +1,13 @@
 add_library(brickcache_client STATIC
-  batch.cpp client.cpp device_array.cpp interrupt_check.cpp lease.cpp patch_plan.cpp read.cpp view.cpp
-  link/close_on_fork.cpp link/daemon_link.cpp link/naming.cpp link/release_queue.cpp link/window.cpp
+  batch.cpp client.cpp device_array.cpp interrupt_check.cpp lease.cpp read.cpp view.cpp
+  launch/daemon_program.cpp launch/launcher.cpp
+  link/close_on_fork.cpp link/daemon_link.cpp link/naming.cpp link/release_queue.cpp
   paging/page_table.cpp paging/working_set.cpp
-  pool/dropped_arrays.cpp pool/host_pool_view.cpp pool/pieces.cpp)
-target_link_libraries(brickcache_client PUBLIC brickcache_util)
+  pool/dropped_arrays.cpp pool/host_pool_view.cpp pool/pieces.cpp
+  reading/borrower.cpp reading/cutter.cpp reading/host_arena.cpp reading/promoter.cpp reading/sink.cpp)
+target_link_libraries(brickcache_client PUBLIC brickcache_util PRIVATE tsl::robin_map)
 if(WITH_CUDA)
-  target_sources(brickcache_client PRIVATE pool/cuda_pool_view.cpp)
+  target_sources(brickcache_client PRIVATE pool/cuda_pool_view.cpp pool/cuda_ring.cpp)
   embed_kernels(brickcache_client pool/gather_kernel.cu pool/cuda_gatherer.cpp BRICKCACHE_GATHER_FATBIN)
 else()
   target_sources(brickcache_client PRIVATE pool/no_cuda.cpp)

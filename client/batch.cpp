@@ -38,7 +38,7 @@ std::vector<BrickRequest> requests_for(const BrickBox& bricks, std::uint16_t lev
 }
 
 Batch::Batch(std::shared_ptr<DaemonLink> link, std::uint64_t volume, std::size_t width,
-             std::span<const BrickRequest> requests, Target target, bool all_or_nothing,
+             std::span<const BrickRequest> requests, Target target, Terms terms,
              const BatchOptions& options) {
   if (requests.size() > kMaxBatchBricks) {
     throw Error(ErrorCode::over_limit, fmt::format("a batch of {} bricks is past the limit of {}",
@@ -53,7 +53,8 @@ Batch::Batch(std::shared_ptr<DaemonLink> link, std::uint64_t volume, std::size_t
   message.target = static_cast<std::uint8_t>(target);
   message.bulk = options.bulk;
   message.wait_for_slots = options.wait_for_slots;
-  message.all_or_nothing = all_or_nothing;
+  message.all_or_nothing = terms == Terms::all_or_nothing;
+  message.opportunistic = terms == Terms::resident_only;
   message.timeout_ms =
       static_cast<std::uint32_t>(std::clamp<std::int64_t>(options.timeout.count(), 0, UINT32_MAX));
   if (options.visible) message.visible = std::make_unique<wire::Range>(to_wire(*options.visible));

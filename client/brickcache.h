@@ -154,9 +154,11 @@ class Batch {
   friend class Volume;
   struct State;
 
+  /// How the requests stand to each other, and to those of other clients.
+  enum class Terms : std::uint8_t { each_alone, all_or_nothing, resident_only };
+
   Batch(std::shared_ptr<DaemonLink> link, std::uint64_t volume, std::size_t width,
-        std::span<const BrickRequest> requests, Target target, bool all_or_nothing,
-        const BatchOptions& options);
+        std::span<const BrickRequest> requests, Target target, Terms terms, const BatchOptions& options);
   std::vector<BrickResult> collect(std::chrono::steady_clock::time_point deadline);
   void take_answers(std::span<const std::byte> payload, std::vector<BrickResult>& results);
 
@@ -187,11 +189,11 @@ class Volume {
   /// Of all the patches, one after another, each dense with x fastest.
   std::size_t bytes_of(const Patches& patches) const;
 
-  /// Copies patches of any size into host memory. It needs no CUDA in this process.
+  /// Copies patches of any size into host memory, on all cores. It uses neither slots nor CUDA.
   void read(const Patches& patches, std::span<std::byte> out) const;
 
-  /// The same into memory of the daemon's GPU, by kernels in `stream`. It waits for the bricks, but not for
-  /// the kernels. On the host back end, `out` is host memory.
+  /// The same into memory of the daemon's GPU, in the order of `stream`. It waits for the voxels, but for the
+  /// stream only while much is still on its way to it. On the host back end, `out` is host memory.
   void read_to_device(const Patches& patches, void* out, std::size_t bytes, CudaStream stream) const;
 
   /// Takes about as long as reading 64 MiB, whatever the volume's size.
@@ -207,9 +209,7 @@ class Volume {
   struct State;
 
   explicit Volume(std::shared_ptr<const State> state) : state_(std::move(state)) {}
-  void read_patches(const Patches& patches, std::span<std::byte> out, bool through_window,
-                    CudaStream stream) const;
-  Batch submit(std::span<const BrickRequest> requests, Target target, bool all_or_nothing,
+  Batch submit(std::span<const BrickRequest> requests, Target target, Batch::Terms terms,
                const BatchOptions& options) const;
 
   std::shared_ptr<const State> state_;

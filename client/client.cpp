@@ -114,16 +114,15 @@ std::uint64_t Volume::bytes_to_derive() const {
   return state_->link->ask<wire::ProgressT>(message).bytes_to_read;
 }
 
-Batch Volume::submit(std::span<const BrickRequest> requests, Target target, bool all_or_nothing,
+Batch Volume::submit(std::span<const BrickRequest> requests, Target target, Batch::Terms terms,
                      const BatchOptions& options) const {
-  return {state_->link, state_->handle.get(), width_of(state_->info.type), requests, target, all_or_nothing,
-          options};
+  return {state_->link, state_->handle.get(), width_of(state_->info.type), requests, target, terms, options};
 }
 
 std::vector<Lease> Volume::acquire(std::span<const BrickRequest> requests,
                                    const BatchOptions& options) const {
   std::vector<Lease> leases(requests.size());
-  for (Batch batch = submit(requests, Target::lease, true, options); !batch.done();) {
+  for (Batch batch = submit(requests, Target::lease, Batch::Terms::all_or_nothing, options); !batch.done();) {
     for (BrickResult& result : batch.wait()) {
       if (result.error) throw Error(*result.error);
       leases[result.index] = std::move(result.lease);
@@ -137,14 +136,14 @@ Lease Volume::acquire(const BrickRequest& request, const BatchOptions& options) 
 }
 
 Batch Volume::acquire_async(std::span<const BrickRequest> requests, const BatchOptions& options) const {
-  return submit(requests, Target::lease, false, options);
+  return submit(requests, Target::lease, Batch::Terms::each_alone, options);
 }
 
 Batch Volume::preload(std::span<const BrickRequest> requests, Target target,
                       const BatchOptions& options) const {
   if (target == Target::lease)
     throw Error(ErrorCode::bad_request, "a preload goes to the GPU or to the host");
-  return submit(requests, target, false, options);
+  return submit(requests, target, Batch::Terms::each_alone, options);
 }
 
 }  // namespace brickcache

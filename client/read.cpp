@@ -1,10 +1,10 @@
-// Voxels in the caller's own memory, put together from bricks as they are granted.
+// Voxels in the caller's own memory, put together from tiles, blocks and resident bricks.
 #include <fmt/format.h>
 
 #include "client/brickcache.h"
 #include "client/interrupt_check.h"
-#include "client/link/daemon_link.h"
-#include "client/patch_plan.h"
+#include "client/reading/borrower.h"
+#include "client/reading/promoter.h"
 #include "client/volume_state.h"
 #include "proto/byte_size.h"
 #include "proto/sweep.h"
@@ -17,6 +17,48 @@ constexpr double kMaxOutputBytes = 0x1p48;
 
 // Their slots go back while the rest are copied.
 constexpr std::size_t kLeasesAtOnce = 512;
+
+constexpr std::size_t kMaxAbsentPieces = 65536;
+
+void require_size(std::size_t of_patches, std::size_t of_buffer) {
+  if (of_patches == of_buffer) return;
+  throw Error(ErrorCode::bad_request,
+              fmt::format("the patches have {} bytes, but the buffer {}", of_patches, of_buffer));
+}
+
+/// Of the voxels that are worth reading together. Planes and rows that a step passes over are not.
+VoxelCoord reach_of(const Patches& patches, const PieceLayout& layout) {
+  return {layout.step.z > 1 ? 1 : patches.shape.z, layout.step.y > 8 ? 1 : patches.shape.y * layout.step.y,
+          patches.shape.x * layout.step.x};
+}
+
+/// Returns which of the round's bricks were resident, or zero.
+std::vector<bool> gather_resident(Batch batch, const Round& round, const PoolView& pool,
+                                  const PoolView::Output& output) {
+  std::vector<bool> resident(round.cells.size());
+  std::vector<FoundPiece> pieces;
+  std::vector<Lease> leases;
+  const auto gather_and_release = [&] {
+    InterruptCheck::run_if_due();
+    pool.gather(pieces, output);
+    release_all(leases, output.stream);
+    pieces.clear();
+    leases.clear();
+  };
+  while (!batch.done()) {
+    for (BrickResult& result : batch.wait()) {
+      if (result.error) throw Error(*result.error);
+      if (result.skipped) continue;
+      resident[result.index] = true;
+      const FoundPiece slot{{}, static_cast<const std::byte*>(result.lease.data()), result.lease.extent()};
+      round.for_pieces_of(result.index, [&](const Piece& piece) { pieces.emplace_back(slot).piece = piece; });
+      leases.push_back(std::move(result.lease));
+      if (leases.size() == kLeasesAtOnce) gather_and_release();
+    }
+    if (!leases.empty()) gather_and_release();
+  }
+  return resident;
+}
 
 }  // namespace
 
@@ -40,62 +82,64 @@ std::size_t Volume::bytes_of(const Patches& patches) const {
 }
 
 void Volume::read(const Patches& patches, std::span<std::byte> out) const {
-  read_patches(patches, out, state_->link->daemon().device.backend == BackendKind::cuda, nullptr);
+  require_size(bytes_of(patches), out.size());
+  DaemonLink& link = *state_->link;
+  const LevelInfo& level = info().levels[patches.level];
+  const PieceLayout layout = layout_of(patches, width_of(info().type));
+  const auto sink = [&](std::span<const FoundPiece> pieces) {
+    copy_to_host(link.team(), pieces, layout, out.data());
+  };
+  std::vector<Piece> inside;
+  std::vector<FoundPiece> beyond;
+  clip_patches(patches, layout, level.shape, inside, beyond);
+  Borrower(link, {state_->handle.get(), patches.level}, level, layout, sink, [&] {
+    prepare_output(link.team(), out);
+  }).read(inside, reach_of(patches, layout));
+  sink(beyond);
 }
 
 void Volume::read_to_device(const Patches& patches, void* out, std::size_t bytes, CudaStream stream) const {
+  require_size(bytes_of(patches), bytes);
   if (reinterpret_cast<std::uintptr_t>(out) % width_of(info().type) != 0)
     throw Error(ErrorCode::bad_request, "the buffer is not aligned for the volume's type");
-  read_patches(patches, {static_cast<std::byte*>(out), bytes}, false, stream);
-}
-
-void Volume::read_patches(const Patches& patches, std::span<std::byte> out, bool through_window,
-                          CudaStream stream) const {
-  if (const std::size_t bytes = bytes_of(patches); bytes != out.size()) {
-    throw Error(ErrorCode::bad_request,
-                fmt::format("the patches have {} bytes, but the buffer {}", bytes, out.size()));
-  }
   DaemonLink& link = *state_->link;
   const BrickFormat brick = link.daemon().brick;
   const LevelInfo& level = info().levels[patches.level];
-  const PieceLayout layout = layout_of(patches, brick, width_of(info().type));
-  const auto copy = [&](std::span<const PatchPiece> pieces) {
-    InterruptCheck::run_if_due();
-    through_window ? link.window().gather(pieces, layout, out.data())
-                   : link.pool().gather(pieces, layout, out.data(), stream);
+  const PieceLayout layout = layout_of(patches, width_of(info().type));
+  const HostArena::Source source{state_->handle.get(), patches.level};
+  const PoolView::Output output{static_cast<std::byte*>(out), layout, stream};
+  const auto send = [&](std::span<const FoundPiece> pieces) {
+    link.pool().send(link.team(), pieces, output);
   };
+  std::vector<Piece> inside;
+  std::vector<FoundPiece> beyond;
+  clip_patches(patches, layout, level.shape, inside, beyond);
 
-  plan_patches(patches, level, brick, [&](const PatchRound& round) {
-    const BatchOptions options{round.bulk,
-                               patience_for(level, round.bricks.size() * brick.voxels() * layout.width)};
-    std::optional<Batch> ahead;
-    if (round.bricks.size() > level.quota_bricks && chunks_span_blocks(level, brick))
-      ahead = preload(round.bricks, Target::host, options);
-    Batch batch = acquire_async(round.bricks, options);
-    copy(round.padding);
-    std::vector<PatchPiece> pieces;
-    std::vector<Lease> leases;
-    const auto copy_and_release = [&] {
-      copy(pieces);
-      release_all(leases, stream);
-      pieces.clear();
-      leases.clear();
-    };
-    while (!batch.done()) {
-      for (BrickResult& result : batch.wait()) {
-        if (result.error) throw Error(*result.error);
-        for (auto at = round.first_pieces[result.index]; at != PatchRound::kNone;
-             at = round.pieces[at].next) {
-          pieces.push_back(round.pieces[at].piece);
-          pieces.back().slot_offset = result.lease.zero() ? kZeroSlotOffset : result.lease.offset_;
-        }
-        result.lease.pointer_taken_ = !through_window;
-        leases.push_back(std::move(result.lease));
-        if (leases.size() == kLeasesAtOnce) copy_and_release();
-      }
-      copy_and_release();
+  std::vector<Piece> absent;
+  std::vector<Promoter::Sent> sent;
+  const auto send_absent = [&] {
+    if (absent.empty()) return;
+    Borrower(link, source, level, layout, send, nullptr)
+        .read(std::exchange(absent, {}), reach_of(patches, layout));
+    link.promoter().note(source, std::exchange(sent, {}));
+  };
+  cut_into_rounds(inside, layout, VoxelCoord::all(brick.size), level.shape, [&](const Round& round) {
+    std::vector<BrickRequest> bricks;
+    bricks.reserve(round.cells.size());
+    for (const Round::Cell& cell : round.cells)
+      bricks.push_back({brick.covering(cell.box).lo, patches.level});
+    const std::vector<bool> resident = gather_resident(
+        submit(bricks, Target::lease, Batch::Terms::resident_only, {.timeout = patience_for(0)}), round,
+        link.pool(), output);
+    for (const Round::Link& each : round.pieces) {
+      if (resident[each.cell]) continue;
+      append_joined(absent, each.piece, layout);
+      sent.push_back({bricks[each.cell].at, each.piece.count.product()});
     }
+    if (sent.size() >= kMaxAbsentPieces) send_absent();
   });
+  send_absent();
+  if (!beyond.empty()) send(beyond);
 }
 
 }  // namespace brickcache

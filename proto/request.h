@@ -10,7 +10,7 @@
 
 namespace brickcache {
 
-inline constexpr std::uint32_t kProtocolVersion = 4;
+inline constexpr std::uint32_t kProtocolVersion = 5;
 
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{4} << 20;
 inline constexpr std::size_t kMaxBatchBricks = 65536;
@@ -23,9 +23,7 @@ inline constexpr std::size_t kMaxErrorBytes = 16384;       ///< A longer message
 inline constexpr std::size_t kMaxClients = 512;
 inline constexpr std::size_t kMaxListedBytes = kMaxMessageBytes / 2;  ///< Names, and 16 bytes for each.
 
-inline constexpr std::size_t kWindowBytes = std::size_t{8} << 20;
-inline constexpr std::size_t kMaxCopiedParts = 512;  ///< In one message.
-inline constexpr std::size_t kMaxOpenCopies = 16;    ///< For each client.
+inline constexpr std::size_t kMaxBorrowedBoxes = 16384;  ///< In one message.
 
 /// Higher is served first.
 using Priority = std::int16_t;

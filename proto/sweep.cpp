@@ -2,6 +2,7 @@
 
 #include "proto/byte_size.h"
 #include "proto/request.h"
+#include "proto/tiling.h"
 
 namespace brickcache {
 namespace {
@@ -21,7 +22,7 @@ Sweep::Sweep(const LevelInfo& level, const BrickBox& bricks, std::uint64_t stage
 Sweep Sweep::for_reading(const LevelInfo& level, BrickFormat brick, const BrickBox& bricks) {
   Sweep sweep(level, bricks, 0);
   sweep.column_ = level.sweep_column;
-  if (level.chunk) sweep.grow(brick.covering({{}, *level.chunk}).hi, level_share(level.host_capacity_bricks));
+  if (level.chunk) sweep.grow(brick.covering({{}, *level.chunk}).hi, file_share(level.host_capacity_bricks));
   sweep.grow(bricks.hi, std::min(level.host_capacity_bricks / 3, kUsualStageBricks));
   return sweep;
 }
@@ -53,19 +54,16 @@ void Sweep::for_each(const std::function<void(const BrickBox&)>& visit) const {
   });
 }
 
-bool chunks_span_blocks(const LevelInfo& level, BrickFormat brick) {
-  const BrickCoord chunk = brick.covering({{}, level.chunk.value_or(VoxelCoord{})}).hi;
-  return std::max({chunk.z, chunk.y, chunk.x}) > level.block_edge_bricks;
-}
-
 std::chrono::milliseconds patience_for(std::uint64_t bytes) {
   return std::chrono::minutes(2) + std::chrono::seconds(bytes / (2 * kMiB));
 }
 
 std::chrono::milliseconds patience_for(const LevelInfo& level, std::uint64_t bytes) {
   const auto [z, y, x] = level.scale;
+  // A gzip stream is unpacked whole for its first voxel, though at many times the rate that is allowed for.
+  const double whole_bytes = claimed_bytes(level.shape, 1) * z * y * x / 8;
   return patience_for(static_cast<std::uint64_t>(
-      std::min(static_cast<double>(bytes) * (level.derived ? 27 * z * y * x : 1), 1e13)));
+      std::min(static_cast<double>(bytes) * (level.derived ? 27 * z * y * x : 1) + whole_bytes, 1e13)));
 }
 
 }  // namespace brickcache

@@ -8,6 +8,11 @@
 
 namespace brickcache {
 
+/// How much of the host pool, or of the room to decode in, the reads of one file may hold.
+constexpr std::uint64_t file_share(std::uint64_t capacity) {
+  return level_share(capacity);
+}
+
 /// Cuts a box of bricks into stages of whole blocks.
 class Sweep {
  public:
@@ -24,7 +29,7 @@ class Sweep {
 
   /// 2 if the next stage can be asked for before this one ends, so that the readers never run dry.
   std::size_t stages_in_flight(const LevelInfo& level) const {
-    return 2 * stage_bricks() <= level_share(level.host_capacity_bricks) ? 2 : 1;
+    return 2 * stage_bricks() <= file_share(level.host_capacity_bricks) ? 2 : 1;
   }
   void for_each(const std::function<void(const BrickBox&)>& visit) const;
 
@@ -36,9 +41,6 @@ class Sweep {
   BrickCoord column_ = LevelInfo().sweep_column;
   Grid<struct StageUnit, BrickUnit> stages_;
 };
-
-/// Such a chunk is decoded again for each part of a region, unless all parts are wanted at once.
-bool chunks_span_blocks(const LevelInfo& level, BrickFormat brick);
 
 /// A deadline for a stage that only a stuck cache would miss, however slow the disk.
 std::chrono::milliseconds patience_for(std::uint64_t bytes);

@@ -80,7 +80,7 @@ std::string shown_path(const std::string& path);
 /// From a voxel's z, y, x and 1 to the z, y and x of its centre in the file's world.
 using Transform = std::array<std::array<double, kAxes + 1>, kAxes>;
 
-/// How much of the host pool the bricks that are being loaded from one level may hold.
+/// How much of the host pool the bricks that are being loaded from one file may hold.
 constexpr std::uint64_t level_share(std::uint64_t capacity) {
   return capacity - capacity / 8;
 }

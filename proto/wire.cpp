@@ -18,10 +18,12 @@ bool wire::is_aligned(const Opened* opened) {
 
 bool wire::is_aligned(const Message* message) {
   if (const Acquire* acquire = message->body_as_Acquire()) return lists_are_aligned(acquire->wants());
-  if (const Answers* answers = message->body_as_Answers()) return lists_are_aligned(answers->grants());
+  if (const Answers* answers = message->body_as_Answers())
+    return lists_are_aligned(answers->grants(), answers->loans());
   if (const Release* release = message->body_as_Release()) return lists_are_aligned(release->leases());
   if (const Open* open = message->body_as_Open()) return lists_are_aligned(open->shape());
-  if (const CopyOut* copy = message->body_as_CopyOut()) return lists_are_aligned(copy->parts());
+  if (const Borrow* borrow = message->body_as_Borrow()) return lists_are_aligned(borrow->boxes());
+  if (const Return* back = message->body_as_Return()) return lists_are_aligned(back->loans(), back->used());
   return is_aligned(message->body_as_Opened());
 }
 
@@ -31,6 +33,14 @@ wire::Coord to_wire(VoxelCoord coord) {
 
 VoxelCoord from_wire(const wire::Coord& coord) {
   return {coord.z(), coord.y(), coord.x()};
+}
+
+wire::Box to_wire(const VoxelBox& box) {
+  return {to_wire(box.lo), to_wire(box.hi)};
+}
+
+VoxelBox from_wire(const wire::Box& box) {
+  return {from_wire(box.lo()), from_wire(box.hi())};
 }
 
 wire::Range to_wire(ValueRange range) {

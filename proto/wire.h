@@ -62,6 +62,7 @@ Body body_of(const wire::Message& message) {
 using WireFiles = std::vector<std::unique_ptr<wire::FileT>>;
 
 wire::Coord to_wire(VoxelCoord coord);
+wire::Box to_wire(const VoxelBox& box);
 wire::Range to_wire(ValueRange range);
 wire::PreviewT to_wire(const Preview& preview);
 wire::FailureT to_wire(const Error& error);
@@ -72,6 +73,7 @@ std::unique_ptr<wire::CallerT> to_wire(const Caller& caller);
 WireFiles to_wire(const std::vector<FileIdentity>& files);
 
 VoxelCoord from_wire(const wire::Coord& coord);
+VoxelBox from_wire(const wire::Box& box);
 ValueRange from_wire(const wire::Range& range);
 Preview from_wire(const wire::PreviewT& preview);
 Error from_wire(const wire::FailureT& failure);

@@ -4,7 +4,6 @@
 
 #include "proto/byte_size.h"
 #include "proto/wire.h"
-#include "util/os/mapping.h"
 #include "util/os/unix_socket.h"
 
 namespace brickcache {
@@ -15,11 +14,6 @@ constexpr std::size_t kMuchBufferedBytes = 512 * kKiB;
 constexpr std::size_t kMaxUnsentBytes = 64 * kMiB;
 // The rest of a message has room for a whole batch's grants and indices.
 constexpr std::size_t kMaxRefusalsInMessage = kMaxMessageBytes / 4 / kMaxErrorBytes;
-
-SharedMemory make_window() try { return {"brickcache window", kWindowBytes}; } catch (const Error&) {
-  if (errno == EMFILE || errno == ENFILE) throw out_of_descriptors();
-  throw;
-}
 
 }  // namespace
 
@@ -47,7 +41,6 @@ void Connection::start(std::function<void()> ended, std::function<void()> swolle
                    .closed =
                        [this, ended = std::move(ended)] {
                          served_ = false;
-                         engine_.downloader().retire(std::move(window_));
                          engine_.remove_client(id_);
                          ended();
                        }});
@@ -97,10 +90,10 @@ void Connection::greet(const wire::Message& message) {
   const Namespaces namespaces = Namespaces::of_this_thread();
   welcome.mounts = namespaces.mounts;
   welcome.network = namespaces.network;
+  welcome.seals_offset = engine_.plan().seals_offset();
+  welcome.seal_span_bytes = engine_.plan().seal_span_bytes();
   channel_->send_with_descriptor(encode(message.id(), welcome), engine_.pool_descriptor());
-  SharedMemory window = make_window();
-  channel_->send_with_descriptor(encode(message.id(), wire::DoneT()), window.file.get());
-  window_ = std::make_shared<Downloader::Window>(Downloader::Window{std::move(window.mapping)});
+  channel_->send_with_descriptor(encode(message.id(), wire::DoneT()), engine_.arena_descriptor());
   greeted_ = true;
 }
 
@@ -151,8 +144,11 @@ void Connection::dispatch(const wire::Message& message) {
     case wire::Body::List:
       list(message);
       break;
-    case wire::Body::CopyOut:
-      copy_out(message);
+    case wire::Body::Borrow:
+      borrow(message);
+      break;
+    case wire::Body::Return:
+      take_back(message);
       break;
     case wire::Body::Evict:
       evict(message);
@@ -236,27 +232,6 @@ void Connection::list(const wire::Message& message) {
   ++opening_;
 }
 
-void Connection::copy_out(const wire::Message& message) {
-  if (open_copies_ >= kMaxOpenCopies)
-    throw Error(ErrorCode::over_limit,
-                fmt::format("a client may have {} copies on their way", kMaxOpenCopies));
-  const auto order = body_of<wire::CopyOutT>(message);
-  Download download{order.width, {}};
-  download.parts.reserve(order.parts.size());
-  for (const wire::Part& part : order.parts) {
-    download.parts.push_back(
-        {part.slot_offset(), part.window_offset(), from_wire(part.from()), from_wire(part.shape())});
-  }
-  engine_.downloader().download(
-      window_, std::move(download), [weak = weak_from_this(), id = message.id()](const SharedError& error) {
-        const auto self = weak.lock();
-        if (!self) return;
-        --self->open_copies_;
-        error ? self->refuse(id, *error) : self->channel_->send(encode(id, wire::DoneT()));
-      });
-  ++open_copies_;
-}
-
 const Connection::OpenVolume& Connection::volume(std::uint64_t handle) const {
   const auto found = volumes_.find(handle);
   if (found == volumes_.end())
@@ -264,29 +239,56 @@ const Connection::OpenVolume& Connection::volume(std::uint64_t handle) const {
   return found->second;
 }
 
+BatchOrder Connection::order_on(std::uint64_t handle, std::uint32_t timeout_ms) const {
+  const auto& [entry, labels, as_of_ns, counted] = volume(handle);
+  if (as_of_ns < entry->used->newest_ns()) throw changed_since_open(entry->info.spec.path);
+  BatchOrder order;
+  order.levels = entry->pyramids.at(labels);
+  order.submitted = std::chrono::steady_clock::now();
+  order.deadline = order.submitted + std::chrono::milliseconds(timeout_ms);
+  order.as_of_ns = as_of_ns;
+  return order;
+}
+
+void Connection::borrow(const wire::Message& message) {
+  const auto borrow = body_of<wire::BorrowT>(message);
+  BatchOrder order = order_on(borrow.volume, borrow.timeout_ms);
+  if (borrow.level >= order.levels.size() || borrow.boxes.size() > kMaxBorrowedBoxes)
+    throw Error(ErrorCode::bad_request, "there is no such level to borrow from, or there are too many boxes");
+  order.levels = {SharedLevel(order.levels[borrow.level])};
+  if (borrow.tile) order.tile = from_wire(*borrow.tile);
+  order.boxes.reserve(borrow.boxes.size());
+  for (const wire::Box& box : borrow.boxes) order.boxes.push_back(from_wire(box));
+  engine_.scheduler().submit(id_, BatchId{message.id()}, std::move(order));
+  // A read of tiles learns by itself which are empty, sooner than a list of all of them could be had.
+  if (!borrow.tile) engine_.catalog().survey_once(*volume(borrow.volume).entry);
+}
+
+void Connection::take_back(const wire::Message& message) {
+  const auto back = body_of<wire::ReturnT>(message);
+  std::vector<SealChange> used;
+  used.reserve(back.used.size());
+  for (const wire::Place& place : back.used) used.push_back({place.offset(), place.seal()});
+  engine_.scheduler().take_back(id_, back.loans, used);
+}
+
 void Connection::acquire(const wire::Message& message) {
   const auto acquire = body_of<wire::AcquireT>(message);
   if (acquire.target > static_cast<std::uint8_t>(Target::host)) {
     throw Error(ErrorCode::bad_request, fmt::format("there is no target {}", acquire.target));
   }
-  const auto& [entry, labels, as_of_ns, counted] = volume(acquire.volume);
-  if (as_of_ns < entry->used->newest_ns()) throw changed_since_open(entry->info.spec.path);
-  const TimePoint now = std::chrono::steady_clock::now();
-  BatchOrder order{entry->pyramids.at(labels),
-                   {},
-                   static_cast<Target>(acquire.target),
-                   acquire.bulk,
-                   acquire.all_or_nothing,
-                   now + std::chrono::milliseconds(acquire.timeout_ms)};
-  order.submitted = now;
-  order.as_of_ns = as_of_ns;
+  BatchOrder order = order_on(acquire.volume, acquire.timeout_ms);
+  order.target = static_cast<Target>(acquire.target);
+  order.bulk = acquire.bulk;
+  order.all_or_nothing = acquire.all_or_nothing;
+  order.opportunistic = acquire.opportunistic;
   order.wait_for_slots = acquire.wait_for_slots;
   if (acquire.visible) order.visible = from_wire(*acquire.visible);
   order.wants.reserve(acquire.wants.size());
   for (const wire::Want& want : acquire.wants)
     order.wants.push_back({NodeId(want.node()), want.level(), want.priority()});
   engine_.scheduler().submit(id_, BatchId{message.id()}, std::move(order));
-  engine_.catalog().survey_once(*entry);
+  if (!acquire.opportunistic) engine_.catalog().survey_once(*volume(acquire.volume).entry);
 }
 
 void Connection::release(const wire::Message& message) {
@@ -314,6 +316,12 @@ void Connection::send(const Reply& reply) {
   const Error* last_error = nullptr;
   std::uint64_t grants = 0;
   for (const Answer& answer : reply.answers) {
+    if (const auto& loan = answer.loan) {
+      message.loans.emplace_back(static_cast<std::uint64_t>(loan->id), wire::Place(answer.offset, loan->seal),
+                                 to_wire(loan->array), answer.index, answer.zero, answer.skipped,
+                                 loan->damaged);
+      continue;
+    }
     if (!answer.error) {
       message.grants.emplace_back(static_cast<std::uint64_t>(answer.lease), answer.offset, answer.index,
                                   answer.zero, answer.skipped, to_wire(answer.range));

@@ -49,7 +49,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void greet(const wire::Message& message);
   void open(const wire::Message& message);
   void list(const wire::Message& message);
-  void copy_out(const wire::Message& message);
+  void borrow(const wire::Message& message);
+  void take_back(const wire::Message& message);
+  BatchOrder order_on(std::uint64_t handle, std::uint32_t timeout_ms) const;
   void acquire(const wire::Message& message);
   void release(const wire::Message& message);
   void preview(const wire::Message& message);
@@ -69,8 +71,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::map<std::uint64_t, OpenVolume> volumes_;
   std::size_t opening_ = 0;  // Previews and listings on their way count too.
   std::uint64_t next_handle_ = 1;
-  std::shared_ptr<Downloader::Window> window_;
-  std::size_t open_copies_ = 0;
 };
 
 }  // namespace brickcache

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
+#include <atomic>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 #include <fstream>
@@ -10,15 +11,15 @@
 #include "server/catalog/level_source.h"
 #include "server/catalog/pyramid.h"
 #include "server/process/affinity.h"
-#include "server/process/machine.h"
 #include "server/process/memory_reserve.h"
+#include "util/os/thread_team.h"
 
 namespace brickcache {
 
 Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPlan& plan,
                const ReadingOptions& reading)
     : plan_(plan),
-      arena_("brickcache blocks", plan.arena_bytes()),
+      arena_("brickcache host memory", plan.arena_bytes()),
       backend_(device.make_backend(plan, arena_.mapping.bytes())),
       info_{backend_->describe(), plan.brick, plan.quota_bytes},
       scheduler_(plan),
@@ -28,11 +29,13 @@ Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPl
                  scheduler_.reconsider();
                  advance();
                }),
-      uploader_(io, *backend_, plan, arena_.mapping.bytes()),
-      downloader_(io, *backend_, plan.brick),
+      uploader_(io, *backend_, plan),
+      warmer_(io, *backend_, plan, arena_.mapping.bytes(), [this] { advance(); }),
       packer_(io, arena_.mapping.bytes(), plan.readers),
       deadline_(io),
-      follow_clients_(reading.follow_clients) {}
+      follow_clients_(reading.follow_clients) {
+  readers_.wait_until_ready();
+}
 
 void Engine::advance() {
   if (!refill_memory_reserve()) {
@@ -42,20 +45,23 @@ void Engine::advance() {
     scheduler_.fail_batches([](const BatchOrder& /*order*/) { return true; }, shed);
   }
   const TimePoint now = std::chrono::steady_clock::now();
+  scheduler_.set_ready_bytes(warmer_.ready_bytes());
   Work work = scheduler_.advance(now);
+  write_seals(work.seals);
+  warmer_.keep_ahead_of(scheduler_.host().pool.high_water_bytes());
   stages_.enter(scheduler_.holding_stage(), now);
   for (Upload& upload : work.uploads) {
     const std::size_t lane = upload.lane;
-    uploader_.upload(std::move(upload), [this, lane, now](const SharedError& error) {
-      measures_.uploads.add(std::chrono::steady_clock::now() - now);
-      scheduler_.finish_upload(lane, error);
-      advance();
-    });
+    uploader_.upload(std::move(upload), warmer_.segments_pinning() > 0,
+                     [this, lane, now](const SharedError& error) {
+                       measures_.uploads.add(std::chrono::steady_clock::now() - now);
+                       scheduler_.finish_upload(lane, error);
+                       advance();
+                     });
   }
-  for (const Reply& reply : work.replies) deliver_(reply);
   for (ReadJob& job : work.reads) start_read(std::move(job));
+  for (const Reply& reply : work.replies) deliver_(reply);
   for (PackJob& job : work.packs) {
-    if (job.kind == PackJob::Kind::unpack) uploader_.will_use(job.to);
     const JobId id = job.id;
     packer_.run(std::move(job), [this, id](PackedSizes sizes) {
       scheduler_.finish_packing(id, std::move(sizes));
@@ -72,15 +78,20 @@ void Engine::advance() {
   }
 }
 
+void Engine::write_seals(const std::vector<SealChange>& changes) const {
+  auto* table = reinterpret_cast<std::uint64_t*>(arena_.mapping.data() + plan_.seals_offset());
+  for (const auto& [offset, seal] : changes)
+    std::atomic_ref(table[offset / plan_.seal_span_bytes()]).store(seal);
+}
+
 void Engine::start_read(ReadJob job) {
-  for (const TileStep& step : job.steps) {
-    for (const BlockPlace& block : step.blocks) uploader_.will_use(block.offset);
-  }
   ReaderTask task = task_for(ReaderTask::Kind::read, *job.level);
   task.steps = std::move(job.steps);
+  task.workspace = job.workspace;
   read(task, job.level, [this, id = job.id, began = std::chrono::steady_clock::now()](ReaderOutcome outcome) {
-    measures_.reads.add(std::chrono::steady_clock::now() - began);
-    scheduler_.finish_read(id, std::move(outcome.result));
+    const TimePoint now = std::chrono::steady_clock::now();
+    measures_.reads.add(now - began);
+    scheduler_.finish_read(id, std::move(outcome.result), now);
     advance();
   });
 }
@@ -178,8 +189,8 @@ Snapshot Engine::snapshot(bool with_volumes) {
                     .stages = stages_.times(now, readers.waiting_tasks > 0),
                     .readers = readers,
                     .volumes = catalog_.size(),
-                    .segments_pinning = uploader_.segments_pinning(),
-                    .segments_unpinned = uploader_.segments_unpinned(),
+                    .segments_pinning = warmer_.segments_pinning(),
+                    .segments_unpinned = warmer_.segments_unpinned(),
                     .uptime_seconds = Seconds(now - started_).count(),
                     .clients = {},
                     .open_volumes = {}};

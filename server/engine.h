@@ -9,10 +9,10 @@
 #include "cache/policy/scheduler.h"
 #include "server/catalog/catalog.h"
 #include "server/monitor/stats.h"
-#include "server/workers/downloader.h"
 #include "server/workers/packer.h"
 #include "server/workers/reader_pool.h"
 #include "server/workers/uploader.h"
+#include "server/workers/warmer.h"
 #include "util/os/mapping.h"
 
 namespace brickcache {
@@ -32,9 +32,10 @@ class Engine {
 
   Scheduler& scheduler() { return scheduler_; }
   Catalog& catalog() { return catalog_; }
-  Downloader& downloader() { return downloader_; }
+  const MemoryPlan& plan() const { return plan_; }
   const DaemonInfo& info() const { return info_; }
   int pool_descriptor() const { return backend_->pool_descriptor(); }
+  int arena_descriptor() const { return arena_for_clients_.get(); }
   Measures& measures() { return measures_; }
   Snapshot snapshot(bool with_volumes);
 
@@ -51,6 +52,7 @@ class Engine {
   void advance();
 
  private:
+  void write_seals(const std::vector<SealChange>& changes) const;
   void start_read(ReadJob job);
   void start_derive(DeriveJob job);
   void read(const ReaderTask& task, const SharedLevel& level, ReaderPool::Done done,
@@ -59,13 +61,14 @@ class Engine {
 
   MemoryPlan plan_;
   SharedMemory arena_;
+  Descriptor arena_for_clients_ = arena_.open_read_only();
   std::unique_ptr<Backend> backend_;
   DaemonInfo info_;
   Scheduler scheduler_;
   ReaderPool readers_;
   Catalog catalog_;
   Uploader uploader_;
-  Downloader downloader_;
+  Warmer warmer_;
   Packer packer_;
   boost::asio::steady_timer deadline_;
   TimePoint watched_deadline_ = TimePoint::max();

@@ -8,7 +8,7 @@
 #include <boost/asio/signal_set.hpp>
 #include <csignal>
 
-#include "cache/reader/reader.h"
+#include "cache/reader/process.h"
 #include "proto/byte_size.h"
 #include "server/listener.h"
 #include "server/process/affinity.h"
@@ -18,6 +18,7 @@
 #include "server/process/socket_file.h"
 #include "server/settings/options.h"
 #include "util/command_line.h"
+#include "util/os/thread_team.h"
 
 namespace brickcache {
 namespace {

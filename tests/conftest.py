@@ -110,9 +110,7 @@ class Cache:
         """By all readers, less what each reads to start, which is ten times as much under a sanitizer."""
         counts = self.bytes_read_by_each_reader()
         with tempfile.TemporaryDirectory() as folder, daemon(Path(folder)) as idle:
-            (idle.folder / "empty").touch()
-            idle.refusal(idle.folder / "empty")
-            (to_start,) = idle.bytes_read_by_each_reader()
+            to_start = min(idle.bytes_read_by_each_reader())
         return sum(count - to_start for count in counts)
 
 

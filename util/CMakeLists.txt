@@ -1,6 +1,6 @@
 add_library(brickcache_util STATIC
   text.cpp
-  os/descriptor.cpp os/mapping.cpp os/unix_socket.cpp
+  os/descriptor.cpp os/mapping.cpp os/thread_team.cpp os/unix_socket.cpp
   voxels/copy.cpp)
 target_link_libraries(brickcache_util PUBLIC brickcache_proto Threads::Threads)
 

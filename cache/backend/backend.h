@@ -8,23 +8,9 @@
 #include "cache/model/memory_plan.h"
 #include "cache/model/upload.h"
 #include "proto/request.h"
-#include "util/handle.h"
 #include "util/os/descriptor.h"
 
 namespace brickcache {
-
-/// Boxes of slots, each to be laid densely into a client's window.
-struct Download {
-  struct Part {
-    std::uint64_t slot_offset = 0;
-    std::uint64_t window_offset = 0;
-    VoxelCoord from;
-    VoxelCoord shape;
-  };
-
-  std::size_t width = 1;
-  std::vector<Part> parts;
-};
 
 class Backend {
  public:
@@ -47,10 +33,6 @@ class Backend {
   /// Makes copies from this part of the arena fast. It is slow, and runs beside the lanes; copies are
   /// right without it.
   virtual void pin(std::span<std::byte> segment) = 0;
-
-  // These run on one thread, beside the lanes. Whether `download` returns or throws, it writes no more.
-  virtual Handle<void*> pin_window(std::span<std::byte> window) = 0;
-  virtual void download(const Download& download, std::byte* window) = 0;
 };
 
 /// A device that has been found, before the budgets are known.

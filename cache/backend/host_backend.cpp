@@ -1,10 +1,5 @@
 // Slots in a memfd, for CPU renderers and machines without a GPU.
-#include <fcntl.h>
-
-#include <string>
-
 #include "cache/backend/backend.h"
-#include "proto/error.h"
 #include "util/os/mapping.h"
 #include "util/voxels/copy.h"
 
@@ -17,10 +12,7 @@ class HostBackend final : public Backend {
       : edge_(plan.brick.edge()),
         arena_(arena),
         pool_("brickcache slots", plan.slots.pool_bytes()),
-        read_only_(
-            ::open(("/proc/self/fd/" + std::to_string(pool_.file.get())).c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (!read_only_) throw_errno("cannot reopen the slot pool for reading");
-  }
+        read_only_(pool_.open_read_only()) {}
 
   DeviceInfo describe() const override {
     return {BackendKind::host, "host memory", {}, pool_.mapping.bytes().size()};
@@ -39,15 +31,6 @@ class HostBackend final : public Backend {
 
   bool recover(std::size_t /*lane*/) override { return true; }
   void pin(std::span<std::byte> /*segment*/) override {}
-  Handle<void*> pin_window(std::span<std::byte> /*window*/) override { return {}; }
-
-  void download(const Download& download, std::byte* window) override {
-    for (const Download::Part& part : download.parts) {
-      const VoxelBox box{part.from, part.from + part.shape};
-      copy_voxels({pool_.mapping.data() + part.slot_offset, {{}, VoxelCoord::all(edge_)}, download.width},
-                  {window + part.window_offset, box, download.width}, box);
-    }
-  }
 
  private:
   std::int64_t edge_;

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "cache/codec/shuffle.h"
 #include "proto/error.h"
 #include "util/voxels/dispatch.h"
 

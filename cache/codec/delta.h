@@ -1,7 +1,7 @@
 // numcodecs' delta filter: the first value, and then each one's difference from the one before.
 #pragma once
 
-#include "cache/codec/codecs.h"
+#include "cache/codec/buffer.h"
 #include "cache/model/stored_type.h"
 
 namespace brickcache {

@@ -7,6 +7,8 @@
 #include <numeric>
 #include <vector>
 
+#include "cache/codec/shuffle.h"
+
 namespace brickcache {
 namespace {
 

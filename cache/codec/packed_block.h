@@ -1,7 +1,7 @@
 // Packs and unpacks blocks on the CPU.
 #pragma once
 
-#include "cache/codec/codecs.h"
+#include "cache/codec/buffer.h"
 #include "cache/model/pack_job.h"
 #include "cache/model/packed_format.h"
 

@@ -23,6 +23,7 @@ enum class BatchId : std::uint64_t {};
 enum class JobId : std::uint64_t {};
 enum class SlotId : std::uint32_t {};
 enum class LeaseId : std::uint64_t { none = 0 };
+enum class LoanId : std::uint64_t { none = 0 };
 
 using TimePoint = std::chrono::steady_clock::time_point;
 

@@ -8,34 +8,13 @@
 namespace brickcache {
 namespace {
 
-constexpr std::uint64_t kMinTileBytes = 128 * kKiB;  // Less would cost more in messages than in reading.
 constexpr std::int64_t kStripEdge = 16;
-constexpr std::uint64_t kMinBlocksInPool = 8;
 constexpr double kMaxLevelBytes = 0x1p62;
-
-/// In floating point: a file can claim any size.
-double bytes_in(VoxelCoord shape, std::size_t width) {
-  return static_cast<double>(shape.z) * static_cast<double>(shape.y) * static_cast<double>(shape.x) *
-         static_cast<double>(width);
-}
-
-/// Doubles a small chunk along its shortest axis until it is worth a reader's while.
-VoxelCoord tile_for(VoxelCoord chunk, VoxelCoord shape, std::size_t width) {
-  auto tile = VoxelCoord::per_axis([&](int i) { return std::min(chunk[i], shape[i]); });
-  while (bytes_in(tile, width) < kMinTileBytes && tile != shape) {
-    int shortest = -1;
-    for (int i = kAxes - 1; i >= 0; --i) {
-      if (tile[i] < shape[i] && (shortest < 0 || tile[i] < tile[shortest])) shortest = i;
-    }
-    tile[shortest] = std::min(2 * tile[shortest], shape[shortest]);
-  }
-  return tile;
-}
 
 void check_limits(const MemoryPlan& plan, const LevelInfo& level, std::size_t width) {
   const std::int64_t longest = NodeId::kBricksPerAxis * plan.brick.size;
   if (std::max({level.shape.z, level.shape.y, level.shape.x}) > longest ||
-      bytes_in(level.shape, width) > kMaxLevelBytes) {
+      claimed_bytes(level.shape, width) > kMaxLevelBytes) {
     throw Error(ErrorCode::over_limit,
                 fmt::format("its shape, {}, is past the limit of {} voxels an axis and 4 EiB in all",
                             shape_text(level.shape), longest));
@@ -45,7 +24,7 @@ void check_limits(const MemoryPlan& plan, const LevelInfo& level, std::size_t wi
                 fmt::format("its {}-bit voxels need a daemon with --gpu-memory {} or more, or smaller bricks",
                             8 * width, size_argument(gpu_budget_for(plan, width))));
   }
-  if (plan.slots.slot_bytes(width) > plan.blocks.segment_bytes) {
+  if (plan.slots.slot_bytes(width) > plan.pool.segment_bytes) {
     throw Error(
         ErrorCode::over_limit,
         fmt::format("its {}-bit voxels need a daemon with --host-memory {} or more, or smaller bricks",
@@ -57,30 +36,35 @@ void check_limits(const MemoryPlan& plan, const LevelInfo& level, std::size_t wi
     throw Error(ErrorCode::over_limit, fmt::format("its chunks of {} are past the limit of {}",
                                                    size_text(level.chunk_bytes), size_text(kMaxChunkBytes)));
   }
-  if (level.chunk_bytes > plan.decoding_bytes) {
-    throw Error(
-        ErrorCode::over_limit,
-        fmt::format("its chunks of {} need a daemon with --host-memory {} or more",
-                    size_text(level.chunk_bytes), size_argument(host_budget_for_chunk(level.chunk_bytes))));
+  if (level.chunk_bytes > plan.max_chunk_bytes()) {
+    throw Error(ErrorCode::over_limit,
+                fmt::format("its chunks of {} need a daemon with --host-memory {} or more",
+                            size_text(level.chunk_bytes),
+                            size_argument(host_budget_for_chunk(plan, level.chunk_bytes))));
   }
 }
 
 }  // namespace
 
 LevelLayout::LevelLayout(BrickFormat brick, VoxelCoord shape, std::size_t width, int block_height,
-                         std::optional<VoxelCoord> tile)
+                         std::optional<VoxelCoord> tile, std::uint64_t large_job_bytes)
     : brick_(brick),
       box_{{}, shape},
       cores_(brick.covering(box_)),
       width_(width),
       block_height_(block_height),
-      tile_(tile) {}
+      tile_(tile),
+      large_job_bytes_(large_job_bytes) {}
 
 LevelLayout::LevelLayout(const MemoryPlan& plan, const LevelInfo& level, std::size_t width)
     : LevelLayout(plan.brick, level.shape, width, 0, std::nullopt) {
   check_limits(plan, level, width);
   chunk_bytes_ = level.chunk_bytes;
   if (level.chunk) tile_ = tile_for(*level.chunk, level.shape, width);
+  // The tile, the stored bytes, and the chunk in between where it is not the tile.
+  if (chunk_bytes_ > plan.decoding_bytes)
+    large_job_bytes_ =
+        std::min(round_up(chunk_bytes_ / 4 * 13 + kMiB, kAlignmentBytes), plan.large_job_bytes());
 
   // The tallest block that the host pool holds several of; or, if a shorter one opens the whole-block
   // path by fitting the staging buffer, that one.
@@ -89,7 +73,7 @@ LevelLayout::LevelLayout(const MemoryPlan& plan, const LevelInfo& level, std::si
   for (block_height_ = 1; block_height_ <= kMaxBlockHeight && brick_.size << block_height_ <= kMaxBlockEdge;
        ++block_height_) {
     const std::uint64_t bytes = first_block().bytes;
-    if (bytes > plan.blocks.bytes() / kMinBlocksInPool) break;
+    if (bytes > plan.pool.bytes() / kMinBlocksInPool) break;
     for_host = block_height_;
     if (bytes <= plan.staging_bytes) for_staging = block_height_;
   }
@@ -124,8 +108,8 @@ std::int64_t LevelLayout::blocks_sharing(const VoxelBox& tile) const {
 
 std::uint64_t LevelLayout::blocks_filled_together(const MemoryPlan& plan) const {
   if (!tile_ || std::max({tile_->z, tile_->y, tile_->x}) <= brick_.size << block_height_) return 1;
-  const double tile_bytes = static_cast<double>(first_block().tiles.count()) * bytes_in(*tile_, width_);
-  return 2 * tile_bytes > static_cast<double>(plan.tiles.bytes()) ? blocks_sharing({{}, *tile_}) : 1;
+  const double tile_bytes = static_cast<double>(first_block().tiles.count()) * claimed_bytes(*tile_, width_);
+  return 2 * tile_bytes > static_cast<double>(plan.passage.bytes()) ? blocks_sharing({{}, *tile_}) : 1;
 }
 
 /// The tiles on both sides of a block's face serve two layers of blocks. If those of a whole layer do not
@@ -148,11 +132,11 @@ BrickCoord LevelLayout::sweep_column(const MemoryPlan& plan) const {
         VoxelCoord::per_axis([&](int i) { return std::min<std::int64_t>(parts[i] - 1, 2) * tile[i]; });
     const VoxelCoord read = own + rim;
     // Between two layers, between two rows of one, and along the rim, which nobody comes back for.
-    const double kept = bytes_in({2 * tile.z, read.y, read.x}, width_) +
-                        bytes_in({block + 2 * tile.z, 2 * tile.y, read.x}, width_) +
-                        bytes_in({block, 2 * rim.y, read.x}, width_) +
-                        bytes_in({block, read.y, 2 * rim.x}, width_);
-    if (kept <= static_cast<double>(plan.tiles.bytes())) return column * BrickCoord::all(edge);
+    const double kept = claimed_bytes({2 * tile.z, read.y, read.x}, width_) +
+                        claimed_bytes({block + 2 * tile.z, 2 * tile.y, read.x}, width_) +
+                        claimed_bytes({block, 2 * rim.y, read.x}, width_) +
+                        claimed_bytes({block, read.y, 2 * rim.x}, width_);
+    if (kept <= static_cast<double>(plan.passage.bytes())) return column * BrickCoord::all(edge);
     const int axis = column.y >= column.x ? 1 : 2;
     if (column[axis] == 1) return whole;
     column[axis] = std::min(ceil_div(blocks[axis], parts[axis] + 1), column[axis] - 1);
@@ -161,12 +145,15 @@ BrickCoord LevelLayout::sweep_column(const MemoryPlan& plan) const {
 
 LevelInfo LevelLayout::describe(const MemoryPlan& plan, LevelInfo level) const {
   const BlockLayout full = first_block();
-  const std::uint64_t blocks_in_segment = plan.blocks.segment_bytes / round_up(full.bytes, kAlignmentBytes);
+  const std::uint64_t room_bytes = plan.pool.bytes() - large_job_bytes_;
+  const std::uint64_t block_bytes = round_up(full.bytes, kAlignmentBytes);
+  const std::uint64_t blocks =
+      room_bytes / plan.pool.segment_bytes * (plan.pool.segment_bytes / block_bytes) +
+      room_bytes % plan.pool.segment_bytes / block_bytes;
   level.block_edge_bricks = std::int64_t{1} << block_height_;
   level.sweep_column = sweep_column(plan);
   level.gpu_capacity_bricks = plan.slots.capacity(width_);
-  level.host_capacity_bricks =
-      plan.blocks.segments * blocks_in_segment * static_cast<std::uint64_t>(full.bricks.count());
+  level.host_capacity_bricks = blocks * static_cast<std::uint64_t>(full.bricks.count());
   level.quota_bricks = plan.quota_bytes / plan.slots.slot_bytes(width_);
   return level;
 }

@@ -10,16 +10,12 @@
 
 #include "cache/model/memory_plan.h"
 #include "proto/octree.h"
-#include "proto/volume.h"
+#include "proto/tiling.h"
 
 namespace brickcache {
 
 inline constexpr int kMaxBlockEdge = 256;  ///< In voxels, without the ghost layer.
 inline constexpr int kMaxBlockHeight = 3;  ///< In the octree: 512 bricks.
-
-struct TileUnit;
-using TileCoord = Coord<TileUnit>;
-using TileBox = Box<TileUnit>;
 
 /// A block is its octree node, cut back to the bricks that the level has.
 struct BlockLayout {
@@ -38,7 +34,7 @@ class LevelLayout {
 
   /// Blocks of 2^block_height bricks a side. Without `tile`, each block is read on its own, in strips.
   LevelLayout(BrickFormat brick, VoxelCoord shape, std::size_t width, int block_height,
-              std::optional<VoxelCoord> tile);
+              std::optional<VoxelCoord> tile, std::uint64_t large_job_bytes = 0);
 
   /// The same blocks, read in other tiles.
   LevelLayout with_tile(VoxelCoord tile) const { return {brick_, box_.hi, width_, block_height_, tile}; }
@@ -48,7 +44,20 @@ class LevelLayout {
   const BrickBox& cores() const { return cores_; }
   std::size_t width() const { return width_; }
   int block_height() const { return block_height_; }
-  std::uint64_t chunk_bytes() const { return chunk_bytes_; }
+  std::optional<VoxelCoord> tile() const { return tile_; }
+  std::uint64_t bytes_of(const VoxelBox& box) const {
+    return static_cast<std::uint64_t>(box.count()) * width_;
+  }
+
+  /// What a loan counts as. However small its voxels are, it has a record.
+  std::uint64_t charge_for(const VoxelBox& cell) const {
+    return std::max<std::uint64_t>(bytes_of(cell), brick_.voxels() / 8);
+  }
+
+  /// What it takes to decode a chunk: of a reader's heap or, if it is too large for that, of the pool. The
+  /// other one is 0.
+  std::uint64_t heap_chunk_bytes() const { return large_job_bytes_ > 0 ? 0 : chunk_bytes_; }
+  std::uint64_t large_job_bytes() const { return large_job_bytes_; }
 
   /// The bricks that hold any voxel of the level. All others are zero.
   BrickBox occupied() const { return brick_.touching(box_) & NodeId::kAllBricks; }
@@ -86,6 +95,7 @@ class LevelLayout {
   int block_height_;
   std::optional<VoxelCoord> tile_;
   std::uint64_t chunk_bytes_ = 0;
+  std::uint64_t large_job_bytes_;
 };
 
 }  // namespace brickcache

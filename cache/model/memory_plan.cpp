@@ -18,6 +18,9 @@ constexpr std::uint64_t kMinHostBytes = 16 * kMiB;   // Its decoding share holds
 constexpr std::uint64_t kReaderBytes = 4 * kMiB;     // A reader's heap, without the chunk in hand.
 constexpr std::uint64_t kSlotRecordBytes = 160;      // A slot's record, index entry and lease.
 constexpr std::uint64_t kRequestBytes = 400;         // A request, its load and its answer.
+constexpr std::uint64_t kMinTileBytes = 32 * kKiB;
+constexpr std::uint64_t kTileRecordBytes = 512;  // With its nodes in the indices.
+constexpr std::uint64_t kChunkShare = 3;
 constexpr std::uint64_t kMinSlabs = 2;
 
 // A reader needs up to two private copies of the chunk in hand. Those (2/24) and the readers' own heaps
@@ -86,18 +89,24 @@ void plan_host(MemoryPlan& plan) {
   plan.max_zero_nodes = std::clamp<std::size_t>(budget / (16 * kKiB), 4096, 1 << 20);
 
   plan.packed_record_bytes = budget / record_share(plan.brick);
+  plan.min_tile_bytes = kMinTileBytes;
   const std::uint64_t tile_bytes = round_down(budget / 16 * 3, kPageBytes);
-  const std::uint64_t block_bytes =
-      budget - tile_bytes - 3 * plan.decoding_bytes - plan.packed_record_bytes - slot_table_bytes(plan.slots);
-  plan.blocks.segments = round_up(block_bytes, kSegmentBytes) / kSegmentBytes;
-  plan.blocks.segment_bytes = round_down(block_bytes / plan.blocks.segments, kPageBytes);
-  plan.tiles = {plan.blocks.bytes(), tile_bytes, 1};
+  const std::uint64_t block_bytes = budget - tile_bytes - 3 * plan.decoding_bytes - plan.packed_record_bytes -
+                                    budget / kMinTileBytes * kTileRecordBytes - slot_table_bytes(plan.slots);
+  plan.pool.segments = round_up(block_bytes, kSegmentBytes) / kSegmentBytes;
+  plan.pool.segment_bytes = round_down(block_bytes / plan.pool.segments, kPageBytes);
+  plan.passage = {plan.pool.bytes(), tile_bytes, 1};
 }
 
 }  // namespace
 
 std::uint64_t MemoryPlan::device_bytes() const {
   return round_up(staging_offset(kLanes), budgets.gpu_page_bytes);
+}
+
+std::uint64_t MemoryPlan::max_chunk_bytes() const {
+  return std::max(decoding_bytes,
+                  std::min({budgets.host_bytes / kChunkShare, large_job_bytes(), kMaxChunkBytes}));
 }
 
 MemoryPlan plan_memory(BrickFormat brick, const Budgets& budgets) {
@@ -115,13 +124,15 @@ std::uint64_t gpu_budget_for(const MemoryPlan& plan, std::size_t width) {
 }
 
 std::uint64_t host_budget_for_block(const MemoryPlan& plan, std::uint64_t block_bytes) {
-  // Blocks, their records and the slot table share 11/16 of the budget.
-  const std::uint64_t sixty_fourths = 44 - round_up(64, record_share(plan.brick)) / record_share(plan.brick);
+  // Blocks, their records and the slot table share 43/64 of the budget.
+  const std::uint64_t sixty_fourths = 43 - round_up(64, record_share(plan.brick)) / record_share(plan.brick);
   return (block_bytes + slot_table_bytes(plan.slots) + kPageBytes) * 64 / sixty_fourths;
 }
 
-std::uint64_t host_budget_for_chunk(std::uint64_t chunk_bytes) {
-  return chunk_bytes * kDecodingShare;
+std::uint64_t host_budget_for_chunk(const MemoryPlan& plan, std::uint64_t chunk_bytes) {
+  return std::max(kChunkShare * chunk_bytes,
+                  host_budget_for_block(
+                      plan, std::max(chunk_bytes / 4 * 5, chunk_bytes + plan.slots.slab_bytes()) + kMiB));
 }
 
 }  // namespace brickcache

@@ -1,9 +1,11 @@
 // How the two budgets are spent. docs/architecture.md gives the shares.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
+#include "proto/byte_size.h"
 #include "proto/request.h"
 
 namespace brickcache {
@@ -16,6 +18,8 @@ inline constexpr std::uint64_t kAlignmentBytes = 256;
 
 /// Decoded. Whatever the budget, no larger chunk is read.
 inline constexpr std::uint64_t kMaxChunkBytes = std::uint64_t{1} << 30;
+
+inline constexpr std::uint64_t kMinBlocksInPool = 8;
 
 /// The slot pool: the zero slot, then one home slot for each voxel width, then the slabs.
 struct SlotPlan {
@@ -33,7 +37,7 @@ struct SlotPlan {
   std::uint64_t capacity(std::size_t width) const { return 1 + slabs * (max_width / width); }
 };
 
-/// Part of the host memory that readers share, cut into segments that no extent crosses.
+/// Part of the host memory that readers share, cut into segments that are pinned one by one.
 struct ArenaPlan {
   std::uint64_t offset = 0;
   std::uint64_t segment_bytes = 0;
@@ -57,10 +61,11 @@ struct MemoryPlan {
   SlotPlan slots;
   std::uint64_t quota_bytes = 0;
   std::uint64_t staging_bytes = 0;  ///< For each lane. 0 turns the whole-block path off.
-  ArenaPlan blocks;
-  ArenaPlan tiles;
+  ArenaPlan pool;                   ///< For blocks, and the tiles that clients read.
+  ArenaPlan passage;  ///< For tiles on their way into blocks, which must not wait for room that blocks hold.
+  std::uint64_t min_tile_bytes = kAlignmentBytes;  ///< What the smallest takes, which bounds their records.
   std::uint64_t packed_record_bytes = 0;  ///< What is known of the packed blocks, however small they are.
-  std::uint64_t decoding_bytes = 0;       ///< Tiles being decoded at once, and so the largest chunk.
+  std::uint64_t decoding_bytes = 0;       ///< Chunks that readers decode in their own heaps at once.
   std::size_t readers = 1;                ///< Jobs in flight for one file.
   std::size_t max_zero_nodes = 0;         ///< Remembered for one level.
 
@@ -73,7 +78,21 @@ struct MemoryPlan {
   /// Blocks being packed at once. It leaves threads for unpacking, which somebody waits for.
   std::size_t packers() const { return (readers + 1) / 2; }
 
-  std::uint64_t arena_bytes() const { return tiles.offset + tiles.bytes(); }
+  /// A chunk past `decoding_bytes` is decoded in the pool. This much of it can be had for that, and still
+  /// leave room for any block.
+  std::uint64_t large_job_bytes() const {
+    return round_down(
+        pool.bytes() - std::min(pool.bytes(), std::max(pool.bytes() / kMinBlocksInPool, slots.slab_bytes())),
+        kAlignmentBytes);
+  }
+  std::uint64_t max_chunk_bytes() const;
+
+  /// The arena ends in a table of seals. No two tiles or plain blocks start in the span of one.
+  std::uint64_t seal_span_bytes() const { return std::min(min_tile_bytes, slots.unit_bytes); }
+  std::uint64_t seals_offset() const { return passage.offset + passage.bytes(); }
+  std::uint64_t arena_bytes() const {
+    return seals_offset() + (seals_offset() / seal_span_bytes() + 1) * sizeof(std::uint64_t);
+  }
 
   /// The lanes' staging buffers follow the slots in the same allocation.
   std::uint64_t staging_offset(std::size_t lane) const { return slots.pool_bytes() + lane * staging_bytes; }
@@ -88,6 +107,6 @@ std::uint64_t gpu_budget_for(const MemoryPlan& plan, std::size_t width);
 
 /// A `--host-memory` that holds this block, or decodes this chunk.
 std::uint64_t host_budget_for_block(const MemoryPlan& plan, std::uint64_t block_bytes);
-std::uint64_t host_budget_for_chunk(std::uint64_t chunk_bytes);
+std::uint64_t host_budget_for_chunk(const MemoryPlan& plan, std::uint64_t chunk_bytes);
 
 }  // namespace brickcache

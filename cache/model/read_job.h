@@ -14,19 +14,25 @@ struct BlockPlace {
   VoxelBox box;
 };
 
-/// Bring one tile into the arena, unless it is there, and paste it into the blocks that wait for it.
+/// Bring one tile into the arena, unless it is there, and paste it into any blocks that wait for it.
 struct TileStep {
   VoxelBox box;
   std::uint64_t offset = 0;
   bool decode = true;
   std::vector<BlockPlace> blocks;
-  bool keep = true;  ///< If not, no other block will want it, and it need not be decoded into the arena.
+  bool keep = true;  ///< If not, nobody else will want it, and it need not be decoded into the arena.
+};
+
+struct ArenaSpan {
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
 };
 
 struct ReadJob {
   JobId id{};
   SharedLevel level;
   std::vector<TileStep> steps;
+  ArenaSpan workspace{};  ///< For the buffers of a chunk that is too large for a reader's heap.
 };
 
 /// Voxels that could not be read.
@@ -46,6 +52,7 @@ struct StepResult {
   std::vector<Damage> damage;
 
   std::vector<std::vector<PastedBrick>> bricks;  ///< For each block of the step.
+  bool zero = false;                             ///< Told only of a tile that was decoded for no block.
 };
 
 struct ReadResult {

@@ -14,6 +14,7 @@ bool ZeroMap::contains(NodeId node) const {
 
 bool ZeroMap::contains(const BrickBox& bricks) const {
   if (bricks.empty()) return true;
+  if (!written_ && found_.empty()) return (bricks & occupied_).empty();
   NodeId first = NodeId::of_brick(bricks.lo);
   for (NodeId last = NodeId::of_brick(bricks.hi - BrickCoord::all(1)); first != last; last = last.parent())
     first = first.parent();

@@ -1,164 +1,202 @@
-// The scheduler's half that decides when a queued request may start.
+#include "cache/policy/admission.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "cache/policy/scheduler.h"
 #include "proto/byte_size.h"
 
 namespace brickcache {
+namespace {
 
-const SharedLevel& Scheduler::level_of(const Request& request) {
-  return request.batch->order.levels[request.level];
+constexpr std::int64_t kLoadsPerTurn = 128;
+constexpr std::size_t kMaxPromotions = 256;
+
+// What one read has under way for each reader: a job in hand and the next, or more than one chunk.
+constexpr std::uint64_t kReadAheadBytes = 12 * kMiB;
+constexpr std::uint64_t kReadAheadChunks = 2;
+
+}  // namespace
+
+void Admission::begin_turn() {
+  loads_left_ = kLoadsPerTurn;
 }
 
-bool Scheduler::known_zero(const Request& request) {
-  return level_of(request)->known_zero(request.key.node);
+bool Admission::end_turn() {
+  first_new_arrival_ = parts_.batches.next_arrival();
+  return std::exchange(more_, false);
 }
 
-/// For a brick that is zero, or has no visible value. Neither needs a slot or a read.
-bool Scheduler::answer_if_known(Request& request) {
-  const bool zero = known_zero(request);
-  if (!zero) {
-    if (!request.visible) return false;
-    const ValueRange range = level_of(request)->range_of(request.key.node);
-    if (range == ValueRange::all() || request.visible->overlaps(range)) return false;
-  }
-  fulfil(request, std::nullopt, zero);
-  return true;
+bool Admission::turn_is_over() {
+  more_ = more_ || loads_left_ <= 0;
+  return loads_left_ <= 0;
 }
 
-bool Scheduler::wait_for_chunks(Request& request) {
-  const SharedLevel& level = level_of(request);
-  if (!level->derived || known_zero(request) || (request.needs_slot && slots_.find(request.key)) ||
-      Deriver::has_chunks(*level, request.key.node)) {
-    return false;
-  }
-  request.state = State::deriving;
-  ++request.batch->deriving;
-  deriver_.join(request, level);
-  return true;
-}
-
-Urgency Scheduler::urgency_of(const Request& request) {
-  const Batch& batch = *request.batch;
-  return {request.priority, batch.arrival + static_cast<std::uint64_t>(&request - batch.requests.data())};
-}
-
-bool Scheduler::admit() {
-  if (!std::exchange(reconsider_, false)) return false;
-  ++round_;
+void Admission::admit() {
+  parts_.accounts.begin_round();
   stalled_leases_ = {};
-  if (!loader_.shares().stalled_files().empty()) {
-    for (const auto& [deadline, batch] : deadlines_)
-      stalled_leases_[width_class(batch->width)] += is_stalled(*batch) ? batch->loading_leases : 0;
+  if (!parts_.host.tiles.shares().stalled_files().empty()) {
+    for (const auto& [deadline, batch] : parts_.batches.by_deadline())
+      stalled_leases_[width_class(batch->width)] +=
+          batch->charge_bytes > 0 && is_stalled(*batch) ? batch->loading : 0;
   }
-  std::vector<Batch*> batches;
-  batches.reserve(waiting_.size());
-  for (const auto& place : waiting_) batches.push_back(place.entry);
-  for (Batch* batch : batches) {
-    if (std::ranges::any_of(batch->order.levels, &Level::surveying)) continue;
-    if (batch->order.all_or_nothing) {
-      admit_whole(*batch);
+  std::vector<OpenBatch*> batches;
+  batches.reserve(parts_.batches.line().size());
+  for (const auto& place : parts_.batches.line()) batches.push_back(place.entry);
+  for (OpenBatch* batch : batches) {
+    if (batch->purpose == Purpose::look_up) {
+      admit_look_ups(*batch);
+    } else if (std::ranges::any_of(batch->order.levels, &Level::surveying)) {
+      continue;
+    } else if (batch->purpose == Purpose::promote) {
+      admit_promotions(*batch);
+    } else if (allowances_of(batch->purpose).borrows) {
+      admit_reads(*batch);
     } else {
-      admit_in_order(*batch);
+      batch->order.all_or_nothing ? admit_whole(*batch) : admit_in_order(*batch);
     }
     batch->considered = true;
-    requeue(*batch);
+    parts_.batches.requeue(*batch);
   }
-  return true;
 }
 
-void Scheduler::admit_in_order(Batch& batch) {
+void Admission::admit_look_ups(OpenBatch& batch) {
+  for (Request& request : std::span(batch.requests).subspan(batch.next)) {
+    if (request.state != State::queued || courier_.answer_if_known(request)) continue;
+    if (!parts_.slots.find(request.key) || parts_.loader.copying(request.key)) {
+      courier_.skip(request);
+    } else if (claim_quota(request, batch.charge_bytes) && !is_kept_out(request)) {
+      start(request);
+    } else {
+      return;
+    }
+  }
+}
+
+/// A promotion evicts nothing that was used lately, so data that does not fit the slots does not churn them.
+void Admission::admit_promotions(OpenBatch& batch) {
+  for (Request& request : std::span(batch.requests).subspan(batch.next)) {
+    if (request.state != State::queued || courier_.answer_if_known(request)) continue;
+    if (courier_.promoting() >= kMaxPromotions || turn_is_over()) return;
+    const std::uint64_t spoken_for = courier_.promoting() + parts_.accounts.loading_leases(batch.width);
+    if (parts_.slots.vacant(batch.width) <= spoken_for && !parts_.slots.has_stale(batch.width)) {
+      courier_.skip(request);
+    } else if (!courier_.wait_if_underived(request)) {
+      start(request);
+    }
+  }
+}
+
+void Admission::admit_reads(OpenBatch& batch) {
+  const Level& level = *batch.order.levels.front();
+  const bool of_tiles = batch.purpose == Purpose::read_tile;
+  for (Request& request : std::span(batch.requests).subspan(batch.next)) {
+    if (request.state != State::queued || courier_.answer_if_known(request) ||
+        courier_.wait_if_underived(request))
+      continue;
+    const VoxelBox cell = request.cell();
+    if (of_tiles && !parts_.host.tiles.knows(level.id, cell) &&
+        parts_.host.has_in_blocks(level, level.layout.brick().covering(request.box()))) {
+      courier_.skip(request);
+      continue;
+    }
+    const std::uint64_t bytes = level.layout.charge_for(cell);
+    const std::uint64_t most =
+        parts_.host.tiles.shares().readers() * std::max(kReadAheadBytes / bytes, kReadAheadChunks);
+    // The first always starts, so that a small read does not wait for its client's long one.
+    if (batch.loading >= most ||
+        (request.position() > 0 && !parts_.loans.has_room(batch.account->id, bytes)) || turn_is_over())
+      return;
+    start(request);
+  }
+}
+
+void Admission::admit_in_order(OpenBatch& batch) {
   std::size_t run_end = 0;
   bool may_load = false;
   for (std::size_t i = batch.next; i < batch.requests.size(); ++i) {
     Request& request = batch.requests[i];
-    if (request.state != State::queued || answer_if_known(request) || wait_for_chunks(request)) continue;
+    if (request.state != State::queued || courier_.answer_if_known(request) ||
+        courier_.wait_if_underived(request))
+      continue;
     // A run waits until all of it fits, unless nothing else of the client's is on its way.
     std::size_t together = 1;
     if (i >= run_end) {
       run_end = end_of_run(batch, i);
       may_load = loads_left_ > 0;
-      if (batch.client->loading_leases > 0) together = run_end - i;
+      if (batch.account->loading_leases > 0) together = run_end - i;
     }
     if (!claim_quota(request, together * batch.charge_bytes) || is_kept_out(request)) break;
-    if ((may_load && has_room(batch)) || (request.needs_slot && slots_.find(request.key))) {
+    if ((may_load && has_room(batch)) || (request.needs_slot() && parts_.slots.find(request.key))) {
       start(request);
       continue;
     }
-    if (!batch.order.wait_for_slots && request.needs_slot && slots_.available(batch.width) == 0 &&
-        !loader_.uploading(batch.width)) {
+    if (!batch.order.wait_for_slots && request.needs_slot() && parts_.slots.available(batch.width) == 0 &&
+        !parts_.loader.uploading(batch.width)) {
       static const auto no_room = std::make_shared<Error>(
           ErrorCode::no_room,
           "other clients lease every slot: give the daemon more --gpu-memory, or a smaller --quota");
-      refuse(request, no_room);
+      courier_.fail(request, no_room);
       continue;
     }
-    work_.more = work_.more || !may_load;
+    more_ = more_ || !may_load;
     // One pass looks further, for bricks that are resident: after the first copies have started, if
     // there is time for that.
-    const bool later = !may_load && batch.arrival >= first_arrival_in_advance_ && batch.order.deadline > now_;
-    if (batch.scanned || later) return;
+    const bool later = !may_load && batch.arrival >= first_new_arrival_ && batch.order.deadline > parts_.now;
+    if (batch.searched || later) return;
   }
-  batch.scanned = true;
+  batch.searched = true;
 }
 
 /// A bulk batch enters a block at a time, or no block would ever be wanted whole.
-std::size_t Scheduler::end_of_run(const Batch& batch, std::size_t first) {
+std::size_t Admission::end_of_run(const OpenBatch& batch, std::size_t first) {
   if (!batch.order.bulk) return first + 1;
   const Request& head = batch.requests[first];
-  const int height = batch.order.levels[head.level]->layout.block_height();
+  const int height = batch.order.levels[head.level_index]->layout.block_height();
   std::size_t end = first + 1;
-  while (end < batch.requests.size() && batch.requests[end].level == head.level &&
+  while (end < batch.requests.size() && batch.requests[end].level_index == head.level_index &&
          batch.requests[end].key.node.ancestor(height) == head.key.node.ancestor(height)) {
     ++end;
   }
   return end;
 }
 
-/// True if the bytes fit the client's quota, and no batch before this one waits for it.
-bool Scheduler::claim_quota(const Request& first, std::uint64_t bytes) const {
-  if (bytes == 0) return true;
-  const bool stream = !first.batch->order.all_or_nothing;
-  Client& client = *first.batch->client;
-  Blockage& blockage = client.blockage;
-  const bool any_blocked = blockage.round == round_;
-  const bool behind = any_blocked && (first.priority < blockage.priority || (stream && blockage.stream));
-  if (!behind && client.charged_bytes + bytes <= plan_.quota_bytes) return true;
-  if (!any_blocked) blockage = {round_, first.priority, false};
-  blockage.stream = blockage.stream || stream;
-  return false;
+bool Admission::claim_quota(const Request& first, std::uint64_t bytes) const {
+  return parts_.accounts.claim(*first.batch->account, bytes, first.priority,
+                               !first.batch->order.all_or_nothing);
 }
 
-bool Scheduler::is_stalled(const Batch& batch) const {
-  return blocks().tiles().shares().stalled_files().contains(batch.order.levels.front()->file);
+bool Admission::is_stalled(const OpenBatch& batch) const {
+  return parts_.host.tiles.shares().stalled_files().contains(batch.order.levels.front()->file);
 }
 
 /// No more leases are loaded than there are slots for, but those of a stalled file keep no other waiting. A
 /// preload hands its slot straight back.
-bool Scheduler::has_room(const Batch& batch) const {
+bool Admission::has_room(const OpenBatch& batch) const {
   const Target target = batch.order.target;
   const std::size_t width = width_class(batch.width);
   const std::uint64_t spoken_for =
-      target == Target::lease ? loading_leases_[width] - (is_stalled(batch) ? 0 : stalled_leases_[width]) : 0;
-  return target == Target::host || slots_.available(batch.width) > spoken_for;
+      target == Target::lease
+          ? parts_.accounts.loading_leases(batch.width) - (is_stalled(batch) ? 0 : stalled_leases_[width])
+          : 0;
+  return target == Target::host || parts_.slots.available(batch.width) > spoken_for;
 }
 
 /// True if the lease would take a slot that is kept for another batch.
-bool Scheduler::is_kept_out(const Request& request) const {
-  const Batch& batch = *request.batch;
-  const std::uint64_t kept = batch.order.target == Target::lease ? reservation_.kept_from(batch.claim) : 0;
+bool Admission::is_kept_out(const Request& request) const {
+  const OpenBatch& batch = *request.batch;
+  const std::uint64_t kept =
+      batch.order.target == Target::lease ? parts_.reservation.kept_from(batch.claim) : 0;
   if (kept == 0) return false;
-  const auto slot = slots_.find(request.key);
-  return (!slot || slots_.holds(*slot) == 0) &&
-         slots_.available(batch.width) <= kept + loading_leases_[width_class(batch.width)];
+  const auto slot = parts_.slots.find(request.key);
+  return (!slot || parts_.slots.holds(*slot) == 0) &&
+         parts_.slots.available(batch.width) <= kept + parts_.accounts.loading_leases(batch.width);
 }
 
-void Scheduler::admit_whole(Batch& batch) {
+void Admission::admit_whole(OpenBatch& batch) {
   if (batch.deriving > 0) return;
   if (batch.order.levels.back()->derived) {
-    for (Request& request : batch.requests) wait_for_chunks(request);
+    for (Request& request : batch.requests) courier_.wait_if_underived(request);
   }
   // A batch that is known not to fit its quota yet is not looked through again.
   if (batch.needed_bytes && (batch.deriving > 0 || !claim_quota(batch.requests.front(), *batch.needed_bytes)))
@@ -167,84 +205,43 @@ void Scheduler::admit_whole(Batch& batch) {
   std::uint64_t bricks = 0;
   std::uint64_t new_holds = 0;
   for (const Request& request : batch.requests) {
-    const auto slot = slots_.find(request.key);
-    if (!slot && known_zero(request)) continue;
+    const auto slot = parts_.slots.find(request.key);
+    if (!slot && request.level()->known_zero(request.key.node)) continue;
     ++bricks;
-    new_holds += !slot || slots_.holds(*slot) == 0 ? 1 : 0;
+    new_holds += !slot || parts_.slots.holds(*slot) == 0 ? 1 : 0;
   }
   const std::uint64_t bytes = bricks * batch.charge_bytes;
   batch.needed_bytes = bytes;
-  if (bytes > plan_.quota_bytes) {
-    refuse_open(
+  if (bytes > parts_.plan.quota_bytes) {
+    courier_.fail_open(
         batch,
         std::make_shared<Error>(
             ErrorCode::over_limit,
             fmt::format("{} bricks at once can never fit a client's quota of {} ({} of these bricks)", bricks,
-                        size_text(plan_.quota_bytes), plan_.quota_bytes / batch.charge_bytes)));
+                        size_text(parts_.plan.quota_bytes), parts_.plan.quota_bytes / batch.charge_bytes)));
     return;
   }
   if (batch.deriving > 0 || !claim_quota(batch.requests.front(), bytes)) return;
   batch.claim.slots = new_holds;
-  if (new_holds > 0 && new_holds + reservation_.kept_from(batch.claim) > slots_.available(batch.width))
-    return reservation_.note_waiting(batch.claim, now_);
+  if (new_holds > 0 &&
+      new_holds + parts_.reservation.kept_from(batch.claim) > parts_.slots.available(batch.width))
+    return parts_.reservation.note_waiting(batch.claim, parts_.now);
   for (Request& request : batch.requests) {
-    if (!answer_if_known(request)) start(request);
+    if (!courier_.answer_if_known(request)) start(request);
   }
 }
 
-void Scheduler::start(Request& request) {
-  Batch& batch = *request.batch;
-  const auto slot = request.needs_slot ? slots_.find(request.key) : std::nullopt;
-  const bool resident = slot && !loader_.copying(request.key);
-  if (request.needs_slot && !std::exchange(request.counted, true)) {
-    ++(resident ? counters_.gpu.hits : counters_.gpu.misses);
+SharedError Admission::timeout_error(const OpenBatch& batch) const {
+  const std::uint64_t charged = batch.account->charged_bytes;
+  std::string cause =
+      batch.deriving > 0 ? "its level was still being derived" : "the bricks were still being loaded";
+  if (batch.loading + batch.deriving == 0 && !allowances_of(batch.purpose).borrows && batch.considered) {
+    cause = charged + batch.needed_bytes.value_or(batch.charge_bytes) > parts_.plan.quota_bytes
+                ? fmt::format("this client holds {} of its quota of {}; release some bricks first",
+                              size_text(charged), size_text(parts_.plan.quota_bytes))
+                : "the slots that it needs are leased";
   }
-  const bool sweep = batch.order.bulk && batch.order.target != Target::lease;
-  if (resident) {
-    slots_.hold(*slot, sweep);
-    fulfil(request, slot, false);
-    return;
-  }
-  request.state = State::loading;
-  --loads_left_;
-  if (batch.order.target == Target::lease) {
-    batch.client->charged_bytes += batch.charge_bytes;
-    ++batch.loading_leases;
-    ++batch.client->loading_leases;
-    ++loading_leases_[width_class(batch.width)];
-  }
-  loader_.join(request, level_of(request),
-               {.urgency = urgency_of(request),
-                .bulk = batch.order.bulk,
-                .sweep = sweep,
-                .stocking = !request.needs_slot && request.priority <= kPreloadPriority,
-                .for_slot = request.needs_slot});
-}
-
-void Scheduler::step_back(Batch& batch) {
-  for (Request& request : batch.requests) {
-    if (request.state == State::loading || request.state == State::gathered) withdraw(request);
-  }
-  batch.next = 0;
-  requeue(batch);
-}
-
-void Scheduler::queue_again(Request& request) {
-  Batch& batch = *request.batch;
-  withdraw(request);
-  batch.next = std::min(batch.next, static_cast<std::size_t>(&request - batch.requests.data()));
-  requeue(batch);
-}
-
-/// Puts the batch in line for its first queued request, or takes it out if it has none.
-void Scheduler::requeue(Batch& batch) {
-  while (batch.next < batch.requests.size() && batch.requests[batch.next].state != State::queued)
-    ++batch.next;
-  if (batch.next < batch.requests.size()) {
-    waiting_.put(batch, urgency_of(batch.requests[batch.next]));
-  } else {
-    waiting_.remove(batch);
-  }
+  return std::make_shared<Error>(ErrorCode::timed_out, "the batch timed out: " + cause);
 }
 
 }  // namespace brickcache

@@ -23,8 +23,14 @@ struct BatchOrder {
   TimePoint deadline;
   std::optional<ValueRange> visible{};
   bool wait_for_slots = true;
-  std::int64_t as_of_ns = 0;  ///< When its handle was opened. The policy only keeps it.
-  TimePoint submitted{};      ///< Likewise.
+  std::int64_t as_of_ns = 0;   ///< When its handle was opened. The policy only keeps it.
+  TimePoint submitted{};       ///< Likewise.
+  bool opportunistic = false;  ///< It takes only resident bricks or, as a preload, only spare slots.
+
+  /// To borrow host memory: these boxes of the one level, in place of `wants`. Each lies in one tile of this
+  /// shape or, if there is none, in one brick.
+  std::vector<VoxelBox> boxes{};
+  std::optional<VoxelCoord> tile{};
 };
 
 /// The one final answer to a want.
@@ -36,6 +42,15 @@ struct Answer {
   LeaseId lease = LeaseId::none;
   std::uint64_t offset = kZeroSlotOffset;
   SharedError error{};
+
+  /// For a borrowed box. If that is `skipped`, it is to be borrowed from blocks.
+  struct Loan {
+    LoanId id = LoanId::none;
+    std::uint64_t seal = 0;
+    VoxelBox array{};      ///< The voxels that lie at `offset`.
+    bool damaged = false;  ///< Outside the box.
+  };
+  std::optional<Loan> loan{};
 };
 
 struct Reply {

@@ -42,6 +42,7 @@ struct CacheCounters {
   std::uint64_t cancelled = 0;
   std::uint64_t timed_out = 0;
   std::uint64_t leases = 0;
+  std::uint64_t loans = 0;
   std::uint64_t clients = 0;
   std::uint64_t interactive_clients = 0;
   std::uint64_t open_requests = 0;

@@ -175,8 +175,7 @@ void Deriver::open(Task& task) {
   children.for_each([&](BrickCoord child) {
     Input& input = task.inputs.emplace_back();
     input.key = {finer->id, NodeId::of_brick(child)};
-    input.needs_slot = false;
-    input.keeps_block = true;
+    input.purpose = Purpose::derive;
     input.task = &task;
     input.input.chunk = child;
     if (finer->derived) {
@@ -186,8 +185,7 @@ void Deriver::open(Task& task) {
       task_for(finer, child, task.goal_height).parent = &task;
     } else {
       if (finer->zeros.contains(input.key.node)) return;
-      loader_.join(input, finer,
-                   {.urgency = {kDerivePriority, next_arrival_++}, .stocking = false, .for_slot = false});
+      loader_.join(input, finer, Manner::of(Purpose::derive, true, {kDerivePriority, next_arrival_++}));
     }
     ++task.missing;
   });
@@ -254,7 +252,7 @@ void Deriver::finish(JobId id, const DeriveResult& result) {
 void Deriver::drop_inputs(Task& task) {
   for (Input& input : task.inputs) {
     loader_.leave(input);
-    if (input.input.from == DeriveInput::From::block) loader_.unpin(*task.derivation().finer, input.key.node);
+    if (input.input.from == DeriveInput::From::block) blocks_.unpin(*task.derivation().finer, input.key.node);
   }
   task.inputs.clear();
 }

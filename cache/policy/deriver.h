@@ -24,7 +24,8 @@ namespace brickcache {
 
 class Deriver {
  public:
-  Deriver(const MemoryPlan& plan, Loader& loader) : plan_(plan), loader_(loader) {}
+  Deriver(const MemoryPlan& plan, Loader& loader, BlockTier& blocks)
+      : plan_(plan), loader_(loader), blocks_(blocks) {}
 
   /// True if every chunk that the brick touches is known to be in the cache folder.
   static bool has_chunks(const Level& level, NodeId brick);
@@ -37,7 +38,7 @@ class Deriver {
   void leave(Waiter& waiter);
   std::vector<Arrival> take_arrivals() { return std::exchange(arrivals_, {}); }
 
-  /// For an arrival from the loader whose waiter `keeps_block`.
+  /// For an arrival from the loader whose waiter is there to `derive`.
   void receive(const Arrival& arrival);
 
   /// Requires that all of the loader's arrivals have been delivered. False if nothing moved.
@@ -117,6 +118,7 @@ class Deriver {
 
   MemoryPlan plan_;
   Loader& loader_;
+  BlockTier& blocks_;
   std::unordered_map<NodeKey, Goal, NodeKey::Hash> goals_;
   std::unordered_map<NodeKey, Task, NodeKey::Hash> tasks_;
   std::map<Rank, Task*> frontier_;

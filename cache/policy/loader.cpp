@@ -18,8 +18,6 @@ constexpr std::size_t kMaxSpareLoads = 4096;
 
 }  // namespace
 
-Loader::Loader(const MemoryPlan& plan, SlotPool& slots) : plan_(plan), slots_(slots), blocks_(plan) {}
-
 Loader::Load* Loader::find(const NodeKey& key) const {
   const auto* found = loads_.find(key);
   return found == nullptr ? nullptr : found->get();
@@ -45,7 +43,7 @@ void Loader::join(Waiter& waiter, const SharedLevel& level, const Manner& manner
   }
   load.waiters.push_back(waiter);
   load.manner.merge(manner);
-  if (load.stage == Stage::reading) blocks_.want(level, load.key.node, load.manner);
+  if (load.stage == Stage::reading) host_.placer.want(level, load.key.node, load.manner);
   if (load.stage == Stage::ready) ready_queue(load).put(load, load.manner.urgency);
 }
 
@@ -62,7 +60,7 @@ bool Loader::copying(const NodeKey& key) const {
 }
 
 bool Loader::collect() {
-  const std::vector<SettledBrick> settled = blocks_.collect();
+  const std::vector<SettledBrick> settled = host_.collect();
   for (const SettledBrick& brick : settled) {
     Load& load = *find(brick.key);
     if (settle(load, brick)) ready_queue(load).put(load, load.manner.urgency);
@@ -89,24 +87,24 @@ bool Loader::settle(Load& load, const SettledBrick& brick) {
 }
 
 bool Loader::is_done_on_host(const Waiter& waiter, const Load& load) {
-  if (waiter.keeps_block) return load.holds_block;
-  return !waiter.needs_slot || (waiter.visible && !waiter.visible->overlaps(load.range));
+  if (waiter.keeps_block()) return load.holds_block;
+  return !waiter.needs_slot() || (waiter.visible && !waiter.visible->overlaps(load.range));
 }
 
 void Loader::arrive_on_host(Waiter& waiter, const Load& load) {
   Arrival& arrival = arrivals_.emplace_back(Arrival{.waiter = &waiter, .range = load.range});
-  if (!waiter.keeps_block) return;
-  blocks_.pin(*load.level, load.key.node);
+  if (!waiter.keeps_block()) return;
+  host_.blocks.pin(*load.level, load.key.node);
   arrival.block = {load.block_offset, load.block->box};
 }
 
 void Loader::end(Load& load, const Arrival& outcome) {
   load.waiters.clear_and_dispose([&](Waiter* waiter) {
-    if (outcome.slot) slots_.hold(*outcome.slot, load.manner.sweep);
+    if (outcome.slot) slots_.hold(*outcome.slot, load.manner.scan);
     arrivals_.emplace_back(outcome).waiter = waiter;
   });
   ready_queue(load).remove(load);
-  if (load.holds_block) blocks_.unwant(*load.level, load.key.node);
+  if (load.holds_block) host_.placer.unwant(*load.level, load.key.node);
   load.level.reset();
   std::unique_ptr<Load> spare = loads_.take(load.key);
   if (spare_loads_.size() < kMaxSpareLoads) spare_loads_.push_back(std::move(spare));
@@ -149,20 +147,20 @@ std::vector<Loader::Load*> Loader::direct_run(const Load& first) {
 
 void Loader::allow_kernels(bool allowed) {
   kernels_allowed_ = allowed;
-  blocks_.allow_sending(allowed);
+  host_.placer.allow_sending(allowed);
 }
 
 bool Loader::start_uploads(std::vector<Upload>& uploads) {
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
     if (!lanes_[lane].loads.empty()) continue;
     const Load* first = most_urgent_ready();
-    const BlockToSend packed = blocks_.next_to_send();
+    const BlockToSend packed = host_.placer.next_to_send();
     if (packed.block == nullptr || (first != nullptr && first->manner.urgency < packed.urgency)) {
       if (first == nullptr) break;
       uploads.push_back(start_plain(lane, *first));
     } else if (packed.bricks > slots_.available(packed.block->contents.width)) {
       // A plain block can give up its bricks a few at a time.
-      blocks_.refuse_to_send();
+      host_.placer.refuse_to_send();
       return true;
     } else if (!start_packed(lane, *packed.block, uploads)) {
       return true;
@@ -186,7 +184,7 @@ Upload Loader::start_plain(std::size_t lane, const Load& first) {
 /// False if none of the block's bricks turned out to need a slot.
 bool Loader::start_packed(std::size_t lane, const PackedBlock& block, std::vector<Upload>& uploads) {
   std::vector<Load*> loads;
-  for (SettledBrick& brick : blocks_.begin_sending()) {
+  for (SettledBrick& brick : host_.placer.begin_sending()) {
     Load& load = *find(brick.key);
     load.holds_block = false;
     brick.block = &block.contents.layout;
@@ -194,7 +192,7 @@ bool Loader::start_packed(std::size_t lane, const PackedBlock& block, std::vecto
     if (settle(load, brick)) loads.push_back(&load);
   }
   if (loads.empty()) {
-    blocks_.end_sending(block.contents.key);
+    host_.placer.end_sending(block.contents.key);
     return false;
   }
   counters_.packed_bricks += loads.size();
@@ -210,7 +208,7 @@ Upload Loader::start_copies(std::size_t lane, std::vector<Load*> loads, bool who
   for (Load* load : loads) {
     ready_queue(*load).remove(*load);
     load->stage = Stage::copying;
-    load->slot = slots_.take(load->key, upload.width, load->manner.sweep);
+    load->slot = slots_.take(load->key, upload.width, load->manner.scan);
     const VoxelBox& block = load->block->box;
     upload.copies.push_back({load->block_offset, block.shape(),
                              plan_.brick.extent(load->key.node.coord()).lo - block.lo,
@@ -222,12 +220,12 @@ Upload Loader::start_copies(std::size_t lane, std::vector<Load*> loads, bool who
 
 void Loader::finish_upload(std::size_t lane, const SharedError& error) {
   const Lane done = std::exchange(lanes_[lane], {});
-  if (done.packed_block) blocks_.end_sending(*done.packed_block);
+  if (done.packed_block) host_.placer.end_sending(*done.packed_block);
   for (Load* load : done.loads) {
     const SlotId slot = load->slot;
     // Those who came for the plain block while the packed one was sent start again.
     std::vector<Waiter*> again;
-    load->waiters.remove_and_dispose_if([](const Waiter& waiter) { return waiter.keeps_block; },
+    load->waiters.remove_and_dispose_if([](const Waiter& waiter) { return waiter.keeps_block(); },
                                         [&](Waiter* waiter) { again.push_back(waiter); });
     const SharedLevel level = again.empty() ? nullptr : load->level;
     const Manner manner = load->manner;
@@ -265,7 +263,7 @@ Waiter* Loader::starved() {
   return nullptr;
 }
 
-std::size_t Loader::check_invariants() const {
+std::size_t Loader::check_invariants(std::size_t wanted_on_host) const {
   std::size_t ready = 0;
   std::size_t copying = 0;
   std::size_t sent = 0;
@@ -284,7 +282,7 @@ std::size_t Loader::check_invariants() const {
     sent += load.holds_block ? 0 : 1;
   });
   invariant(ready == ready_bricks() && copying == copying_bricks(), "the load totals add up");
-  invariant(loads_.size() - sent == blocks_.check_invariants(), "each load holds its block");
+  invariant(loads_.size() - sent == wanted_on_host, "each load holds its block");
   return copying;
 }
 

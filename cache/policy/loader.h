@@ -14,21 +14,12 @@
 #include <optional>
 #include <vector>
 
-#include "cache/model/pack_job.h"
 #include "cache/model/read_job.h"
 #include "cache/model/upload.h"
-#include "cache/policy/tiers/block_tier.h"
+#include "cache/policy/tiers/host_tier.h"
 #include "cache/policy/tiers/slot_pool.h"
 
 namespace brickcache {
-
-/// The base of whatever waits for a load. It is linked while it waits, and must not move then.
-struct Waiter : boost::intrusive::list_base_hook<> {
-  NodeKey key;
-  bool needs_slot = true;             ///< If not, the brick has arrived once it is in its block.
-  bool keeps_block = false;           ///< Its block is then pinned for it, unless the brick is zero.
-  std::optional<ValueRange> visible;  ///< A brick with no value in this takes no slot.
-};
 
 /// The end of a wait. With neither slot nor error, the brick is zero, invisible, or was wanted on the
 /// host only.
@@ -50,7 +41,7 @@ struct UploadCounters {
 
 class Loader {
  public:
-  Loader(const MemoryPlan& plan, SlotPool& slots);
+  Loader(const MemoryPlan& plan, SlotPool& slots, HostTier& host) : plan_(plan), slots_(slots), host_(host) {}
 
   /// Requires that the brick is not resident, if the waiter needs a slot. A bulk manner allows the
   /// whole-block path.
@@ -58,8 +49,6 @@ class Loader {
 
   /// Does nothing if the waiter has arrived.
   void leave(Waiter& waiter);
-
-  void unpin(const Level& level, NodeId brick) { blocks_.unpin(level, brick); }
 
   /// For the end of the daemon, before the waiters are destroyed.
   void forget_waiters() {
@@ -81,30 +70,20 @@ class Loader {
   /// With an error, nothing is believed of the lane's slots, and their bricks fail.
   void finish_upload(std::size_t lane, const SharedError& error);
 
-  void start_reads(std::vector<ReadJob>& jobs) { blocks_.dispatch(jobs); }
-  void start_packing(std::vector<PackJob>& jobs) { blocks_.dispatch(jobs); }
-  void finish_packing(JobId id, PackedSizes sizes) { blocks_.finish_packing(id, std::move(sizes)); }
-  void finish_read(JobId id, ReadResult result) { blocks_.finish(id, std::move(result)); }
-
   std::vector<Arrival> take_arrivals() { return std::exchange(arrivals_, {}); }
 
   /// A waiter whose brick is ready while every slot it could have is held, and no copy in flight will
   /// change that. The least urgent one, or null.
   Waiter* starved();
 
-  void evict_blocks(const LevelFilter& chosen) { blocks_.evict_all(chosen); }
-
   std::size_t loads() const { return loads_.size(); }
   std::size_t ready_bricks() const;
   std::size_t copying_bricks() const;
 
-  ReaderShares& shares() { return blocks_.shares(); }
-  LruClock& block_clock() { return blocks_.clock(); }
-  const BlockTier& blocks() const { return blocks_; }
   const UploadCounters& counters() const { return counters_; }
 
   /// Returns how many slots the copies in flight hold.
-  std::size_t check_invariants() const;
+  std::size_t check_invariants(std::size_t wanted_on_host) const;
 
  private:
   enum class Stage : std::uint8_t {
@@ -149,7 +128,7 @@ class Loader {
 
   MemoryPlan plan_;
   SlotPool& slots_;
-  BlockTier blocks_;
+  HostTier& host_;
   BrickMap<std::unique_ptr<Load>> loads_;
   std::vector<std::unique_ptr<Load>> spare_loads_;
   std::array<UrgencyQueue<Load>, kWidthClasses> ready_;

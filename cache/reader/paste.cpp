@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cache/codec/codecs.h"
+#include "cache/codec/shuffle.h"
 #include "cache/reader/brick_ranges.h"
 
 namespace brickcache {

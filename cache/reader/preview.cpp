@@ -38,7 +38,7 @@ VoxelCoord preview_shape(VoxelCoord volume) {
   return VoxelCoord::per_axis([&](int i) { return std::min(volume[i], kPreviewEdge); });
 }
 
-Preview sample_preview(Source& source) {
+Preview sample_preview(Source& source, std::uint64_t max_chunk_bytes) {
   const VolumeInfo& info = source.info;
   // The coarsest stored level that has a voxel for each cell.
   std::size_t index = source.levels.size() - 1;
@@ -54,7 +54,8 @@ Preview sample_preview(Source& source) {
 
   Preview preview{preview_shape(level.shape), {}};
   const VoxelBox cells{{}, preview.shape};
-  preview.values.resize(static_cast<std::size_t>(cells.count()));
+  preview.values.resize(static_cast<std::size_t>(cells.count()), NAN);
+  if (level.chunk_bytes > max_chunk_bytes) return preview;
   VoxelCoord samples = (chunks.cells_touching(level.box()) & cells).hi;
   while (samples.product() > reads)
     --*std::max({&samples.z, &samples.y, &samples.x}, [](auto* a, auto* b) { return *a < *b; });

@@ -21,17 +21,12 @@ bool is_aligned(const Outcome* outcome) {
 
 namespace {
 
+using brickcache::from_wire;
+using brickcache::to_wire;
+
 template <class T>
 std::unique_ptr<T> boxed(T value) {
   return std::make_unique<T>(std::move(value));
-}
-
-reading::Box to_wire(const VoxelBox& box) {
-  return {brickcache::to_wire(box.lo), brickcache::to_wire(box.hi)};
-}
-
-VoxelBox from_wire(const reading::Box& box) {
-  return {brickcache::from_wire(box.lo()), brickcache::from_wire(box.hi())};
 }
 
 using WireUsed = std::vector<std::unique_ptr<reading::UsedT>>;
@@ -87,6 +82,9 @@ Frame encode_task(const ReaderTask& task) {
   out.state = boxed(reading::State(task.source.fingerprint.high, task.source.fingerprint.low,
                                    task.source.epoch, task.as_of_ns, task.source.by_content));
   out.level = task.level;
+  out.listing = task.listing;
+  out.workspace_offset = task.workspace.offset;
+  out.workspace_bytes = task.workspace.bytes;
   out.used = to_wire(task.used);
   out.brick = task.brick.size;
   out.ghost = task.brick.ghost;
@@ -126,6 +124,8 @@ ReaderTask decode_task(Payload payload) {
                            from_wire(input.range())});
   }
   task.level = in.level;
+  task.listing = in.listing;
+  task.workspace = {in.workspace_offset, in.workspace_bytes};
   task.as_of_ns = in.state->as_of_ns();
   task.used = from_wire(in.used);
   for (const auto& packed : in.steps) {
@@ -146,6 +146,7 @@ Frame encode_outcome(const ReaderOutcome& outcome) {
   out.to_watch = outcome.to_watch;
   out.files = to_wire(outcome.files);
   out.arrays = outcome.arrays;
+  out.listing = outcome.listing;
   out.lazy = outcome.lazy;
   out.sparse_levels = outcome.sparse_levels;
   out.used = to_wire(outcome.used);
@@ -158,6 +159,7 @@ Frame encode_outcome(const ReaderOutcome& outcome) {
     out.written.push_back(node.bits());
   for (const StepResult& step : outcome.result.steps) {
     reading::StepResultT& packed = *out.steps.emplace_back(boxed(reading::StepResultT()));
+    packed.zero = step.zero;
     for (const Damage& damage : step.damage) {
       reading::DamageT& entry = *packed.damage.emplace_back(boxed(reading::DamageT()));
       entry.box = boxed(to_wire(damage.box));
@@ -180,6 +182,7 @@ ReaderOutcome decode_outcome(Payload payload) {
   outcome.fingerprint = {in.state->high(), in.state->low()};
   outcome.as_of_ns = in.state->as_of_ns();
   outcome.arrays = std::move(in.arrays);
+  outcome.listing = std::move(in.listing);
   outcome.lazy = in.lazy;
   outcome.sparse_levels = in.sparse_levels;
   outcome.used = from_wire(in.used);
@@ -193,6 +196,7 @@ ReaderOutcome decode_outcome(Payload payload) {
   if (in.surveyed) outcome.written.emplace(in.written.begin(), in.written.end());
   for (const auto& packed : in.steps) {
     StepResult& step = outcome.result.steps.emplace_back();
+    step.zero = packed->zero;
     for (const auto& damage : packed->damage) {
       step.damage.push_back({from_wire(*damage->box), std::make_shared<Error>(from_wire(*damage->failure))});
     }

@@ -11,8 +11,8 @@
 
 namespace brickcache {
 
-/// A reader is the daemon's own program, started with this argument, the cache folder and its size, the size
-/// of the largest chunk and the daemon's process id, and with these descriptors.
+/// A reader is the daemon's own program, started with this argument, the cache folder and its size, the room
+/// to decode in, the daemon's process id and the number of readers, and with these descriptors.
 inline constexpr const char* kReaderArgument = "--reader";
 inline constexpr int kReaderSocket = 3;
 inline constexpr int kReaderArena = 4;
@@ -38,6 +38,7 @@ struct ReaderTask {
     preview,  ///< Sample the volume.
     read,     ///< Carry out the steps, from the file or from the derived level.
     derive,   ///< Look for `chunk` or, with inputs, build it.
+    listing,  ///< Take this `listing` for the next task. It has no outcome.
   };
 
   Kind kind = Kind::open;
@@ -50,6 +51,8 @@ struct ReaderTask {
   std::uint16_t level = 0;       ///< Among the stored ones.
   std::int64_t as_of_ns = 0;     ///< See `Files::go_lazy`.
   std::vector<UsedFile> used{};  ///< In a `read`, the witnesses.
+  ArenaSpan workspace{};
+  std::string listing{};
 };
 
 struct ReaderOutcome {
@@ -58,6 +61,7 @@ struct ReaderOutcome {
   std::optional<VolumeInfo> info;
   std::vector<std::string> arrays;
   Fingerprint fingerprint;
+  std::string listing;  ///< See `Listing`.
   bool lazy = false;
   std::int64_t as_of_ns = 0;
   std::vector<std::uint16_t> sparse_levels;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "cache/store/byte_streams.h"
+#include "cache/store/gzip_stream.h"
 #include "util/text.h"
 
 namespace brickcache {
@@ -53,8 +53,10 @@ Source open_file(const Opening& opening) {
       head.starts_with("MM\0+"sv))
     return open_tiff(opening);
   if (lower_case(without_bom(head).substr(0, 4)) == "nrrd") return open_nrrd(opening);
-  if (is_hdf5(path)) return open_hdf5(opening);
-  if (head.find("<SpimData") != std::string::npos) return open_bdv_xml(opening);
+  if (const bool hdf5 = is_hdf5(path); hdf5 || head.find("<SpimData") != std::string::npos) {
+    opening.before_libhdf5();
+    return hdf5 ? open_hdf5(opening) : open_bdv_xml(opening);
+  }
   const bool gzipped = head.starts_with("\x1f\x8b\x08");
   if (gzipped) head = read_gzip_head(path, kHeadBytes);
   if (auto source = open_nifti(opening, head, gzipped)) return std::move(*source);
@@ -66,6 +68,10 @@ Source open_file(const Opening& opening) {
 }
 
 }  // namespace
+
+void prepare_formats() {
+  prepare_hdf5();
+}
 
 Source open_source(const Opening& opening) {
   namespace fs = std::filesystem;

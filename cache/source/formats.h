@@ -7,6 +7,7 @@
 
 namespace brickcache {
 
+void prepare_hdf5();
 Source open_hdf5(const Opening& opening);
 Source open_bdv_xml(const Opening& opening);
 Source open_zarr(const Opening& opening);

@@ -62,7 +62,11 @@ struct Opening {
   /// Hears the names of the arrays before one is chosen, or an empty one before a stream is unpacked.
   std::function<void(const std::vector<std::string>&)> found = [](const auto& /*names*/) {};
   Caller caller{};
+  std::function<void()> before_libhdf5 = [] {};
 };
+
+/// Starts the libraries, which would otherwise hold up the first open.
+void prepare_formats();
 
 /// Finds the format, by content where it has a signature.
 Source open_source(const Opening& opening);

@@ -4,8 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "cache/codec/codecs.h"
-#include "cache/store/files.h"
+#include "cache/codec/buffer.h"
 
 namespace brickcache {
 
@@ -25,12 +24,7 @@ class ByteStream {
 /// Throws `not_found` if there is no such file, and `unreadable` for any other failure.
 std::unique_ptr<ByteStream> open_bytes(const std::string& path);
 
-/// Unpacks the stream that starts at `offset` into the cache folder, unless it is there. If part of it is
-/// lost from there later, it is unpacked again.
-std::unique_ptr<ByteStream> open_gzip(const std::string& path, std::uint64_t offset, Scratch& scratch);
-
 /// Up to so many of the first bytes.
 std::string read_head(const std::string& path, std::size_t bytes);
-std::string read_gzip_head(const std::string& path, std::size_t bytes);
 
 }  // namespace brickcache

@@ -5,11 +5,8 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <chrono>
 #include <set>
-#include <thread>
 
 #include "proto/error.h"
 #include "proto/request.h"
@@ -18,47 +15,9 @@
 namespace brickcache {
 namespace {
 
-// The kernel's clock ticks every 10 ms at worst; a file system that keeps whole seconds may round to 2.
-constexpr std::chrono::milliseconds kTick{20};
-constexpr std::chrono::milliseconds kCoarseTick{2020};
-
 constexpr std::size_t kMaxIdentifiedFiles = 2048;
 
-/// Unsigned: a date past 2262 wraps, and still tells states apart.
-std::uint64_t nanoseconds_of(const timespec& time) {
-  return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + static_cast<std::uint64_t>(time.tv_nsec);
-}
-
-std::int64_t changed_ns_of(const struct stat& status) {
-  return static_cast<std::int64_t>(nanoseconds_of(status.st_ctim));
-}
-
-/// Unlike the modification time, no program can set the status-change time back.
-Stamp stamp_of(const struct stat& status) {
-  const std::array<std::uint64_t, 5> state{status.st_dev, status.st_ino,
-                                           static_cast<std::uint64_t>(status.st_size),
-                                           nanoseconds_of(status.st_mtim), nanoseconds_of(status.st_ctim)};
-  return stamp_of_text({reinterpret_cast<const char*>(state.data()), sizeof state});
-}
-
-void wait_out_tick(const struct stat& status) {
-  const std::chrono::nanoseconds tick = status.st_ctim.tv_nsec == 0 ? kCoarseTick : kTick;
-  const auto age = std::chrono::system_clock::now().time_since_epoch() -
-                   std::chrono::nanoseconds(nanoseconds_of(status.st_ctim));
-  // A clock that is far ahead cannot be waited for, file after file.
-  if (age > -tick) std::this_thread::sleep_for(std::min(tick - age, tick));
-}
-
 }  // namespace
-
-Stamp stamp_of_text(std::string_view text) {
-  return std::max<Stamp>(XXH3_64bits(text.data(), text.size()), kAbsent + 1);
-}
-
-Stamp stamp_of_file(const std::string& path) {
-  struct stat status{};
-  return ::stat(path.c_str(), &status) == 0 ? stamp_of(status) : kAbsent;
-}
 
 void Files::add_text(std::string_view text) {
   const std::string both =
@@ -102,13 +61,29 @@ void Files::add_part(const std::string& path, bool plain) {
   }
 }
 
+void Files::add_listing(const std::string& root, SharedListing listing) {
+  listed_root_ = root;
+  listing_ = std::move(listing);
+  add_text(listing_->bytes());
+}
+
 void Files::expose_mapped_writes() const {
   for (const std::string& path : recent_) brickcache::expose_mapped_writes(path);
 }
 
+std::vector<std::string> Files::all_paths() const {
+  std::vector<std::string> paths;
+  paths.reserve(count());
+  for (const auto& [path, stamp] : stamps_) paths.push_back(path);
+  if (!listing_) return paths;
+  for (const std::string_view key : listing_->keys()) paths.emplace_back(listed_root_).append(key);
+  return paths;
+}
+
 std::vector<FileIdentity> Files::identities() const {
+  const std::vector<std::string> paths = all_paths();
   std::set<std::string> folders;
-  for (const auto& [path, stamp] : stamps_) folders.insert(path.substr(0, path.rfind('/') + 1));
+  for (const std::string& path : paths) folders.insert(path.substr(0, path.rfind('/') + 1));
   std::vector<FileIdentity> identities;
   std::size_t bytes = 0;
   const auto add = [&](const std::string& path) {
@@ -117,8 +92,8 @@ std::vector<FileIdentity> Files::identities() const {
   };
   std::ranges::for_each(headers_, add);
   // A file that is mounted by itself lies in another folder, so folders only stand in for files.
-  if (stamps_.size() > kMaxIdentifiedFiles) std::ranges::for_each(folders, add);
-  for (const auto& [path, stamp] : stamps_) add(path);
+  if (paths.size() > kMaxIdentifiedFiles) std::ranges::for_each(folders, add);
+  std::ranges::for_each(paths, add);
   return identities;
 }
 
@@ -147,7 +122,10 @@ void Files::touch(const std::string& path, std::uint64_t offset, std::uint64_t b
 
 bool Files::is_unchanged(const std::string& path) const {
   const auto found = stamps_.find(path);
-  return stamp_of_file(path) == (found == stamps_.end() ? kAbsent : found->second);
+  if (found != stamps_.end()) return stamp_of_file(path) == found->second;
+  const bool listed = listing_ && path.starts_with(listed_root_);
+  return stamp_of_file(path) ==
+         (listed ? listing_->stamp(std::string_view(path).substr(listed_root_.size())) : kAbsent);
 }
 
 void Files::require_unchanged() {
@@ -161,36 +139,18 @@ void Files::require_unchanged() {
 }
 
 bool Files::all_unchanged() const {
-  return std::ranges::all_of(stamps_, [&](const auto& file) { return is_unchanged(file.first); });
+  return std::ranges::all_of(all_paths(), [&](const std::string& path) { return is_unchanged(path); });
+}
+
+bool Files::is_alone_and_unchanged(const std::string& path) const {
+  if (count() != 1 || lazy() || headers_ != std::vector{path} || !in_memory_.empty()) return false;
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  struct stat status{};
+  return ::fstat(file.get(), &status) == 0 && stamp_of(status) == stamps_.at(path);
 }
 
 void throw_changed() {
   throw Error(ErrorCode::changed, "the file changed after it was opened: open it again");
-}
-
-std::int64_t settled_time_ns() {
-  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  std::this_thread::sleep_for(kTick);
-  return now.count();
-}
-
-std::int64_t changed_time_ns(const std::string& root, const std::string& key) {
-  const std::string path = root + key;
-  std::int64_t moved_ns = 0;
-  std::int64_t last_ns = 0;
-  for (std::size_t end = root.size() - 1;; end = path.find('/', end + 1)) {
-    const std::string step = path.substr(0, end);
-    struct stat status{};
-    if (::lstat(step.c_str(), &status) != 0) break;
-    std::int64_t own_ns = changed_ns_of(status);
-    // A rename marks both what is moved and its new folder. A new file in a folder marks only the folder.
-    moved_ns = std::max(moved_ns, std::min(own_ns, last_ns));
-    if (S_ISLNK(status.st_mode) && ::stat(step.c_str(), &status) == 0)
-      own_ns = std::max(own_ns, changed_ns_of(status));
-    last_ns = own_ns;
-    if (end == std::string::npos) break;
-  }
-  return std::max(moved_ns, last_ns);
 }
 
 }  // namespace brickcache

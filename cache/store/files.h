@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "cache/store/cache_folder.h"
+#include "cache/store/listing.h"
 #include "cache/store/memory_files.h"
 #include "proto/caller.h"
 #include "proto/volume.h"
@@ -27,14 +28,6 @@ struct Fingerprint {
 
   friend auto operator<=>(const Fingerprint&, const Fingerprint&) = default;
 };
-
-/// A hash of one file's state: its inode, size and times, or a server's validator.
-using Stamp = std::uint64_t;
-inline constexpr Stamp kNoStamp = 0;  ///< Nothing tells this state from the next.
-inline constexpr Stamp kAbsent = 1;
-
-Stamp stamp_of_text(std::string_view text);
-Stamp stamp_of_file(const std::string& path);
 
 struct UsedFile {
   std::string name;
@@ -56,6 +49,10 @@ class Files {
   /// single compressed stream cannot be edited in place, so it is not `plain`.
   void add_part(const std::string& path, bool plain = true);
   void add_text(std::string_view text);
+
+  /// Many parts at once, none of them plain.
+  void add_listing(const std::string& root, SharedListing listing);
+  const SharedListing& listing() const { return listing_; }
 
   // Once all files are added, these guard against writes through a mapping.
   void expose_mapped_writes() const;
@@ -81,16 +78,24 @@ class Files {
   void require_unchanged();
   bool all_unchanged() const;
 
-  Fingerprint fingerprint() const { return fingerprint_; }
-  std::size_t count() const { return stamps_.size(); }
+  /// True if this one file on a disk is all of the volume, and opening it again would find the same.
+  bool is_alone_and_unchanged(const std::string& path) const;
 
+  Fingerprint fingerprint() const { return fingerprint_; }
+  std::size_t count() const { return stamps_.size() + (listing_ ? listing_->size() : 0); }
+
+  bool open_in_libhdf5 = false;
+  SharedListing earlier_listing;  ///< Of this state of the volume, to be taken in place of a new look.
   std::int64_t as_of_ns = 0;
   std::vector<UsedFile> witnesses;  ///< Parts that earlier reads used, for a store to look at again.
 
  private:
   bool is_unchanged(const std::string& path) const;
+  std::vector<std::string> all_paths() const;
 
   std::unordered_map<std::string, Stamp> stamps_;
+  std::string listed_root_;
+  SharedListing listing_;
   std::vector<std::string> headers_;
   std::vector<std::string> touched_;
   std::vector<UsedFile> used_;
@@ -103,13 +108,6 @@ class Files {
 };
 
 [[noreturn]] void throw_changed();
-
-/// This machine's time, once any later write is sure to be stamped with a later one.
-std::int64_t settled_time_ns();
-
-/// When `root + key` last came to lead to other bytes: by a change to the file or, if it is absent, to the
-/// nearest folder that is not, or by a folder or a link on the way being put in its place.
-std::int64_t changed_time_ns(const std::string& root, const std::string& key);
 
 /// Names a volume and the state of its files.
 struct SourceRef {
@@ -125,7 +123,8 @@ struct SourceRef {
 /// Where a gzip stream may be unpacked to.
 struct Scratch {
   CacheFolder cache;
-  bool unpacked = false;  ///< Set when a stream is written to it.
+  std::uint64_t max_whole_stream_bytes = 0;  ///< A volume up to this size is one chunk, and needs no folder.
+  bool unpacked = false;                     ///< Set when a stream is written to it.
   std::function<void(std::uint64_t bytes_left)> progress = [](std::uint64_t) {};
 };
 

@@ -33,6 +33,7 @@ class FolderStore final : public ZarrStore {
       try {
         objects[i] = read(requests[i]);
       } catch (const Error& error) {
+        if (error.code() == ErrorCode::over_limit) throw;
         if (error.code() != ErrorCode::not_found || behind_broken_link(root_ + requests[i].key))
           objects[i].error = std::make_shared<Error>(ErrorCode::unreadable, error.what());
       }
@@ -52,46 +53,29 @@ class FolderStore final : public ZarrStore {
     return text;
   }
 
-  std::optional<std::vector<std::string>> watch(const std::vector<std::string>& prefixes,
-                                                bool plain) override {
-    namespace fs = std::filesystem;
+  SharedListing watch(const std::vector<std::string>& prefixes, bool plain) override {
     plain_ = plain;
-    std::size_t most_files = kMaxWatchedFiles;
-    std::vector<std::string> keys;
-    std::size_t entries = 0;
-    std::error_code failure;
-    for (const std::string& prefix : prefixes) {
-      for (fs::recursive_directory_iterator
-               entry(root_ + prefix, fs::directory_options::follow_directory_symlink, failure),
-           end;
-           entry != end && ++entries <= most_files; entry.increment(failure)) {
-        std::error_code dangling;
-        if (!entry->is_directory(dangling) && !entry->path().filename().string().starts_with('.'))
-          keys.push_back(entry->path().string().substr(root_.size()));
-        // There, a mapping changes a file without a trace in its times.
-        if (entries == most_files && plain && !keys.empty() && lives_in_memory(root_ + keys.back()))
-          most_files = SIZE_MAX;
-      }
-      if (failure || entries > most_files) {
-        // Copies may share their metadata files, by links.
-        files_.add_text(root_);
-        files_.go_lazy(settled_time_ns(), [root = root_](const std::vector<std::string>& names) {
-          std::vector<Stamp> stamps(names.size());
-          std::ranges::transform(names, stamps.begin(),
-                                 [&](const std::string& key) { return stamp_of_file(root + key); });
-          return stamps;
-        });
-        return std::nullopt;
-      }
+    const SharedListing listing = files_.earlier_listing ? files_.earlier_listing : list(prefixes);
+    if (!listing) {
+      // Copies may share their metadata files, by links.
+      files_.add_text(root_);
+      files_.go_lazy(settled_time_ns(), [root = root_](const std::vector<std::string>& names) {
+        std::vector<Stamp> stamps(names.size());
+        std::ranges::transform(names, stamps.begin(),
+                               [&](const std::string& key) { return stamp_of_file(root + key); });
+        return stamps;
+      });
+      return nullptr;
     }
-    std::ranges::sort(keys);
-    for (const std::string& key : keys) {
-      files_.add_text(key);
-      files_.add_part(root_ + key, plain);
+    if (plain) {
+      for (const std::string_view key : listing->keys()) {
+        files_.add_text(key);
+        files_.add_part(std::string(root_).append(key));
+      }
+    } else {
+      files_.add_listing(root_, listing);
     }
-    const bool complete =
-        std::ranges::none_of(keys, [&](const std::string& key) { return behind_broken_link(root_ + key); });
-    return complete ? std::optional(keys) : std::nullopt;
+    return listing->has_absent() ? nullptr : listing;
   }
 
   void use(const std::string& key, const Object& object) override {
@@ -114,6 +98,16 @@ class FolderStore final : public ZarrStore {
   }
 
  private:
+  /// Null if there are too many files, or some cannot be found.
+  SharedListing list(const std::vector<std::string>& prefixes) const {
+    bool whole = false;
+    std::vector<std::string> keys = Listing::find_keys(root_, prefixes, kMaxWatchedFiles, whole);
+    // There, a mapping changes a file without a trace in its times.
+    if (!whole && plain_ && lives_in_memory(root_ + (keys.empty() ? "" : keys.back())))
+      keys = Listing::find_keys(root_, prefixes, INT64_MAX, whole);
+    return whole ? std::make_shared<Listing>(root_, std::move(keys)) : nullptr;
+  }
+
   Object read(const ObjectRequest& request) const {
     const std::string path = root_ + request.key;
     Object object{{}, stamp_of_file(path)};

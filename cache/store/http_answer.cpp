@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "cache/codec/compressors.h"
+#include "cache/codec/decompress.h"
 #include "util/text.h"
 
 namespace brickcache {
@@ -80,7 +80,7 @@ std::vector<std::string> HttpAnswer::codings() const {
   return names;
 }
 
-void HttpAnswer::decode(std::vector<std::byte>& body, std::uint64_t most_bytes) const {
+void HttpAnswer::decode(Buffer& body, std::uint64_t most_bytes) const {
   for (std::vector<std::string> names = codings(); !names.empty(); names.pop_back()) {
     const std::string& name = names.back();
     const auto decoder = name.ends_with("gzip") ? inflate_gzip
@@ -89,7 +89,7 @@ void HttpAnswer::decode(std::vector<std::byte>& body, std::uint64_t most_bytes) 
                                                 : nullptr;
     if (decoder == nullptr)
       throw Error(ErrorCode::unsupported, fmt::format("its Content-Encoding, {}, is not supported", name));
-    std::vector<std::byte> decoded(most_bytes);
+    Buffer decoded(most_bytes);
     body.assign(decoded.data(), decoded.data() + decoder(body, decoded));
   }
 }

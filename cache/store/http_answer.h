@@ -30,7 +30,7 @@ class HttpAnswer {
   void describe(Object& object) const;
 
   /// Undoes the `Content-Encoding` of a whole object. Throws if it is damaged, too long or unknown.
-  void decode(std::vector<std::byte>& body, std::uint64_t most_bytes) const;
+  void decode(Buffer& body, std::uint64_t most_bytes) const;
   bool is_encoded() const { return !codings().empty(); }
 
  private:

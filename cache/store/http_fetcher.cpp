@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <span>
 #include <thread>
 
@@ -90,10 +91,19 @@ struct HttpFetcher::Transfer {
       transfer.too_long = transfer.answer().status() != 206 || bytes > 1;
       return transfer.too_long ? 0 : bytes;
     }
-    std::vector<std::byte>& body = transfer.object->bytes;
+    Buffer& body = transfer.object->bytes;
     transfer.too_long = body.size() + bytes > transfer.request->bytes;
     if (transfer.too_long) return 0;
-    std::ranges::copy(std::as_bytes(std::span(data, bytes)), std::back_inserter(body));
+    // A workspace has no room for a buffer to grow in. No exception may pass through libcurl.
+    try {
+      if (Workspace::in_use())
+        body.reserve(std::min(transfer.answer().object_bytes().value_or(0), transfer.request->bytes));
+      body.resize(body.size() + bytes);
+    } catch (const Error& error) {
+      transfer.fail(error.what(), error.code());
+      return 0;
+    }
+    std::memcpy(&body[body.size() - bytes], data, bytes);
     return bytes;
   }
 
@@ -241,6 +251,7 @@ void HttpFetcher::take_body(Transfer& transfer) {
 }
 
 void HttpFetcher::finish(Transfer& transfer, int result) {
+  if (transfer.object->error) return;
   if (result != CURLE_OK && transfer.led_to_own_machine) {
     return transfer.fail(
         "this process has another network than the daemon, so an address of its own machine is another one "

@@ -51,15 +51,14 @@ class HttpStore final : public ZarrStore {
     if (refusal_) throw Error(*refusal_);
   }
 
-  std::optional<std::vector<std::string>> watch(const std::vector<std::string>& /*prefixes*/,
-                                                bool /*plain*/) override {
+  SharedListing watch(const std::vector<std::string>& /*prefixes*/, bool /*plain*/) override {
     files_.go_lazy(fetcher_.first_date_ns(), [this](const std::vector<std::string>& names) {
       std::vector<Stamp> stamps(names.size());
       std::ranges::transform(look_at(names), stamps.begin(),
                              [](const Object& object) { return object.error ? kNoStamp : object.stamp; });
       return stamps;
     });
-    return std::nullopt;
+    return nullptr;
   }
 
   void use(const std::string& key, const Object& object) override {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <lz4.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -12,6 +13,7 @@
 #include <fstream>
 #include <random>
 
+#include "cache/codec/shuffle.h"
 #include "proto/byte_size.h"
 #include "proto/error.h"
 
@@ -158,6 +160,11 @@ bool LevelStore::write_entry(const std::string& name, const std::vector<char>& f
   const int cause = errno;
   fs::remove(temporary, no_folder);
   return give_up(cause);
+}
+
+Descriptor LevelStore::try_lock() const {
+  Descriptor folder(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return ::flock(folder.get(), LOCK_EX | LOCK_NB) == 0 ? std::move(folder) : Descriptor();
 }
 
 void LevelStore::erase() const {

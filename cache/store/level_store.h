@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "cache/codec/codecs.h"
+#include "cache/codec/buffer.h"
 #include "cache/store/files.h"
 #include "proto/value_range.h"
 
@@ -31,6 +31,12 @@ class LevelStore {
   std::uint64_t save(const std::string& name, ConstBytes voxels, std::size_t width, ValueRange range) const;
 
   void erase() const;
+
+  /// Changes whenever an entry is saved.
+  Stamp stamp() const { return stamp_of_file(folder_); }
+
+  /// For writers that would otherwise do the same work. Empty, with errno set, if another has the lock.
+  Descriptor try_lock() const;
 
  private:
   bool is_private() const;

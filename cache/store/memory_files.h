@@ -18,6 +18,7 @@ class MemoryFiles {
 
   /// False if watching will do.
   bool need_hashing() const;
+  bool empty() const { return files_.empty(); }
 
   /// Returns a hash of them all.
   std::string hash();

@@ -4,6 +4,8 @@
 #include <memory>
 #include <string>
 #include <vector>
+
+#include "cache/codec/buffer.h"
 #include "cache/model/read_job.h"
 #include "cache/store/files.h"
 
@@ -19,7 +21,7 @@ struct ObjectRequest {
 };
 
 struct Object {
-  std::vector<std::byte> bytes;
+  Buffer bytes;
   Stamp stamp = kAbsent;  ///< Absent only if the store says that there is no such object.
   std::int64_t changed_ns = 0;
   SharedError error{};
@@ -54,10 +56,9 @@ class ZarrStore {
   /// Call it when no metadata was found. Throws if a server refused to say whether it is there.
   virtual void require_no_refusal() const {}
 
-  /// Notes the chunks under these prefixes in the volume's files, or has it go lazy. Returns their keys, if
-  /// it listed them. Chunks are `plain` if they could be edited in place.
-  virtual std::optional<std::vector<std::string>> watch(const std::vector<std::string>& prefixes,
-                                                        bool plain) = 0;
+  /// Notes the chunks under these prefixes in the volume's files, or has it go lazy. Null unless all
+  /// that exist are listed. Chunks are `plain` if they could be edited in place.
+  virtual SharedListing watch(const std::vector<std::string>& prefixes, bool plain) = 0;
 
   /// Call it for each object whose bytes, or absence, a read uses.
   virtual void use(const std::string& key, const Object& object) = 0;

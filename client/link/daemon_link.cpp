@@ -9,6 +9,7 @@
 #include <fstream>
 
 #include "client/interrupt_check.h"
+#include "client/reading/promoter.h"
 #include "util/os/unix_socket.h"
 
 namespace brickcache {
@@ -50,12 +51,15 @@ Descriptor connect_to_daemon(const std::string& path) {
 }  // namespace
 
 DaemonLink::DaemonLink(const std::string& socket_path)
-    : path_(socket_path), process_(::getpid()), socket_(connect_to_daemon(socket_path)) {
+    : path_(socket_path),
+      process_(::getpid()),
+      socket_(connect_to_daemon(socket_path)),
+      promoter_(std::make_unique<Promoter>(*this)) {
   wire::HelloT hello;
   hello.version = kProtocolVersion;
   Inbox inbox(*this);
   send(encode(inbox.id(), hello));
-  const auto welcome = reply_in<wire::WelcomeT>(inbox.expect());
+  const auto& welcome = welcome_ = reply_in<wire::WelcomeT>(inbox.expect());
   if (welcome.version != kProtocolVersion)
     throw Error(ErrorCode::protocol, "the daemon speaks another protocol version");
   reply_in<wire::DoneT>(inbox.expect());
@@ -66,6 +70,11 @@ DaemonLink::DaemonLink(const std::string& socket_path)
   greeted_ = true;
   // Or a child that runs on without exec would keep the leases and the pool after this process has gone.
   closing_on_fork_ = close_on_fork({&socket_, &passed_.front(), &passed_.back()});
+}
+
+DaemonLink::~DaemonLink() {
+  // A forked child has none of the team's threads.
+  if (::getpid() != process_) std::ignore = team_.release();
 }
 
 DaemonLink::Inbox::Inbox(DaemonLink& link) : link_(link), id_(link.next_id_++) {
@@ -87,12 +96,27 @@ Frame DaemonLink::Inbox::expect() {
   }
 }
 
+std::optional<Frame> DaemonLink::Inbox::take() {
+  const std::scoped_lock lock(link_.mutex_);
+  std::deque<Frame>& replies = link_.inboxes_.at(id_);
+  if (replies.empty()) return std::nullopt;
+  Frame reply = std::move(replies.front());
+  replies.pop_front();
+  return reply;
+}
+
 /// Ends what a reply grants, if its caller has stopped waiting.
 void DaemonLink::give_back(const Frame& unwanted) {
   const auto& message = *flatbuffers::GetRoot<wire::Message>(unwanted.data());
   if (const wire::Opened* opened = message.body_as_Opened()) tell(wire::CloseT{{}, opened->volume()});
   const wire::Answers* answers = message.body_as_Answers();
-  if (answers == nullptr || answers->grants() == nullptr) return;
+  if (answers == nullptr) return;
+  if (answers->loans() != nullptr) {
+    wire::ReturnT loans;
+    for (const wire::Loan* loan : *answers->loans()) loans.loans.push_back(loan->id());
+    tell(loans);
+  }
+  if (answers->grants() == nullptr) return;
   ReleaseQueue::Leases leases;
   for (const wire::Grant* grant : *answers->grants()) {
     if (grant->lease() != 0) leases.push_back(grant->lease());
@@ -114,10 +138,11 @@ const PoolView& DaemonLink::pool() {
   return *pool_;
 }
 
-Window& DaemonLink::window() {
+HostArena& DaemonLink::arena() {
+  require_same_process();
   const std::scoped_lock lock(mapping_);
-  if (!window_) window_ = std::make_unique<Window>(*this, passed_[1]);
-  return *window_;
+  if (!arena_) arena_ = std::make_unique<HostArena>(passed_.at(1), welcome_);
+  return *arena_;
 }
 
 void DaemonLink::send(const Frame& frame) noexcept {

@@ -14,12 +14,15 @@
 
 #include "client/link/close_on_fork.h"
 #include "client/link/release_queue.h"
-#include "client/link/window.h"
 #include "client/pool/pool_view.h"
 #include "proto/wire.h"
 #include "util/handle.h"
+#include "util/os/thread_team.h"
 
 namespace brickcache {
+
+class HostArena;
+class Promoter;
 
 /// A daemon holds the socket, but says nothing. So it is of no use to start another.
 class SilentDaemon : public Error {
@@ -48,12 +51,18 @@ class DaemonLink {
     /// The same, with no deadline.
     Frame expect();
 
+    /// One that another call has received already. It does not look at the socket.
+    std::optional<Frame> take();
+
    private:
     DaemonLink& link_;
     std::uint64_t id_;
   };
 
   explicit DaemonLink(const std::string& socket_path);
+  DaemonLink(const DaemonLink&) = delete;
+  DaemonLink& operator=(const DaemonLink&) = delete;
+  ~DaemonLink();
 
   const DaemonInfo& daemon() const { return daemon_; }
   const Namespaces& namespaces() const { return namespaces_; }
@@ -61,7 +70,9 @@ class DaemonLink {
   /// Mapped at its first use, so that a client that reads no voxels needs no CUDA.
   const PoolView& pool();
 
-  Window& window();
+  HostArena& arena();
+  Promoter& promoter() { return *promoter_; }
+  ThreadTeam& team() { return *team_; }
 
   /// A lost connection shows at the next wait for a reply.
   void send(const Frame& frame) noexcept;
@@ -114,8 +125,9 @@ class DaemonLink {
   std::string path_;
   pid_t process_;
   Descriptor socket_;
-  std::vector<Descriptor> passed_;  // The pool and the window.
+  std::vector<Descriptor> passed_;  // The pool and the arena.
   Handle<void*> closing_on_fork_;
+  wire::WelcomeT welcome_;
   DaemonInfo daemon_;
   Namespaces namespaces_;
   bool greeted_ = false;
@@ -136,7 +148,9 @@ class DaemonLink {
 
   std::mutex mapping_;
   std::unique_ptr<PoolView> pool_;
-  std::unique_ptr<Window> window_;
+  std::unique_ptr<HostArena> arena_;
+  std::unique_ptr<ThreadTeam> team_ = std::make_unique<ThreadTeam>();
+  std::unique_ptr<Promoter> promoter_;
   ReleaseQueue releases_{[this](const ReleaseQueue::Leases& leases) { release(leases); }};
 };
 

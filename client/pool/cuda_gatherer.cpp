@@ -1,5 +1,6 @@
 #include "client/pool/cuda_gatherer.h"
 
+#include <algorithm>
 #include <bit>
 #include <string>
 
@@ -10,8 +11,8 @@ BRICKCACHE_EMBED(brickcache_gather_kernels, BRICKCACHE_GATHER_FATBIN);
 
 namespace brickcache {
 
-CudaGatherer::CudaGatherer(const CudaDevice& cuda, CUdeviceptr pool)
-    : cuda_(cuda), pool_(pool), module_(cuda.load_module(brickcache_gather_kernels)) {
+CudaGatherer::CudaGatherer(const CudaDevice& cuda)
+    : cuda_(cuda), module_(cuda.load_module(brickcache_gather_kernels)) {
   const CudaDevice::Scope scope(cuda);
   for (std::size_t i = 0; i < kernels_.size(); ++i) {
     const std::string name = "gather_" + std::to_string(1 << i);
@@ -20,33 +21,41 @@ CudaGatherer::CudaGatherer(const CudaDevice& cuda, CUdeviceptr pool)
   }
 }
 
-void CudaGatherer::gather(std::span<const PatchPiece> pieces, const PieceLayout& layout, CUdeviceptr out,
+void CudaGatherer::gather(std::span<const FoundPiece> pieces, const PieceLayout& layout, std::byte* out,
                           CUstream stream) const {
+  if (pieces.empty()) return;
   const CudaDevice::Scope scope(cuda_);
-  const VoxelBox slot{{}, VoxelCoord::all(layout.edge)};
-  GatherList list{layout.stride.z,
-                  layout.stride.y,
-                  static_cast<std::int32_t>(layout.stride.x),
-                  static_cast<std::uint32_t>(layout.step.z * layout.edge * layout.edge),
-                  static_cast<std::uint32_t>(layout.step.y * layout.edge),
-                  static_cast<std::uint32_t>(layout.step.x),
-                  {}};
+  GatherList list{layout.stride.z, layout.stride.y, static_cast<std::int32_t>(layout.stride.x), 0, 0, 1, {}};
+  const auto is_whole = [](const FoundPiece& found) { return found.piece.count == found.box.shape(); };
+  if (!std::ranges::all_of(pieces, is_whole)) {
+    // A step beyond the array is never taken within a piece.
+    const VoxelCoord shape = pieces.front().box.shape();
+    const auto step = VoxelCoord::per_axis([&](int i) { return std::min(layout.step[i], shape[i]); });
+    list.from_z = static_cast<std::uint32_t>(step.z * shape.y * shape.x);
+    list.from_y = static_cast<std::uint32_t>(step.y * shape.x);
+    list.from_x = static_cast<std::uint32_t>(step.x);
+  }
   unsigned listed = 0;
   std::int64_t planes = 0;
-  for (const PatchPiece& piece : pieces) {
+  std::int64_t area = 0;
+  for (const FoundPiece& found : pieces) {
+    const Piece& piece = found.piece;
     list.pieces[listed] = {
-        pool_ + piece.slot_offset + slot.index_of(piece.from) * layout.width,
-        out + static_cast<std::uint64_t>(piece.to) * layout.width, static_cast<std::uint16_t>(piece.count.z),
-        static_cast<std::uint16_t>(piece.count.y), static_cast<std::uint16_t>(piece.count.x)};
+        reinterpret_cast<CUdeviceptr>(found.array) + found.box.index_of(piece.from) * layout.width,
+        reinterpret_cast<CUdeviceptr>(out) + static_cast<std::uint64_t>(piece.to) * layout.width,
+        static_cast<std::uint16_t>(piece.count.z), static_cast<std::uint16_t>(piece.count.y),
+        static_cast<std::uint16_t>(piece.count.x)};
     planes = std::max(planes, piece.count.z);
-    if (++listed < kPiecesPerLaunch && &piece != &pieces.back()) continue;
+    area = std::max(area, piece.count.y * piece.count.x);
+    if (++listed < kPiecesPerLaunch && &found != &pieces.back()) continue;
     void* argument = &list;
     cuda_.check(cuda_.cuLaunchKernel(kernels_[std::countr_zero(layout.width)],
-                                     static_cast<unsigned>(ceil_div(planes, kGatherPlanes)), listed, 1,
-                                     kGatherThreads, 1, 1, 0, stream, &argument, nullptr),
+                                     static_cast<unsigned>(ceil_div(planes, kGatherPlanes)), listed,
+                                     static_cast<unsigned>(ceil_div(area, kGatherArea)), kGatherThreads, 1, 1,
+                                     0, stream, &argument, nullptr),
                 "put patches together");
     listed = 0;
-    planes = 0;
+    planes = area = 0;
   }
 }
 

@@ -12,14 +12,14 @@ namespace brickcache {
 
 class CudaGatherer {
  public:
-  CudaGatherer(const CudaDevice& cuda, CUdeviceptr pool);
+  explicit CudaGatherer(const CudaDevice& cuda);
 
-  void gather(std::span<const PatchPiece> pieces, const PieceLayout& layout, CUdeviceptr out,
+  /// The pieces' arrays are on the GPU. Either they all have one shape, or each piece is all of its array.
+  void gather(std::span<const FoundPiece> pieces, const PieceLayout& layout, std::byte* out,
               CUstream stream) const;
 
  private:
   const CudaDevice& cuda_;
-  CUdeviceptr pool_;
   Handle<CUmodule> module_;
   std::array<CUfunction, 4> kernels_{};  // By the voxel's width.
 };

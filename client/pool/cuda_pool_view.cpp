@@ -4,6 +4,7 @@
 
 #include "client/interrupt_check.h"
 #include "client/pool/cuda_gatherer.h"
+#include "client/pool/cuda_ring.h"
 #include "client/pool/dropped_arrays.h"
 #include "client/pool/pool_view.h"
 #include "proto/byte_size.h"
@@ -39,15 +40,7 @@ class EventFence final : public PoolView::Fence {
   }
 
  private:
-  CUresult query() const {
-    const CudaDevice::Scope scope(cuda_);
-    // In the default mode, the query would spoil a graph that another thread is capturing.
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
-    const CUresult result = cuda_.cuEventQuery(event_.get());
-    cuda_.cuThreadExchangeStreamCaptureMode(&mode);
-    return result;
-  }
+  CUresult query() const { return cuda_.query(event_.get()); }
 
   const CudaDevice& cuda_;
   Handle<CUevent> event_;
@@ -158,9 +151,12 @@ class CudaPoolView final : public GpuPoolView {
 
   int ordinal() const override { return cuda_.ordinal(); }
 
-  void gather(std::span<const PatchPiece> pieces, const PieceLayout& layout, std::byte* out,
-              CUstream_st* stream) const override {
-    made(gatherer_, pool_.get()).gather(pieces, layout, reinterpret_cast<CUdeviceptr>(out), stream);
+  void gather(std::span<const FoundPiece> pieces, const Output& output) const override {
+    made(gatherer_).gather(pieces, output.layout, output.data, output.stream);
+  }
+
+  void send(ThreadTeam& team, std::span<const FoundPiece> pieces, const Output& output) const override {
+    made(ring_, std::cref(made(gatherer_)), team.size()).send(team, pieces, output);
   }
 
   Handle<std::byte*> allocate_result(std::size_t bytes) const override {
@@ -210,6 +206,7 @@ class CudaPoolView final : public GpuPoolView {
   Handle<CUstream> copies_;
   mutable std::mutex making_;
   mutable std::optional<CudaGatherer> gatherer_;
+  mutable std::optional<CudaRing> ring_;
   mutable std::optional<ResultMemory> results_;
 };
 

@@ -1,4 +1,4 @@
-// Copies pieces of slots into patches. The grid is (groups of planes, pieces).
+// Copies pieces into patches. The grid is (groups of planes, pieces, parts of a plane).
 #include "client/pool/gather_kernel.h"
 
 namespace {
@@ -12,18 +12,23 @@ __device__ void gather(const GatherList& list) {
   const unsigned first = blockIdx.x * kGatherPlanes;
   if (first >= piece.planes) return;
   const unsigned planes = piece.planes - first;
-  for (unsigned i = threadIdx.x; i < unsigned{piece.rows} * piece.columns; i += brickcache::kGatherThreads) {
+  const unsigned area = unsigned{piece.rows} * piece.columns;
+  const unsigned from_z = list.from_z == 0 ? area : list.from_z;
+  const unsigned from_y = list.from_z == 0 ? piece.columns : list.from_y;
+  const unsigned end = min(area, (blockIdx.z + 1) * brickcache::kGatherArea);
+  for (unsigned i = blockIdx.z * brickcache::kGatherArea + threadIdx.x; i < end;
+       i += brickcache::kGatherThreads) {
     const unsigned y = i / piece.columns;
     const unsigned x = i % piece.columns;
-    const Voxel* from = reinterpret_cast<const Voxel*>(piece.from) +
-                        (first * list.from_z + y * list.from_y + x * list.from_x);
+    const Voxel* from =
+        reinterpret_cast<const Voxel*>(piece.from) + (first * from_z + y * from_y + x * list.from_x);
     Voxel* to = reinterpret_cast<Voxel*>(piece.to) +
                 (first * list.to_z + y * list.to_y + static_cast<int>(x) * list.to_x);
     // All loads go out before the first store has to wait for one.
     Voxel column[kGatherPlanes];
 #pragma unroll
     for (unsigned z = 0; z < kGatherPlanes; ++z) {
-      if (z < planes) column[z] = from[z * list.from_z];
+      if (z < planes) column[z] = from[z * from_z];
     }
 #pragma unroll
     for (unsigned z = 0; z < kGatherPlanes; ++z) {

@@ -6,7 +6,8 @@
 namespace brickcache {
 
 inline constexpr unsigned kGatherThreads = 256;
-inline constexpr unsigned kGatherPlanes = 8;  ///< Of a piece, for each thread block.
+inline constexpr unsigned kGatherPlanes = 8;   ///< Of a piece, for each thread block.
+inline constexpr unsigned kGatherArea = 4096;  ///< And so many voxels of each.
 inline constexpr unsigned kPiecesPerLaunch = 168;
 
 /// Passed by value, so that a launch needs no memory of its own. Strides count voxels.
@@ -22,7 +23,7 @@ struct GatherList {
   std::int64_t to_z;
   std::int64_t to_y;
   std::int32_t to_x;
-  std::uint32_t from_z;
+  std::uint32_t from_z;  ///< With the next, 0 if each piece is dense.
   std::uint32_t from_y;
   std::uint32_t from_x;
   Entry pieces[kPiecesPerLaunch];  // NOLINT(modernize-avoid-c-arrays): std::array has no device code.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "client/pool/pool_view.h"
+#include "client/reading/sink.h"
 #include "util/os/mapping.h"
 
 namespace brickcache {
@@ -16,14 +17,12 @@ class HostPoolView final : public PoolView {
     std::copy_n(static_cast<const std::byte*>(from), out.size(), out.begin());
   }
 
-  void gather(std::span<const PatchPiece> pieces, const PieceLayout& layout, std::byte* out,
-              CUstream_st* /*stream*/) const override {
-    const VoxelBox slot{{}, VoxelCoord::all(layout.edge)};
-    for (const PatchPiece& piece : pieces) {
-      copy_piece(piece, layout,
-                 mapping_.data() + piece.slot_offset + slot.index_of(piece.from) * layout.width, slot.hi,
-                 out);
-    }
+  void gather(std::span<const FoundPiece> pieces, const Output& output) const override {
+    for (const FoundPiece& found : pieces) copy_piece(found, output.layout, output.data);
+  }
+
+  void send(ThreadTeam& team, std::span<const FoundPiece> pieces, const Output& output) const override {
+    brickcache::copy_to_host(team, pieces, output.layout, output.data);
   }
 
   Handle<std::byte*> allocate(std::size_t bytes) const override {

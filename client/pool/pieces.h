@@ -1,4 +1,4 @@
-// A piece is what one brick gives to one patch.
+// A piece is what one tile or brick gives to one patch.
 #pragma once
 
 #include <cstddef>
@@ -8,28 +8,43 @@
 
 namespace brickcache {
 
-struct PatchPiece {
-  VoxelCoord from;  ///< Its lowest voxel within the slot, whose ghost layer counts.
+inline constexpr std::int64_t kLineBytes = 64;  ///< Of the processor's cache.
+
+struct Piece {
+  VoxelCoord from;  ///< Its lowest voxel in the level.
   VoxelCoord count;
   std::int64_t to = 0;  ///< Where that voxel goes in the output, in voxels.
-  std::uint64_t slot_offset = 0;
 };
 
-/// What all pieces of a read have in common. A slot is always read upwards; a negative step writes downwards.
+/// What all pieces of a read have in common. A level is always read upwards; a negative step writes
+/// downwards.
 struct PieceLayout {
-  VoxelCoord step;    ///< In the slot.
+  VoxelCoord step;    ///< In the level.
   VoxelCoord stride;  ///< In the output, in voxels.
   std::size_t width = 1;
-  std::int64_t edge = 0;  ///< Of a slot.
 
-  /// The part of its slot that a piece reaches over.
-  VoxelCoord span_of(const PatchPiece& piece) const {
-    return (piece.count - VoxelCoord::all(1)) * step + VoxelCoord::all(1);
+  /// The voxels that a piece reaches over.
+  VoxelBox reach_of(const Piece& piece) const {
+    return {piece.from, piece.from + (piece.count - VoxelCoord::all(1)) * step + VoxelCoord::all(1)};
+  }
+
+  /// So many of its voxels along an axis, from the `first` on.
+  Piece part_of(Piece piece, int axis, std::int64_t first, std::int64_t count) const {
+    piece.from[axis] += first * step[axis];
+    piece.to += first * stride[axis];
+    piece.count[axis] = count;
+    return piece;
   }
 };
 
-/// `first` is the piece's lowest voxel, in a dense array of the shape `within`. Null stands for zeros.
-void copy_piece(const PatchPiece& piece, const PieceLayout& layout, const std::byte* first, VoxelCoord within,
-                std::byte* out);
+/// A piece, and the dense array that has its voxels.
+struct FoundPiece {
+  Piece piece;
+  const std::byte* array = nullptr;  ///< Null stands for zeros.
+  VoxelBox box{};                    ///< The voxels that the array has.
+};
+
+/// For an array in host memory.
+void copy_piece(const FoundPiece& found, const PieceLayout& layout, std::byte* out);
 
 }  // namespace brickcache

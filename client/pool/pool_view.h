@@ -13,6 +13,8 @@ struct CUstream_st;
 
 namespace brickcache {
 
+class ThreadTeam;
+
 class PoolView {
  public:
   /// A point in a stream.
@@ -42,9 +44,18 @@ class PoolView {
   virtual const void* address(std::uint64_t offset) const = 0;
   virtual void copy_to_host(const void* from, std::span<std::byte> out) const = 0;
 
-  /// Copies pieces of slots to `out`, which lies where the pool does.
-  virtual void gather(std::span<const PatchPiece> pieces, const PieceLayout& layout, std::byte* out,
-                      CUstream_st* stream) const = 0;
+  /// Memory that lies where the pool does, and is written in the order of a stream.
+  struct Output {
+    std::byte* data = nullptr;
+    PieceLayout layout;
+    CUstream_st* stream = nullptr;
+  };
+
+  /// Copies pieces of slots.
+  virtual void gather(std::span<const FoundPiece> pieces, const Output& output) const = 0;
+
+  /// Copies pieces of host memory, and returns when it has done with that.
+  virtual void send(ThreadTeam& team, std::span<const FoundPiece> pieces, const Output& output) const = 0;
 
   /// A fence behind the work now in `stream`. Null if no GPU work can read this pool.
   virtual SharedFence fence(CUstream_st* stream) const = 0;

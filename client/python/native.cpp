@@ -5,15 +5,15 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
 
 #include "client/brickcache.h"
 #include "client/device_array.h"
 #include "client/interrupt_check.h"
-#include "client/link/daemon_link.h"
+#include "client/launch/launcher.h"
 #include "proto/byte_size.h"
-#include "util/os/unix_socket.h"
 
 namespace brickcache {
 namespace {
@@ -36,6 +36,7 @@ class OfThisProcess {
 
   bool inherited() const { return ::getpid() != process_; }
 
+  T& operator*() const { return *operator->(); }
   T* operator->() const {
     if (inherited()) throw Error(ErrorCode::bad_request, "this belongs to the process that forked this one");
     return value_.get();
@@ -114,6 +115,12 @@ std::vector<Coord<Unit>> coords_of(const Triples& triples) {
   return coords;
 }
 
+/// A tuple is one corner.
+std::vector<VoxelCoord> corners_of(nb::handle corners) {
+  if (!nb::isinstance<nb::tuple>(corners)) return coords_of<VoxelUnit>(nb::cast<Triples>(corners));
+  return {std::make_from_tuple<VoxelCoord>(nb::cast<Triple>(corners))};
+}
+
 nb::tuple tuple_of(VoxelCoord coord) {
   return nb::make_tuple(coord.z, coord.y, coord.x);
 }
@@ -122,7 +129,9 @@ nb::dict describe(const PyVolume& volume) {
   const VolumeInfo& info = volume->info();
   nb::list levels;
   for (const LevelInfo& level : info.levels)
-    levels.append(nb::make_tuple(tuple_of(level.shape), level.scale, level.offset));
+    levels.append(nb::make_tuple(tuple_of(level.shape), std::tuple_cat(level.scale),
+                                 std::tuple_cat(level.offset),
+                                 level.chunk ? nb::object(tuple_of(*level.chunk)) : nb::none()));
   nb::dict known;
   known["path"] = python_bytes(info.spec.path);
   known["shown_path"] = python_bytes(shown_path(info.spec.path));
@@ -154,23 +163,13 @@ auto tensor_of(const void* data, const std::vector<std::size_t>& shape, char kin
 }
 
 void bind_client(nb::module_& module) {
-  module.def("connect", [](const nb::bytes& socket) -> nb::object {
-    const std::string path = raw_text(socket);
-    try {
-      return nb::cast(PyClient(waiting([&] { return Client(path); })));
-    } catch (const SilentDaemon&) {
-      throw;
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::disconnected) throw;
-      return nb::none();
-    }
+  module.def("reach", [](const nb::bytes& program, const nb::bytes& socket, std::string device,
+                         std::vector<std::string> options) {
+    const DaemonWish wish{raw_text(program), raw_text(socket), std::move(device), std::move(options)};
+    return PyClient(waiting([&] { return reach_daemon(wish).client; }));
   });
   nb::class_<PyClient>(module, "Client")
-      .def("device",
-           [](const PyClient& client) {
-             const DeviceInfo& device = client->daemon().device;
-             return device.backend == BackendKind::cuda ? device.uuid_text() : "host";
-           })
+      .def("device", [](const PyClient& client) { return device_name_of(*client); })
       .def("brick",
            [](const PyClient& client) {
              return std::array{client->daemon().brick.size, client->daemon().brick.ghost};
@@ -214,21 +213,20 @@ void bind_volume(nb::module_& module) {
              return waiting([&] { return DeviceArray::ordinal_of(*volume.operator->()); });
            })
       .def("read",
-           [](const PyVolume& volume, std::uint16_t level, const Triples& corners, Triple shape, Triple step,
+           [](const PyVolume& volume, std::uint16_t level, nb::handle corners, Triple shape, Triple step,
               const HostArray& out) {
-             const auto at = coords_of<VoxelUnit>(corners);
+             const auto at = corners_of(corners);
              const Patches patches{at, std::make_from_tuple<VoxelCoord>(shape),
                                    std::make_from_tuple<VoxelCoord>(step), level};
              waiting([&] { volume->read(patches, {static_cast<std::byte*>(out.data()), out.nbytes()}); });
            })
-      .def(
-          "read_to_gpu",
-          [](const PyVolume& volume, std::uint16_t level, const Triples& corners, Triple shape, Triple step) {
-            const auto at = coords_of<VoxelUnit>(corners);
-            const Patches patches{at, std::make_from_tuple<VoxelCoord>(shape),
-                                  std::make_from_tuple<VoxelCoord>(step), level};
-            return PyArray(waiting([&] { return DeviceArray(*volume.operator->(), patches); }));
-          })
+      .def("read_to_gpu",
+           [](const PyVolume& volume, std::uint16_t level, nb::handle corners, Triple shape, Triple step) {
+             const auto at = corners_of(corners);
+             const Patches patches{at, std::make_from_tuple<VoxelCoord>(shape),
+                                   std::make_from_tuple<VoxelCoord>(step), level};
+             return PyArray(waiting([&] { return DeviceArray(*volume.operator->(), patches); }));
+           })
       .def("acquire",
            [](const PyVolume& volume, std::uint16_t level, const Triples& at, std::uint32_t timeout_ms) {
              std::vector<BrickRequest> requests;
@@ -308,9 +306,6 @@ NB_MODULE(_native, module) {  // NOLINT
   nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(raise_in_python);
   module.attr("version") = BRICKCACHE_VERSION;
-  module.def("default_socket", [] { return python_bytes((default_socket_folder() / "socket").string()); });
-  module.def("prepare_socket_folder",
-             [](const nanobind::bytes& socket) { prepare_socket_folder(raw_text(socket)); });
   module.def("parse_size", [](const std::string& text) { return parse_size(text); });
   bind_client(module);
   bind_volume(module);

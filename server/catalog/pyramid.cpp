@@ -24,7 +24,7 @@ void add_derived_levels(VolumeInfo& info, const MemoryPlan& plan) {
   const std::size_t width = width_of(info.type);
   if (info.levels.back().host_capacity_bricks < kMinHostBricks && info.levels.back().block_edge_bricks == 1)
     return;
-  if (plan.slots.slot_bytes(width) > plan.tiles.segment_bytes) return;
+  if (plan.slots.slot_bytes(width) > plan.passage.segment_bytes) return;
   const std::array spacing = info.voxel_shape();
   for (LevelInfo level = info.levels.back(); plan.brick.covering(level.box()).count() > 1;) {
     double shortest = INFINITY;

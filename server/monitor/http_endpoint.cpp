@@ -36,7 +36,7 @@ constexpr const char* kContentPolicy =
     "data:; "
     "frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-using Request = http::request<http::empty_body>;
+using HttpRequest = http::request<http::empty_body>;
 using Response = http::response<http::string_body>;
 
 std::string without_brackets(const std::string& host) {
@@ -82,7 +82,7 @@ class HttpEndpoint::Server {
     tcp::socket socket;
     asio::steady_timer deadline{socket.get_executor(), kExchangeTimeout};
     boost::beast::flat_buffer buffer{};
-    Request request{};
+    HttpRequest request{};
     Response response{};
   };
 
@@ -146,7 +146,7 @@ class HttpEndpoint::Server {
     return future.get();
   }
 
-  Response respond(const Request& request) {
+  Response respond(const HttpRequest& request) {
     using enum http::status;
     if (!is_our_name(std::string(request[http::field::host])))
       return response_of(forbidden,

@@ -28,6 +28,7 @@ std::vector<Figure> figures_of(const Snapshot& now) {
       {"/clients", "clients", "Connected clients.", cache.clients},
       {"/interactive_clients", "interactive_clients", "Clients that are drawing.", cache.interactive_clients},
       {"/leases", "leases", "Live leases.", cache.leases},
+      {"/loans", "loans", "Tiles and blocks that clients are copying from.", cache.loans},
       {"/quota_bytes", "quota_bytes", "What one client may lease.", now.plan.quota_bytes},
       {"/volumes", "volumes", "Volumes that the daemon knows.", now.volumes},
       {"/zero_bricks", "zero_bricks_total", "Requests answered with the zero slot.", cache.zero_bricks},
@@ -116,8 +117,8 @@ std::vector<Figure> figures_of(const Snapshot& now) {
   };
   const MemoryPlan& plan = now.plan;
   tier("gpu", cache.gpu, plan.slots.pool_bytes() - plan.slots.slab_bytes(), plan.budgets.gpu_bytes);
-  tier("host", cache.host, plan.blocks.bytes(), plan.budgets.host_bytes);
-  tier("tiles", cache.tiles, plan.tiles.bytes(), 0);
+  tier("host", cache.host, plan.pool.bytes(), plan.budgets.host_bytes);
+  tier("tiles", cache.tiles, plan.passage.bytes(), 0);
   figures.push_back({"/gpu/bricks", "resident_bricks", "Bricks in slots.", cache.resident_bricks});
   figures.push_back({"/host/segments_pinning", "segments_pinning",
                      "Segments in use that are still being pinned.", now.segments_pinning});

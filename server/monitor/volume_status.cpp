@@ -42,7 +42,8 @@ class Shadows {
       const BrickCoord shape = (grid_.cell(cell) & cores_).shape();
       const std::int64_t behind = shape[axis] * shape.x * cores_.hi[1 - axis];
       const std::int64_t count = counts_[axis][i];
-      rows[cell[axis]][cell.x] = static_cast<char>('0' + (count == 0 ? 0 : 1 + 8 * count / behind));
+      rows[cell[axis]][cell.x] =
+          static_cast<char>('0' + (count == 0 ? 0 : 1 + 8 * std::min(count, behind) / behind));
     }
     return rows;
   }
@@ -60,6 +61,9 @@ struct Tally {
   std::uint64_t brick_bytes;
   Shadows gpu;
   Shadows host;
+  const Level* source;
+  std::uint64_t tile_bytes = 0;
+  std::uint64_t block_bricks = 0;
 };
 
 }  // namespace
@@ -83,7 +87,8 @@ std::vector<VolumeStatus> resident_volumes(const std::vector<const CatalogEntry*
                                         {i, labels && level.derived, level.cores().hi, {}, {}},
                                         level.layout.brick().voxels() * level.layout.width(),
                                         none,
-                                        none});
+                                        none,
+                                        &level});
       }
     }
     volumes.push_back(status_of(*entry));
@@ -92,20 +97,34 @@ std::vector<VolumeStatus> resident_volumes(const std::vector<const CatalogEntry*
     if (const auto found = tallies.find(brick.level); found != tallies.end())
       found->second.gpu.add(brick.node.coord());
   });
-  scheduler.blocks().for_each_block([&](const BlockContents& block) {
+  scheduler.host().for_each_block([&](const BlockContents& block) {
     const auto found = tallies.find(block.key.level);
     if (found == tallies.end()) return;
-    auto brick = block.bricks.begin();
     block.layout.bricks.for_each([&](BrickCoord at) {
-      if (brick++->missing_pieces == 0) found->second.host.add(at);
+      if (block.has(at)) found->second.host.add(at);
+      found->second.block_bricks += block.has(at) ? 1 : 0;
+    });
+  });
+  // A tile stands for the bricks whose first voxel it has.
+  scheduler.host().tiles.for_each_in_pool([&](LevelId id, const VoxelBox& box) {
+    const auto found = tallies.find(id);
+    if (found == tallies.end()) return;
+    Tally& tally = found->second;
+    const LevelLayout& layout = tally.source->layout;
+    tally.tile_bytes += layout.bytes_of(box);
+    const auto first_from = [&](VoxelCoord voxel) {
+      return BrickCoord::per_axis([&](int i) { return ceil_div(voxel[i], layout.brick().size); });
+    };
+    BrickBox{first_from(box.lo), first_from(box.hi)}.for_each([&](BrickCoord at) {
+      if (!scheduler.host().has_in_blocks(*tally.source, {at, at + BrickCoord::all(1)})) tally.host.add(at);
     });
   });
 
   std::vector<std::vector<const Tally*>> resident(volumes.size());
   for (const auto& [id, tally] : tallies) {
-    if (tally.gpu.bricks() + tally.host.bricks() == 0) continue;
+    if (tally.gpu.bricks() + tally.host.bricks() + tally.tile_bytes == 0) continue;
     volumes[tally.volume].gpu_bytes += tally.gpu.bricks() * tally.brick_bytes;
-    volumes[tally.volume].host_bytes += tally.host.bricks() * tally.brick_bytes;
+    volumes[tally.volume].host_bytes += tally.block_bricks * tally.brick_bytes + tally.tile_bytes;
     resident[tally.volume].push_back(&tally);
   }
   std::vector<std::size_t> order;

@@ -11,7 +11,7 @@
 #include <fstream>
 #include <vector>
 
-#include "server/process/machine.h"
+#include "util/os/thread_team.h"
 
 namespace brickcache {
 namespace {

@@ -1,7 +1,5 @@
 #include "server/process/machine.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <fstream>
 #include <limits>
@@ -61,12 +59,6 @@ HostMemory host_memory(const fs::path& root) {
     }
   }
   return memory;
-}
-
-std::size_t usable_cores() {
-  cpu_set_t cores;
-  return ::sched_getaffinity(0, sizeof cores, &cores) == 0 ? static_cast<std::size_t>(CPU_COUNT(&cores))
-                                                           : CPU_SETSIZE;
 }
 
 }  // namespace brickcache

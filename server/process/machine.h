@@ -14,6 +14,4 @@ struct HostMemory {
 /// Reads /proc and /sys below `root`.
 HostMemory host_memory(const std::filesystem::path& root = "/");
 
-std::size_t usable_cores();
-
 }  // namespace brickcache

@@ -18,7 +18,7 @@
 namespace brickcache {
 namespace {
 
-// An idle reader keeps its files open, deleted ones too.
+// Of a reader beyond those that are kept.
 constexpr std::chrono::seconds kIdleLifetime{30};
 
 // Opens, previews and surveys have a few readers. One that is slow makes way for another, up to a point.
@@ -27,6 +27,7 @@ constexpr std::size_t kReadersForSlowOpens = 16;
 constexpr std::chrono::milliseconds kSlowOpen{500};
 constexpr std::size_t kMaxWaitingOpens = 8192;
 
+constexpr std::chrono::seconds kTimeToStart{5};
 constexpr std::chrono::seconds kTimeToDie{2};
 constexpr std::chrono::seconds kLogPause{60};
 
@@ -44,7 +45,7 @@ Descriptor copy_above_reserved(int fd) {
 /// By exec, because a CUDA context does not survive a fork; and of this very program, so that an upgrade
 /// on disk cannot pair a daemon with readers of another version.
 pid_t start_reader(const Descriptor& socket, const Descriptor& arena, const CacheFolder& cache,
-                   std::uint64_t decoding_bytes) {
+                   std::uint64_t decoding_bytes, std::size_t readers) {
   const Descriptor socket_copy = copy_above_reserved(socket.get());
   const Descriptor arena_copy = copy_above_reserved(arena.get());
   posix_spawn_file_actions_t actions;
@@ -62,11 +63,18 @@ pid_t start_reader(const Descriptor& socket, const Descriptor& arena, const Cach
   std::string cache_bytes = std::to_string(cache.limit_bytes);
   std::string largest_chunk = std::to_string(decoding_bytes);
   std::string daemon = std::to_string(::getpid());
-  const std::array<char*, 7> arguments{
-      name.data(),   argument.data(), cache_folder.data(), cache_bytes.data(), largest_chunk.data(),
-      daemon.data(), nullptr};
+  std::string reader_count = std::to_string(readers);
+  const std::array<char*, 8> arguments{
+      name.data(),          argument.data(), cache_folder.data(), cache_bytes.data(),
+      largest_chunk.data(), daemon.data(),   reader_count.data(), nullptr};
+  // Or the first task would wait while thousands of symbols are looked up.
+  std::string bind_now = "LD_BIND_NOW=1";
+  std::vector<char*> variables{bind_now.data()};
+  for (char** each = environ; *each != nullptr; ++each) variables.push_back(*each);
+  variables.push_back(nullptr);
   pid_t pid = 0;
-  const int failure = ::posix_spawn(&pid, "/proc/self/exe", &actions, &attributes, arguments.data(), environ);
+  const int failure =
+      ::posix_spawn(&pid, "/proc/self/exe", &actions, &attributes, arguments.data(), variables.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   errno = failure;
@@ -80,13 +88,27 @@ ReaderPool::ReaderPool(boost::asio::io_context& io, const Descriptor& arena, con
                        std::chrono::seconds task_timeout, CacheFolder cache)
     : io_(io),
       arena_(arena),
+      kept_readers_(plan.readers),
       max_reads_(ReaderShares::most_jobs(plan) + plan.derivers()),
       decoding_bytes_(plan.decoding_bytes),
       task_timeout_(task_timeout),
       cache_(std::move(cache)),
       exits_(io, SIGCHLD),
-      patience_(io) {
+      patience_(io),
+      listings_(plan.decoding_bytes / 8) {
   await_exits();
+  try {
+    while (readers_.size() < kept_readers_) idle_.push_back(spawn());
+  } catch (const Error& error) {
+    spdlog::warn("{}. It is tried again when there is something to read", error.what());
+  }
+}
+
+void ReaderPool::wait_until_ready() {
+  const TimePoint deadline = std::chrono::steady_clock::now() + kTimeToStart;
+  while (!std::ranges::all_of(readers_, [](const auto& each) { return each.second.ready; }) &&
+         io_.run_one_until(deadline) > 0) {
+  }
 }
 
 ReaderPool::~ReaderPool() {
@@ -111,8 +133,14 @@ ReaderCounters ReaderPool::counters() const {
 }
 
 void ReaderPool::run(const ReaderTask& task, Done done, Progress progress, std::optional<ClientId> owner) {
-  Task queued{encode_task(task), Quarantine::Subject(task), task.kind,
-              std::move(done),   std::move(progress),       owner};
+  Task queued{encode_task(task),
+              Quarantine::Subject(task),
+              task.kind,
+              std::move(done),
+              std::move(progress),
+              owner,
+              {}};
+  if (!task.derived && task.source.fingerprint != Fingerprint()) queued.opens = task.source.fingerprint;
   (queued.scheduled() ? scheduled_ : others_).push_back(std::move(queued));
   assign_tasks();
 }
@@ -205,9 +233,14 @@ void ReaderPool::start(Task task) {
   } catch (const Error& error) {
     return refuse_later(std::move(task), {{}, std::make_shared<Error>(error)});
   }
-  const pid_t pid = idle_.back();
-  idle_.pop_back();
+  // One that has the file open, or else the one whose caches are warmest.
+  const auto same_file = std::find_if(
+      idle_.rbegin(), idle_.rend(), [&](pid_t each) { return readers_.at(each).path == task.subject.path; });
+  const pid_t pid = same_file == idle_.rend() ? idle_.back() : *same_file;
+  std::erase(idle_, pid);
   Process& process = readers_.at(pid);
+  if (const Frame* listing = task.opens ? listings_.message_for(*task.opens, pid) : nullptr)
+    process.channel->send(*listing);
   process.channel->send(std::move(task.frame));
   process.path = task.subject.path;
   process.task = std::move(task);
@@ -221,7 +254,7 @@ pid_t ReaderPool::spawn() {
     throw_errno("cannot start a reader");
   const Descriptor theirs(ends[1]);
   const auto channel = std::make_shared<Channel>(io_, Descriptor(ends[0]));
-  const pid_t pid = start_reader(theirs, arena_, cache_, decoding_bytes_);
+  const pid_t pid = start_reader(theirs, arena_, cache_, decoding_bytes_, kept_readers_);
   readers_.emplace(pid, Process{channel, boost::asio::steady_timer(io_)});
   channel->start({.frame = [this, pid](Payload payload) { on_outcome(pid, payload); },
                   .drained = [] {},
@@ -232,6 +265,7 @@ pid_t ReaderPool::spawn() {
 
 void ReaderPool::on_outcome(pid_t pid, Payload payload) {
   Process& process = readers_.at(pid);
+  if (!std::exchange(process.ready, true)) return;
   ReaderOutcome outcome = decode_outcome(payload);
   if (const auto& task = process.task; task && outcome.unfinished) {
     wake_after(pid, task_timeout_);
@@ -243,6 +277,7 @@ void ReaderPool::on_outcome(pid_t pid, Payload payload) {
                          outcome.info.has_value() != (process.task->kind == ReaderTask::Kind::open)))) {
     throw Error(ErrorCode::protocol, "a reader's outcome does not match its task");
   }
+  if (!outcome.listing.empty()) listings_.keep(outcome.fingerprint, std::move(outcome.listing), pid);
   const Task task = std::move(*process.task);
   process.task.reset();
   idle_.push_back(pid);
@@ -287,6 +322,9 @@ void ReaderPool::wake_after(pid_t pid, std::chrono::seconds wait) {
 void ReaderPool::on_timer(pid_t pid) {
   Process& process = readers_.at(pid);
   if (!process.channel->closed()) {
+    const auto live =
+        std::ranges::count_if(readers_, [](const auto& each) { return !each.second.channel->closed(); });
+    if (!process.task && std::cmp_less_equal(live, kept_readers_)) return;
     process.hung = true;
     return kill(pid);
   }

@@ -1,5 +1,5 @@
-// The reader processes. They start when there is work and end when there is none; one that crashes or
-// hangs costs its task and nothing else.
+// The reader processes. One for each core is kept ready, and more are started when those are slow. One
+// that crashes or hangs costs its task and nothing else.
 #pragma once
 
 #include <sys/types.h>
@@ -16,6 +16,7 @@
 #include "cache/model/read_job.h"
 #include "cache/reader/protocol.h"
 #include "server/process/channel.h"
+#include "server/workers/listings.h"
 #include "server/workers/quarantine.h"
 
 namespace brickcache {
@@ -43,6 +44,9 @@ class ReaderPool {
   ReaderPool& operator=(const ReaderPool&) = delete;
   ~ReaderPool();
 
+  /// Runs the daemon's loop until the first readers have started, or have failed to.
+  void wait_until_ready();
+
   /// `progress` hears how much is left of a stream that the task unpacks.
   void run(const ReaderTask& task, Done done, Progress progress = {}, std::optional<ClientId> owner = {});
 
@@ -62,6 +66,7 @@ class ReaderPool {
     Done done;
     Progress progress;
     std::optional<ClientId> owner;
+    std::optional<Fingerprint> opens;  // The volume, unless it needs none of its files or takes a first look.
     bool abandoned = false;
 
     /// The policy limits how many of these there are.
@@ -74,6 +79,7 @@ class ReaderPool {
     std::optional<Task> task{};
     TimePoint busy_since{};
     std::string path{};  // Of its last task.
+    bool ready = false;
     bool hung = false;
     bool stuck = false;  // It has outlived SIGKILL, in a system call that cannot be interrupted.
   };
@@ -95,6 +101,7 @@ class ReaderPool {
 
   boost::asio::io_context& io_;
   const Descriptor& arena_;
+  std::size_t kept_readers_;
   std::size_t max_reads_;
   std::uint64_t decoding_bytes_;
   std::chrono::seconds task_timeout_;
@@ -106,6 +113,7 @@ class ReaderPool {
   std::list<Task> others_;
   boost::asio::steady_timer patience_;  // For when a running one of the others will count as slow.
   Quarantine quarantine_;
+  Listings listings_;
   std::map<std::string, TimePoint> logged_;  // When each file's damage last was.
   std::uint64_t lost_ = 0;
 };

@@ -14,19 +14,13 @@ using boost::asio::post;
 
 constexpr std::uint64_t kMaxAtOnceBytes = 5 * kMiB / 4;
 
-Uploader::Uploader(boost::asio::io_context& io, Backend& backend, const MemoryPlan& plan,
-                   std::span<std::byte> arena)
-    : io_(io),
-      backend_(backend),
-      brick_voxels_(plan.brick.voxels()),
-      blocks_(plan.blocks),
-      arena_(arena),
-      segment_used_(blocks_.segments) {}
+Uploader::Uploader(boost::asio::io_context& io, Backend& backend, const MemoryPlan& plan)
+    : io_(io), backend_(backend), brick_voxels_(plan.brick.voxels()) {}
 
-void Uploader::upload(Upload upload, std::function<void(const SharedError&)> done) {
+void Uploader::upload(Upload upload, bool pinning, std::function<void(const SharedError&)> done) {
   // Two hand-overs between threads would take as long as a lone brick's copy does.
-  const bool at_once = in_lanes_ == 0 && segments_pinning_ == 0 && !upload.whole_block &&
-                       upload.copies.size() == 1 && brick_voxels_ * upload.width <= kMaxAtOnceBytes;
+  const bool at_once = in_lanes_ == 0 && !pinning && !upload.whole_block && upload.copies.size() == 1 &&
+                       brick_voxels_ * upload.width <= kMaxAtOnceBytes;
   ++in_lanes_;
   auto copy = [this, upload = std::move(upload), done = std::move(done)] {
     SharedError failure;
@@ -53,23 +47,6 @@ void Uploader::upload(Upload upload, std::function<void(const SharedError&)> don
   } else {
     post(lanes_, std::move(copy));
   }
-}
-
-void Uploader::will_use(std::uint64_t block_offset) {
-  const std::uint64_t segment = (block_offset - blocks_.offset) / blocks_.segment_bytes;
-  if (segment_used_[segment]) return;
-  segment_used_[segment] = true;
-  ++segments_pinning_;
-  post(pinner_, [this, segment] {
-    try {
-      backend_.pin(arena_.subspan(blocks_.offset + segment * blocks_.segment_bytes, blocks_.segment_bytes));
-    } catch (const Error& error) {
-      spdlog::warn("{}; uploads from it will be slower. A smaller --host-memory may avoid this",
-                   error.what());
-      post(io_, [this] { ++segments_unpinned_; });
-    }
-    post(io_, [this] { --segments_pinning_; });
-  });
 }
 
 }  // namespace brickcache

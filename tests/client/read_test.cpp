@@ -1,9 +1,12 @@
 // Patches into the caller's own memory, and the way out of a call that waits.
 #include <csignal>
 #include <future>
+#include <list>
 #include <random>
 
+#include "client/device_array.h"
 #include "client/interrupt_check.h"
+#include "proto/tiling.h"
 #include "tests/support/daemon_test.h"
 #include "tests/support/dense_volume.h"
 #include "tests/support/raw_client.h"
@@ -15,6 +18,10 @@ Voxels read_of(const Volume& volume, const Patches& patches) {
   Voxels got(volume.bytes_of(patches), std::byte{0xee});
   volume.read(patches, got);
   return got;
+}
+
+Voxels read_of(const Volume& volume, const VoxelBox& box) {
+  return read_of(volume, Patches{{&box.lo, 1}, box.shape()});
 }
 
 class Reading : public BackendDaemonTest {};
@@ -37,34 +44,107 @@ TEST_P(Reading, RandomPatchesWithAnyStepAreTheVolumesVoxelsAndZeroBeyondIt) {
       ASSERT_TRUE(same_bytes(read_of(volume, patches), expected.patches(patches))) << "round " << round;
     }
   }
-  EXPECT_TRUE(reaches("/leases", 0));
+  EXPECT_TRUE(reaches("/loans", 0));
 }
 
 TEST_P(Reading, AVolumeOfManyTimesThePoolIsReadByManyThreadsAtOnce) {
-  start({"--brick", "16", "--gpu-memory", "4M"});
-  const TestVolume expected{{150, 200, 210}};
+  start({"--brick", "16", "--gpu-memory", "4M", "--host-memory", "16M"});
+  const TestVolume expected{{450, 200, 210}};
   const Volume volume = connect().open({file_of(expected, VoxelCoord{1, 200, 210})});
   std::vector<std::future<void>> threads(6);
   for (int i = 0; auto& thread : threads) {
     const VoxelBox box = expected.box().grown(3 - i++);
-    thread = std::async(std::launch::async, [&, box] {
-      EXPECT_TRUE(same_bytes(read_of(volume, {{&box.lo, 1}, box.shape()}), expected.voxels(box)));
-    });
+    thread = std::async(std::launch::async,
+                        [&, box] { EXPECT_TRUE(same_bytes(read_of(volume, box), expected.voxels(box))); });
   }
 }
 
-TEST_P(Reading, ADamagedChunkFailsTheCallAndLeavesNoLease) {
+TEST_P(Reading, ADamagedChunkFailsTheCallAndLeavesNoLoan) {
   start();
   const TestVolume expected = write_damaged_volume(folder_ / "v.h5");
   const Volume volume = connect().open({folder_ / "v.h5"});
-  const VoxelCoord corner;
-  EXPECT_TRUE(
-      fails_with([&] { read_of(volume, {{&corner, 1}, expected.shape}); }, ErrorCode::unreadable, {"v.h5"}));
-  EXPECT_TRUE(reaches("/leases", 0));
-  EXPECT_TRUE(same_bytes(read_of(volume, {{&corner, 1}, {9, 9, 200}}), expected.voxels({{}, {9, 9, 200}})));
+  EXPECT_TRUE(fails_with([&] { read_of(volume, expected.box()); }, ErrorCode::unreadable, {"v.h5"}));
+  EXPECT_TRUE(reaches("/loans", 0));
+  EXPECT_TRUE(same_bytes(read_of(volume, VoxelBox{{}, {9, 9, 200}}), expected.voxels({{}, {9, 9, 200}})));
+}
+
+TEST_P(Reading, AReadDecodesTheChunksThatItTouchesOnceAndUploadsNothing) {
+  start();
+  const TestVolume expected{{100, 130, 150}};
+  const Volume volume = connect().open({file_of(expected)});
+  for (const std::int64_t z : {31, 0, 31}) {
+    const VoxelBox plane{{z, 0, 0}, {z + 1, 130, 150}};
+    EXPECT_TRUE(same_bytes(read_of(volume, plane), expected.voxels(plane)));
+  }
+  EXPECT_TRUE(same_bytes(read_of(connect().open(volume.info().spec), VoxelBox{{}, {32, 130, 150}}),
+                         expected.voxels({{}, {32, 130, 150}})));
+  EXPECT_EQ(figure("/tiles/misses"), 25U);
+  EXPECT_EQ(figure("/gpu/used_bytes"), 0U);
+}
+
+TEST_P(Reading, WhatWasPreloadedIsReadOutOfItsBlocks) {
+  start();
+  const TestVolume expected{{100, 130, 150}};
+  const Volume volume = connect().open({file_of(expected)});
+  expect_all_bricks(volume, expected);
+  const std::uint64_t decoded = figure("/tiles/misses");
+  const VoxelBox box = expected.box().grown(2);
+  EXPECT_TRUE(same_bytes(read_of(volume, box), expected.voxels(box)));
+  EXPECT_EQ(figure("/tiles/misses"), decoded);
+}
+
+TEST_P(Reading, APlaceThatWasReusedIsNotReadAgain) {
+  start({"--host-memory", "16M"});
+  const TestVolume first{{64, 200, 200}};
+  const TestVolume second{{64, 200, 200}, VoxelType::uint16, 2};
+  const Volume volume = connect().open({file_of(first)});
+  ASSERT_TRUE(same_bytes(read_of(volume, first.box()), first.voxels(first.box())));
+  ASSERT_TRUE(reaches("/loans", 0));
+  const Client other = connect();
+  other.evict(volume.info().spec.path);
+  ASSERT_TRUE(same_bytes(read_of(other.open({file_of(second)}), second.box()), second.voxels(second.box())));
+  EXPECT_TRUE(same_bytes(read_of(volume, first.box()), first.voxels(first.box())));
+}
+
+TEST_P(Reading, ChunksOfAThirdOfTheHostBudgetGiveVoxelsAndBricks) {
+  start({"--host-memory", "48M"});
+  const TestVolume expected{{300, 256, 256}};
+  const Volume volume = connect().open({file_of(expected, VoxelCoord{128, 256, 256})});
+  EXPECT_TRUE(same_bytes(read_of(volume, expected.box()), expected.voxels(expected.box())));
+  for (const BrickCoord at : {BrickCoord{3, 0, 0}, {9, 7, 7}, {0, 4, 4}})
+    EXPECT_TRUE(holds(volume.acquire({at}), expected));
+}
+
+TEST_P(Reading, ABrickEarnsASlotWhenMoreOfItHasBeenSentThanASlotHolds) {
+  start();
+  const TestVolume expected{VoxelCoord::all(64)};
+  const Volume volume = connect().open({file_of(expected)});
+  const auto send = [&](const VoxelBox& box) {
+    const Patches patches{{&box.lo, 1}, box.shape()};
+    Voxels got(static_cast<std::size_t>(2 * box.count()));
+    backend_ == BackendKind::cuda ? DeviceArray(volume, patches).copy_to_host(got)
+                                  : volume.read_to_device(patches, got.data(), got.size(), {});
+    EXPECT_TRUE(same_bytes(got, expected.voxels(box)));
+  };
+  for (std::int64_t z = 0; z < 64; ++z) send({{z, 0, 0}, {z + 1, 64, 64}});
+  EXPECT_EQ(figure("/gpu/used_bytes"), 0U);
+  send(expected.box());
+  ASSERT_TRUE(reaches("/gpu/bricks", 8));
+  send(expected.box());
+  EXPECT_EQ(figure("/gpu/hits"), 8U);
+  EXPECT_EQ(figure("/tiles/misses"), 8U);
 }
 
 INSTANTIATE_FOR_BACKENDS(Reading);
+
+wire::BorrowT borrow_message(std::uint64_t volume, VoxelCoord tile, const std::vector<VoxelBox>& boxes) {
+  wire::BorrowT message;
+  message.volume = volume;
+  message.tile = std::make_unique<wire::Coord>(to_wire(tile));
+  message.timeout_ms = 60'000;
+  for (const VoxelBox& box : boxes) message.boxes.push_back(to_wire(box));
+  return message;
+}
 
 class ClientCalls : public DaemonTest {
  protected:
@@ -108,21 +188,43 @@ TEST_F(ClientCalls, AnInterruptEndsThemEvenIfTheDaemonIsStoppedAndWhatItGrantsLa
   expect_all_bricks(volume, expected_);
 }
 
-TEST_F(ClientCalls, TheDaemonCopiesOnlyWhatFitsItsSlotThePoolAndTheWindow) {
+TEST_F(ClientCalls, OnlyBoxesWithinOneTileOfTheLevelAreLent) {
   RawClient client(daemon_->socket());
-  const std::uint64_t pool_bytes = client.greet().pool_bytes;
-  const auto copy = [&](const wire::Part& part, std::uint8_t width = 2) {
-    client.ask<wire::DoneT>(wire::CopyOutT{{}, width, {part}});
+  const std::uint64_t volume = client.prepare(path_).volume;
+  const auto borrow = [&](const VoxelBox& box, VoxelCoord tile = VoxelCoord::all(32)) {
+    client.ask<wire::AnswersT>(borrow_message(volume, tile, {box}));
   };
-  EXPECT_NO_THROW(copy({0, kWindowBytes - 2, {33, 33, 33}, {1, 1, 1}}));
-  for (const wire::Part& part : {wire::Part{0, kWindowBytes - 1, {}, {1, 1, 1}},
-                                 {0, UINT64_MAX, {}, {1, 1, 1}},
-                                 {pool_bytes - 2, 0, {}, {1, 1, 1}},
-                                 {0, 0, {33, 0, 0}, {2, 1, 1}},
-                                 {0, 0, {0, -1, 0}, {1, 1, 1}},
-                                 {0, 0, {}, {1, 1, INT64_MAX}}})
-    EXPECT_TRUE(fails_with([&] { copy(part); }, ErrorCode::bad_request));
-  EXPECT_TRUE(fails_with([&] { copy({0, 0, {}, {1, 1, 1}}, 3); }, ErrorCode::bad_request));
+  EXPECT_NO_THROW(borrow({VoxelCoord::all(32), VoxelCoord::all(64)}));
+  for (const VoxelBox& box : {VoxelBox{{31, 0, 0}, {33, 1, 1}},
+                              {{-1, 0, 0}, {0, 1, 1}},
+                              {{64, 0, 0}, {65, 1, 1}},
+                              {{5, 5, 5}, {5, 6, 6}},
+                              {{INT64_MIN, 0, 0}, {INT64_MAX, 1, 1}}})
+    EXPECT_TRUE(fails_with([&] { borrow(box); }, ErrorCode::bad_request));
+  for (const VoxelCoord tile : {VoxelCoord{}, {16, 32, 32}, {INT64_MAX, 1, 1}})
+    EXPECT_TRUE(fails_with([&] { borrow({{}, {1, 1, 1}}, tile); }, ErrorCode::bad_request));
+}
+
+TEST_F(ClientCalls, ClientsThatNeverReturnTheirLoansKeepNobodyFromReading) {
+  start({"--host-memory", "16M"});
+  const TestVolume expected{{320, 256, 256}};
+  const std::string path = file_of(expected);
+  std::list<RawClient> stopped;
+  for (std::int64_t z = 0; z < 320; z += 32) {
+    RawClient& client = stopped.emplace_back(daemon_->socket());
+    std::vector<VoxelBox> boxes;
+    TileBox{{}, {1, 8, 8}}.for_each([&](TileCoord at) {
+      const VoxelCoord lo{z, 32 * at.y, 32 * at.x};
+      boxes.push_back({lo, lo + VoxelCoord::all(32)});
+    });
+    client.ask<wire::AnswersT>(borrow_message(client.prepare(path).volume, VoxelCoord::all(32), boxes));
+  }
+  const Volume volume = connect().open({path_});
+  EXPECT_TRUE(same_bytes(read_of(volume, expected_.box()), expected_.voxels(expected_.box())));
+  expect_all_bricks(volume, expected_);
+  EXPECT_GT(figure("/loans"), 100U);
+  stopped.clear();
+  EXPECT_TRUE(reaches("/loans", 0));
 }
 
 }  // namespace

@@ -37,8 +37,8 @@ TEST_F(Clients, OneThatIsKilledInAnyStateLeavesNothingBehind) {
        [&](RawClient& client, const wire::AcquireT& acquire) {
          client.send(std::span<const std::byte>(encode(99, acquire)).first(20));
        }},
-      {"opening",
-       [&](RawClient& client, const wire::AcquireT&) { hang_on(client, to_wire(VolumeSpec{path_})); }},
+      {"opening", [&](RawClient& client,
+                      const wire::AcquireT&) { hang_on(client, to_wire(VolumeSpec{path_, "volume"})); }},
       {"previewing",
        [&](RawClient& client, const wire::AcquireT& acquire) {
          wire::GetPreviewT preview;
@@ -130,9 +130,9 @@ TEST_F(Clients, WhenTheDaemonIsKilledEveryWaitingCallFailsAndTheyCanReconnect) {
   const Lease held = volume.acquire({{}});
   set_trap(Trap::hang, path_);
   std::vector<std::future<bool>> calls;
-  for (const auto& call :
-       std::vector<std::function<void()>>{[&] { volume.acquire({{3, 4, 5}}, {.timeout = 1h}); },
-                                          [&] { volume.preview(); }, [&] { client.open({path_}); }}) {
+  for (const auto& call : std::vector<std::function<void()>>{
+           [&] { volume.acquire({{3, 4, 5}}, {.timeout = 1h}); }, [&] { volume.preview(); },
+           [&] { client.open({path_, "volume"}); }}) {
     calls.push_back(std::async(std::launch::async,
                                [call]() -> bool { return fails_with(call, ErrorCode::disconnected); }));
   }

@@ -1,4 +1,6 @@
 // The cuda back end over a driver that fails. Voxels are read by `brickcache`, through the same stand-in.
+#include <fmt/format.h>
+
 #include "tests/faults/fault_test.h"
 #include "tests/support/raw_client.h"
 
@@ -20,15 +22,23 @@ class GpuFaults : public FaultTest {
   /// Too small for staging, so that it needs no kernel.
   void start_on_gpu() { start_with_faults({"--device", "cuda", "--gpu-memory", "8M"}); }
 
-  /// Its errors, which are none if the voxels were right.
+  /// By way of the slots. Returns the errors, which are none if the voxels were right.
   std::string read_all() const {
-    const Finished run =
-        run_program("brickcache", {"read", path_, "-o", folder_ / "out.npy", "--socket", daemon_->socket()});
-    if (run.status != 0) return run.errors;
-    const Voxels voxels = expected_.voxels(expected_.box());
-    const std::string file = contents_of(folder_ / "out.npy");
-    EXPECT_TRUE(same_bytes(std::as_bytes(std::span(file)).last(voxels.size()), voxels));
-    return "";
+    const auto errors_of = [&](std::vector<std::string> words) {
+      words.insert(words.end(), {path_, "--socket", daemon_->socket()});
+      const Finished run = run_program("brickcache", words);
+      return run.status == 0 ? "" : run.errors;
+    };
+    std::string errors = errors_of({"preload"});
+    BrickBox{{}, {1, 2, 3}}.for_each([&](BrickCoord at) {
+      if (errors.empty())
+        errors = errors_of({"brick", "--at", fmt::format("0,{},{}", at.y, at.x), "-o", folder_ / "out.npy"});
+      if (!errors.empty()) return;
+      const Voxels voxels = expected_.voxels(BrickFormat{32, 1}.extent(at));
+      const std::string file = contents_of(folder_ / "out.npy");
+      EXPECT_TRUE(same_bytes(std::as_bytes(std::span(file)).last(voxels.size()), voxels));
+    });
+    return errors;
   }
 
   std::string stand_ins_ = sibling_program("../stand-ins");
@@ -79,8 +89,8 @@ TEST_F(GpuFaults, CopiesThatFailForGoodEndTheDaemonAndItsClientsAreTold) {
 }
 
 TEST_F(GpuFaults, WithoutPinnedMemoryItIsSlowerAndAsRight) {
-  start_on_gpu();
   faults().arm(Call::gpu_pin, 0, true);
+  start_on_gpu();
   EXPECT_EQ(read_all(), "");
   EXPECT_TRUE(reaches("/host/segments_unpinned", 1));
   EXPECT_THAT(daemon_->log(), HasSubstr("A smaller --host-memory"));
@@ -92,7 +102,7 @@ TEST_F(GpuFaults, WhateverTheDriverRefusesAtTheStartIsNamedAndLeavesNoSocket) {
     faults().arm(Call::gpu_any, passes);
     try {
       start_on_gpu();
-      EXPECT_EQ(faults().failures, 0) << "a failure was passed over";
+      EXPECT_EQ(faults().failures, figure("/host/segments_unpinned")) << "a failure was passed over";
     } catch (const Error& error) {
       ASSERT_THAT(error.what(), testing::ContainsRegex("error: cannot .*: out of memory"));
       ASSERT_FALSE(std::filesystem::exists(folder_ / "socket"));
@@ -105,23 +115,17 @@ TEST_F(GpuFaults, WhateverTheDriverRefusesAtTheStartIsNamedAndLeavesNoSocket) {
                          {"has 64.0 MiB free"}));
 }
 
-TEST_F(GpuFaults, ACopyIntoAClientsWindowThatFailsIsAnErrorAndTheNextIsRight) {
+TEST_F(GpuFaults, AReadIntoHostMemoryNeedsNothingOfTheGpu) {
   start_on_gpu();
-  const Volume volume = connect().open({path_});
-  const VoxelCoord corner;
-  Voxels got(expected_.voxels(expected_.box()).size());
-  const auto read = [&] { volume.read({{&corner, 1}, expected_.shape}, got); };
-  all_results(volume.preload(requests_for(volume.bricks()), Target::gpu));
-  faults().arm(Call::gpu_pin, 0, true);
-  read();
-  // Six bricks, and the wait for them.
-  for (int passes = 0; passes < 7; ++passes) {
-    faults().arm(Call::gpu_copy, passes);
-    EXPECT_TRUE(fails_with(read, ErrorCode::device, {"copy to the host"}));
-    std::ranges::fill(got, std::byte{0});
-    read();
-    EXPECT_TRUE(same_bytes(got, expected_.voxels(expected_.box())));
-  }
+  faults().arm(Call::gpu_any, 0, true);
+  const auto faulty = with_variable(kFaultsVariable, folder_ / "faults");
+  const Finished run =
+      run_program("brickcache", {"read", path_, "-o", folder_ / "out.npy", "--socket", daemon_->socket()});
+  ASSERT_EQ(run.status, 0) << run.errors;
+  const Voxels voxels = expected_.voxels(expected_.box());
+  const std::string file = contents_of(folder_ / "out.npy");
+  EXPECT_TRUE(same_bytes(std::as_bytes(std::span(file)).last(voxels.size()), voxels));
+  EXPECT_EQ(faults().failures, 0);
 }
 
 TEST_F(GpuFaults, TheHealthCheckFailsWhileTheDaemonsThreadHangsInTheDriver) {

@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include <cerrno>
@@ -117,7 +118,8 @@ ssize_t recvmsg(int fd, msghdr* message, int flags) {
 }
 
 ssize_t write(int fd, const void* in, size_t bytes) {
-  return write_fails(fd) ? -1 : NEXT(write)(fd, in, bytes);
+  // Signal handlers call it, and `dlsym` takes a lock.
+  return write_fails(fd) ? -1 : ::syscall(SYS_write, fd, in, bytes);
 }
 ssize_t writev(int fd, const iovec* parts, int count) {
   return write_fails(fd) ? -1 : NEXT(writev)(fd, parts, count);

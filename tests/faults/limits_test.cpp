@@ -151,7 +151,7 @@ TEST_F(Limits, OfOpensThatWait) {
   for (const std::size_t opens : {kMaxOpenVolumes + 1, kMaxOpenVolumes, std::size_t{2}}) {
     clients.emplace_back(daemon_->socket()).greet();
     for (std::uint64_t id = 10; id < 10 + opens; ++id)
-      clients.back().send(encode(id, to_wire(VolumeSpec{path_})));
+      clients.back().send(encode(id, to_wire(VolumeSpec{path_, "volume"})));
     if (opens == kMaxOpenVolumes) clients.back().ask<wire::StatsT>(wire::GetStatsT());
   }
   EXPECT_TRUE(is_refused(clients.front(), {"4096 volumes"}));

@@ -29,8 +29,8 @@ TEST_F(Readers, AChunkThatCrashesThemCostsTwoHoweverOftenItIsAskedFor) {
     connect().evict(path_);
     for (const BrickResult& result :
          all_results(volume.acquire_async(requests_for({{0, 0, 180}, {1, 1, 200}})))) {
-      // A tile has two of these chunks, and a ghost layer reaches into it.
-      EXPECT_TRUE(result.index >= 17
+      // The brick before the last has its ghost layer in that chunk.
+      EXPECT_TRUE(result.index >= 18
                       ? is_error(result.error.get(), ErrorCode::unreadable, {path_, "crashed its reader"})
                       : holds(result.lease, expected_))
           << result.index;
@@ -148,6 +148,8 @@ TEST_F(Readers, OneThatStartsAsTheDaemonDiesDoesNotTakeUpItsTask) {
   start_with_faults();
   set_trap(Trap::hang, path_);
   faults().hold_starting_readers = true;
+  for (const pid_t reader : readers()) ::kill(reader, SIGKILL);
+  ASSERT_TRUE(reaches("/readers/running", 0));
   RawClient client(daemon_->socket());
   client.greet();
   client.send(encode(10, to_wire(VolumeSpec{path_})));
@@ -163,9 +165,8 @@ TEST_F(Readers, OneThatStartsAsTheDaemonDiesDoesNotTakeUpItsTask) {
 // A traced process cannot be reaped until its tracer lets it. To the daemon that is what a reader in a dead
 // mount looks like.
 TEST_F(Readers, OneThatCannotBeKilledDelaysNeitherAnswersNorTheDaemonsEnd) {
-  start_with_faults({"--read-timeout", "5"});
+  start_with_faults({"--read-timeout", "5", "--host-memory", "64M"});  // For one reader.
   const Client client = connect();
-  client.open({path_});
   const pid_t reader = readers().at(0);
   if (::ptrace(PTRACE_SEIZE, reader, nullptr, nullptr) != 0) GTEST_SKIP() << "tracing is not allowed here";
   set_trap(Trap::hang, path_);
@@ -182,7 +183,7 @@ TEST_F(Readers, OneThatCannotBeKilledDelaysNeitherAnswersNorTheDaemonsEnd) {
 }
 
 TEST_F(Readers, OneThatCannotBeKilledKeepsItsBlockUntilItHasEnded) {
-  start_with_faults({"--read-timeout", "5"});
+  start_with_faults({"--read-timeout", "5", "--host-memory", "64M"});
   const Client client = connect();
   const Volume volume = client.open({path_});
   const pid_t reader = readers().at(0);

@@ -135,7 +135,7 @@ def test_bare_voxels_need_a_shape_that_fits(cache, tmp_path):
     assert "10800 bytes" in cache.refusal(path, "--shape", "10,20,30", "--dtype", "uint16")
 
 
-def test_one_brick_of_a_sparse_100_gib_reads_only_its_rows(tmp_path):
+def test_a_small_box_of_a_sparse_100_gib_reads_only_its_rows(tmp_path):
     volume = np.memmap(tmp_path / "v.raw", "u2", "w+", shape=(3200, 4096, 4096))
     volume[3008:3040, 64:96, 64:96] = data = noise((32, 32, 32))
     volume.flush()
@@ -150,7 +150,7 @@ def test_one_brick_of_a_sparse_100_gib_reads_only_its_rows(tmp_path):
             "--region",
             "3008:3040,64:96,64:96",
         )
-        assert data.nbytes < cache.bytes_read() < 2**20
+        assert data.nbytes < cache.bytes_read() <= 32 * 32 * 4096, "a row is read a page at a time"
 
 
 def test_a_gzip_stream_is_unpacked_once_and_again_if_that_is_lost(tmp_path):
@@ -161,8 +161,8 @@ def test_a_gzip_stream_is_unpacked_once_and_again_if_that_is_lost(tmp_path):
     with daemon(tmp_path) as cache:
         cache.check(data, path)
     with daemon(tmp_path) as cache:
-        cache.info(path)
-        assert cache.bytes_read() < path.stat().st_size / 10
+        cache.check(data[140:141], path, "--region", "140:141,:,:")
+        assert cache.bytes_read() < path.stat().st_size / 5
         for piece in list((tmp_path / "cache").rglob("piece-*"))[::2]:
             piece.unlink()
         cache.check(data, path)
@@ -170,6 +170,16 @@ def test_a_gzip_stream_is_unpacked_once_and_again_if_that_is_lost(tmp_path):
     with daemon(tmp_path, "--cache-size", "2M") as cache:
         assert "--cache-size" in cache.refusal(path)
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_gzip_streams_header_is_read_alone_and_a_scan_needs_no_cache_folder(tmp_path):
+    data = noise((60, 256, 256))
+    nibabel.save(nibabel.Nifti1Image(data.T, np.eye(4)), path := tmp_path / "v.nii.gz")
+    with daemon(tmp_path) as cache:
+        cache.info(path)
+        assert cache.bytes_read() < path.stat().st_size / 10
+        cache.check(data, path)
+    assert not list(tmp_path.glob("cache/**/piece-*"))
 
 
 @pytest.mark.parametrize("spoil", [lambda data: data[:-3000], lambda data: data[:-8] + bytes(4) + data[-4:]])

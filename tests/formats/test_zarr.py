@@ -109,7 +109,7 @@ def test_what_cannot_be_read_is_refused_by_name(cache, tmp_path, change, word):
     assert word in cache.refusal(tmp_path / "v")
 
 
-def test_one_brick_of_a_sharded_100_gib_reads_only_its_chunks(tmp_path):
+def test_a_small_box_of_a_sharded_100_gib_reads_only_its_chunk(tmp_path):
     array = zarr.create_array(
         tmp_path / "v",
         shape=(3200, 4096, 4096),
@@ -122,8 +122,7 @@ def test_one_brick_of_a_sharded_100_gib_reads_only_its_chunks(tmp_path):
     array[1024:1280, :256, :256] = data
     with daemon(tmp_path) as cache:
         cache.check(data[64:96, 64:96, 64:96], tmp_path / "v", "--region", "1088:1120,64:96,64:96")
-        # Its 27 chunks are read in tiles of two.
-        assert 27 * 2 * 32**3 < cache.bytes_read() < 3 * 2**20
+        assert 2 * 32**3 < cache.bytes_read() < 2 * 2 * 32**3
 
 
 @pytest.mark.parametrize("name", ["c/1", "c/1/0/0"])

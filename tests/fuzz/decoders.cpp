@@ -6,7 +6,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "cache/codec/compressors.h"
+#include "cache/codec/checksum.h"
+#include "cache/codec/decompress.h"
+#include "cache/codec/shuffle.h"
 #include "cache/store/level_store.h"
 #include "proto/error.h"
 #include "tests/fuzz/targets.h"

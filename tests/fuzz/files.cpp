@@ -81,7 +81,8 @@ void read_volume(Reader& reader, const ReaderOutcome& opened, const VolumeInfo& 
 void read_files(std::string_view input) {
   static std::vector<std::byte> arena(16 * kMiB);
   ReaderTask open{.kind = ReaderTask::Kind::open, .source = {{write_files(input)}, {}}};
-  Reader reader(arena, {.cache = {scratch_folder() + "/cache", 4 * kMiB}});
+  Reader reader(arena, {.cache = {scratch_folder() + "/cache", 4 * kMiB}, .max_whole_stream_bytes = kKiB},
+                {});
   for (;;) {
     const ReaderOutcome opened = run(reader, open);
     if (!opened.info) throw Error(*opened.result.error);

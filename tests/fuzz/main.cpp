@@ -6,7 +6,7 @@
 #include <ctime>
 #include <map>
 
-#include "cache/reader/reader.h"
+#include "cache/reader/process.h"
 #include "tests/fuzz/targets.h"
 #include "tools/harness/private_daemon.h"
 

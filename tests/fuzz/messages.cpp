@@ -58,7 +58,7 @@ class Script {
   std::uint8_t byte() { return done() ? 0 : static_cast<std::uint8_t>(take(1)[0]); }
 
   Frame next_message() {
-    const std::uint8_t kind = byte() % 13;
+    const std::uint8_t kind = byte() % 14;
     const std::uint64_t id = byte();
     if (kind < 2) {
       const Payload bytes = std::as_bytes(std::span(take(id)));
@@ -106,6 +106,21 @@ class Script {
     }
   }
 
+  void fill(wire::BorrowT& borrow) {
+    const std::uint8_t flags = byte();
+    const auto coord = [&](int limit) {
+      return VoxelCoord::per_axis([&](int) { return byte() % limit - 1; });
+    };
+    borrow.volume = 1 + flags % 2;
+    borrow.level = flags / 2 % 4;
+    borrow.timeout_ms = (flags & 8) != 0 ? 0 : 1000;
+    if ((flags & 16) != 0) borrow.tile = std::make_unique<wire::Coord>(to_wire(coord(43)));
+    for (int boxes = byte() % 4; boxes > 0; --boxes) {
+      const VoxelCoord lo = coord(43);
+      borrow.boxes.push_back(to_wire(VoxelBox{lo, lo + coord(5)}));
+    }
+  }
+
   Frame sound_message(std::uint8_t kind, std::uint64_t id) {
     switch (kind) {
       case 2:
@@ -133,12 +148,11 @@ class Script {
       case 11:
         return message<wire::ListT>(id, [&](auto& body) { body.path = path_.substr(0, byte()); });
       case 12:
-        return message<wire::CopyOutT>(id, [&](auto& body) {
-          const auto coord = [&] { return wire::Coord{byte() % 20 - 1, byte() % 20 - 1, byte() % 20 - 1}; };
-          body.width = byte() % 9;
-          body.parts.assign(byte() % 4,
-                            {std::uint64_t{byte()} << byte() % 64,
-                             kWindowBytes - (std::uint64_t{byte()} << byte() % 16), coord(), coord()});
+        return message<wire::BorrowT>(id, [&](auto& body) { fill(body); });
+      case 13:
+        return message<wire::ReturnT>(id, [&](auto& body) {
+          body.loans.assign(byte() % 3, byte());
+          body.used.assign(byte() % 3, {std::uint64_t{byte()} << byte() % 64, byte()});
         });
       default:
         return id % 2 == 0 ? message<wire::GetPreviewT>(id, [&](auto& body) { body.volume = byte(); })
@@ -199,7 +213,9 @@ void talk_to_daemon(std::string_view input) try {
     }
   }
   daemon.run_until([](const Snapshot& now) {
-    return now.cache.clients + now.cache.leases + now.cache.open_requests + now.readers.waiting_tasks == 0;
+    return now.cache.clients + now.cache.leases + now.cache.loans + now.cache.open_requests +
+               now.readers.waiting_tasks ==
+           0;
   });
 } catch (const Error& error) {
   throw std::logic_error(std::string("this would have ended the daemon: ") + error.what());
@@ -221,6 +237,7 @@ void decode_reply(std::string_view input) {
   const Error error(ErrorCode::changed, "why");
   wire::AnswersT answers;
   answers.grants.resize(2);
+  answers.loans.resize(2);
   answers.refusals.emplace_back(std::make_unique<wire::RefusalT>())->failure =
       std::make_unique<wire::FailureT>(to_wire(error));
   ReaderOutcome outcome;

@@ -140,9 +140,16 @@ def test_a_default_folder_that_others_can_write_is_not_used(home):
     assert list(home.iterdir()) == []
 
 
-def test_a_runtime_folder_that_is_missing_is_passed_over(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path / "of-another-machine"))
-    assert brickcache._native.default_socket() == b"/tmp/brickcache-%d/socket" % os.geteuid()
+def test_a_command_starts_the_daemon_that_python_then_uses_but_stats_and_evict_do_not(home, tmp_path):
+    data = write(tmp_path / "v.h5")
+    for words in (["stats"], ["evict", "--all"]):
+        done = subprocess.run(["brickcache", *words], capture_output=True, text=True, check=False)
+        assert done.returncode == 1 and "no daemon is running" in done.stderr and not home.exists()
+    command = ["brickcache", "read", tmp_path / "v.h5", "-o", tmp_path / "v.npy"]
+    assert "Started a daemon" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    np.testing.assert_array_equal(np.load(tmp_path / "v.npy"), data)
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    assert brickcache.stats()["tiles"]["misses"] > 0
 
 
 def test_an_ending_daemon_leaves_its_successors_socket(home):

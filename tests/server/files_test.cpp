@@ -47,7 +47,7 @@ TEST_F(Files, WhatCannotBeOpenedIsNamedWithTheCause) {
   EXPECT_TRUE(refused(folder_ / "absent.h5", ErrorCode::not_found, "No such file"));
   EXPECT_TRUE(refused(folder_ / "", ErrorCode::unsupported, "folder"));
   EXPECT_TRUE(refused(folder_ / "pipe", ErrorCode::unsupported, "regular"));
-  TestArray(create_file(folder_ / "wide.h5").get(), {9, 4096, 4096}, {.chunk = {1, 4096, 4096}});
+  TestArray(create_file(folder_ / "wide.h5").get(), {9, 4096, 4096}, {.chunk = {8, 4096, 4096}});
   EXPECT_TRUE(refused(folder_ / "wide.h5", ErrorCode::over_limit, "--host-memory 768M"));
 }
 
@@ -191,9 +191,11 @@ TEST_F(Files, AFileIsNotLockedAndNothingIsWrittenBesideIt) {
 /// A volume whose one reader is stopped, so that the next read hangs in it.
 class StoppedReader : public DaemonTest {
  protected:
-  Volume open_and_stop_reader() {
+  Volume open_and_stop_reader(std::vector<std::string> options = {}) {
+    options.insert(options.end(), {"--host-memory", "64M"});
+    start(options);
     Volume volume = connect().open({file_of(expected_)});
-    EXPECT_EQ(readers().size(), 1U);
+    EXPECT_EQ(readers().size(), 1U) << "that budget has room for no more";
     reader_ = readers().at(0);
     ::kill(reader_, SIGSTOP);
     return volume;
@@ -204,15 +206,13 @@ class StoppedReader : public DaemonTest {
 };
 
 TEST_F(StoppedReader, IsKilledAndCostsOneRequest) {
-  start({"--read-timeout", "5"});
-  const Volume volume = open_and_stop_reader();
+  const Volume volume = open_and_stop_reader({"--read-timeout", "5"});
   EXPECT_TRUE(fails_with([&] { volume.acquire({{}}); }, ErrorCode::unreadable, {".h5", "more than 5 s"}));
   EXPECT_NE(::kill(reader_, 0), 0) << "it was reaped before its memory was given up";
   EXPECT_TRUE(holds(volume.acquire({{}}), expected_));
 }
 
 TEST_F(StoppedReader, IsReplacedIfItDies) {
-  start();
   const Volume volume = open_and_stop_reader();
   Batch batch = volume.acquire_async(requests_for(volume.bricks()));
   ASSERT_TRUE(reaches("/tiles/misses", 1));
@@ -222,7 +222,6 @@ TEST_F(StoppedReader, IsReplacedIfItDies) {
 }
 
 TEST_F(StoppedReader, DiesWithTheDaemon) {
-  start();
   open_and_stop_reader();
   daemon_->process().signal(SIGKILL);
   EXPECT_TRUE(

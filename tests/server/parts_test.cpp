@@ -107,5 +107,10 @@ TEST_F(Streams, TheFirstOpenTellsHowFarItHasUnpacked) {
   EXPECT_EQ(left.size(), 2U);
 }
 
+TEST(DefaultSocket, ARuntimeFolderThatIsMissingIsPassedOver) {
+  ::setenv("XDG_RUNTIME_DIR", "/run/user/of-another-machine", 1);
+  EXPECT_EQ(default_socket_folder(), "/tmp/brickcache-" + std::to_string(::geteuid()));
+}
+
 }  // namespace
 }  // namespace brickcache::test

@@ -72,6 +72,18 @@ TEST_P(Bench, ComparesPatchesFromPythonWithTheBestPeer) {
   EXPECT_GT(at("/python/bytes_of_four_processes/h5py/host"), 4 * 60e6);
 }
 
+TEST_P(Bench, ComparesTrainingJobsWithTheBestPeer) {
+  if (backend_ != BackendKind::cuda) GTEST_SKIP() << "it is of interest on a GPU only";
+  ASSERT_NO_FATAL_FAILURE(run("training", test_python()));
+  if (!report_.contains("training")) GTEST_SKIP() << errors_;
+  const auto rate = [&](const std::string& name) { return at("/training/per_second/" + name + "/median"); };
+  EXPECT_DOUBLE_EQ(at("/ratios/patches_out_of_core_vs_peer"),
+                   rate("patches_out_of_core/brickcache") / rate("patches_out_of_core/tensorstore"));
+  EXPECT_DOUBLE_EQ(at("/ratios/scans_first_epoch_vs_peer"),
+                   rate("scans_first_epoch/brickcache") /
+                       std::max(rate("scans_first_epoch/gzip"), rate("scans_first_epoch/nibabel")));
+}
+
 TEST_P(Bench, ComparesEverydayReadsCellByCell) {
   ASSERT_NO_FATAL_FAILURE(run("everyday", test_python()));
   if (!report_.contains("everyday")) GTEST_SKIP() << errors_;

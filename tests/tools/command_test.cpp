@@ -188,7 +188,18 @@ TEST_F(Command, CtrlCCancelsAPreload) {
 }
 
 TEST_F(Command, CtrlCLeavesNoPartOfARead) {
-  EXPECT_EQ(interrupt("read", {"-o", output_}).status, 1);
+  const std::string path = folder_ / "endless.raw";
+  std::ofstream(path).close();
+  fs::resize_file(path, kGiB);
+  ChildProcess process({sibling_program("brickcache"), "--socket", daemon_->socket(), "read", path, "--shape",
+                        "1024,1024,1024", "--dtype", "uint8", "-o", output_},
+                       folder_ / "out", folder_ / "err");
+  ASSERT_TRUE(eventually([&] { return figure("/tiles/misses") > 0; }));
+  daemon_->process().signal(SIGSTOP);
+  EXPECT_FALSE(fs::is_empty(outputs_ / ""));
+  process.signal(SIGINT);
+  EXPECT_EQ(process.wait(), 1);
+  daemon_->process().signal(SIGCONT);
   EXPECT_TRUE(fs::is_empty(outputs_ / ""));
 }
 

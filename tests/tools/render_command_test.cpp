@@ -122,7 +122,7 @@ TEST_P(Render, ASpeckInATerabyteIsFoundAndFramed) {
 }
 
 TEST_P(Render, WhileLevelsAreDerivedThereIsAMarkedPreviewAndNoPicture) {
-  start();
+  start({"--host-memory", "64M"});  // It keeps one reader.
   const std::string path = foam(256);
   const Volume volume = connect().open({path});
   volume.preview();

@@ -163,6 +163,7 @@ void run_bench(BenchCall call) {
   if (on_gpu) run("latency", bench_latency);
   if (on_gpu) run("render", bench_rendering);
   if (!call.python.empty()) run("python", bench_python);
+  if (!call.python.empty()) run("training", bench_training);
   if (!call.python.empty()) run("everyday", bench_everyday);
   const Report ratios = report["ratios"];
   report.erase("ratios");

@@ -22,14 +22,17 @@ namespace {
 
 constexpr std::size_t kChunkBytes = std::size_t{2} * 64 * 64 * 64;
 
-/// A daemon whose slots hold the whole volume, and whose host pool does not.
+/// A daemon whose slots hold the whole volume.
 class ColdSubject {
  public:
+  /// Its host pool does not.
   ColdSubject(const BenchCall& call, VoxelCoord shape)
-      : shape_(shape),
-        daemon_({"--device", call.device, "--gpu-memory", size_argument(bytes_of(shape) * 3 / 2), "--quota",
-                 size_argument(2 * bytes_of(shape)), "--host-memory", size_argument(bytes_of(shape))}),
-        client_(daemon_.socket()) {}
+      : ColdSubject(shape, {"--device", call.device, "--gpu-memory", size_argument(bytes_of(shape) * 3 / 2),
+                            "--quota", size_argument(2 * bytes_of(shape)), "--host-memory",
+                            size_argument(bytes_of(shape))}) {}
+
+  ColdSubject(VoxelCoord shape, const std::vector<std::string>& options)
+      : shape_(shape), daemon_(options), client_(daemon_.socket()) {}
 
   /// Seconds from opening the file until the last lease is in hand. The file's time is changed first, so the
   /// daemon takes it for a new one.
@@ -147,6 +150,21 @@ Report rates_by_cores(const BenchCall& call, const std::string& path, VoxelCoord
   return rates;
 }
 
+/// With default budgets. Each round starts a daemon, whose third load counts as warmed.
+double first_load_over_warmed(const BenchCall& call, const std::string& path, VoxelCoord shape,
+                              Report& rates) {
+  std::vector<double> first;
+  std::vector<double> warmed;
+  for (int round = 0; round < std::min(call.rounds, 3); ++round) {
+    ColdSubject subject(shape, {"--device", call.device});
+    first.push_back(subject.rate(path));
+    subject.load(path);
+    warmed.push_back(subject.rate(path));
+  }
+  rates["default_budgets"] = {{"first", summary_of(first)}, {"warmed", summary_of(warmed)}};
+  return quantile(first, 0.5) / quantile(warmed, 0.5);
+}
+
 VoxelCoord cold_shape(std::uint64_t bytes) {
   const std::int64_t side = bytes >= 2 * kGiB ? 1024 : 512;
   return {256 * ceil_div(static_cast<std::int64_t>(bytes), side * side * 256 * 2), side, side};
@@ -183,6 +201,9 @@ void bench_cold(const BenchCall& call, Report& report) {
       rates["decode"] = summary_of(decode);
       ratios[fmt::format("cold_{}_vs_decode", codec)] = quantile(ours, 0.5) / quantile(decode, 0.5);
     }
+    // Without a GPU the default slots are too few.
+    if (call.on_gpu && compression == Compression::shuffle_lz4)
+      ratios["first_load_vs_warmed"] = first_load_over_warmed(call, path, shape, rates);
     if (const Report peers = call.python.empty() ? Report() : time_peers(call, path, compression);
         !peers.empty()) {
       rates["peers"] = peers;

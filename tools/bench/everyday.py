@@ -55,11 +55,11 @@ def jobs_in(shape: tuple[int, ...], on_gpu: bool) -> dict[str, list[Box]]:
 
 
 @contextlib.contextmanager
-def new_daemon(folder: Path, device: str) -> Iterator[brickcache.Daemon]:
+def new_daemon(folder: Path, device: str, **budgets: int) -> Iterator[brickcache.Daemon]:
     """As `brickcache.open` starts one, with an empty cache folder and no configuration file."""
     with tempfile.TemporaryDirectory(dir=folder) as home, tempfile.TemporaryDirectory(dir="/tmp") as short:
         os.environ.update(XDG_CACHE_HOME=home, XDG_CONFIG_HOME=home)
-        daemon = brickcache.Daemon(device=device, socket=f"{short}/socket", idle_exit=10)
+        daemon = brickcache.Daemon(device=device, socket=f"{short}/socket", idle_exit=10, **budgets)
         brickcache.stats(daemon)
         with socket.socket(socket.AF_UNIX) as link:
             link.connect(f"{short}/socket")

@@ -25,7 +25,7 @@ class CommandLine {
     CLI::App& info = add_volume_command("info", "Describe a volume", [this] { run_info(volume_, json_); });
     add_json(info);
 
-    CLI::App& read = add_volume_command("read", "Write voxels to a .npy file, by way of the slots",
+    CLI::App& read = add_volume_command("read", "Write voxels to a .npy file",
                                         [this] { run_read(volume_, region_, output_); });
     add_region(read);
     add_output(read, {".npy"});
@@ -120,7 +120,8 @@ class CommandLine {
     return command;
   }
 
-  void preload_all() const {
+  void preload_all() {
+    volume_.idle_exit = std::chrono::hours(1);
     const auto times = selection_.calls(volume_);
     std::size_t volumes = 0;
     for (const auto& channels : times) {
@@ -162,8 +163,8 @@ class CommandLine {
              "Scales the generated volumes (default: 4G, or 1G without a GPU)");
     bench.add_option("--only", bench_.only, "The parts to run (default: all)")
         ->delimiter(',')
-        ->check(CLI::IsMember(
-            {"upload", "cold", "disk", "cores", "sweep", "latency", "render", "python", "everyday"}));
+        ->check(CLI::IsMember({"upload", "cold", "disk", "cores", "sweep", "latency", "render", "python",
+                               "training", "everyday"}));
     bench
         .add_option("--python", bench_.python,
                     "The Python that has the peers, or '' to leave them out (default: python3)")

@@ -1,9 +1,10 @@
-// `read` and `brick`: voxels to a .npy file, by way of the slots.
+// `read` and `brick`: voxels to a .npy file.
 #include <fmt/format.h>
 
-#include <optional>
+#include <future>
 
-#include "proto/sweep.h"
+#include "client/interrupt_check.h"
+#include "proto/tiling.h"
 #include "tools/cli/commands.h"
 #include "tools/common/interrupt.h"
 #include "tools/common/npy_file.h"
@@ -12,56 +13,38 @@
 namespace brickcache {
 namespace {
 
-// The part of the output that is in memory at a time.
-constexpr std::uint64_t kOutputWindowBytes = 64 * kMiB;
+// Two such parts of the output are in memory: one is written while the next is read.
+constexpr std::int64_t kBufferBytes = 64 << 20;
 
-class RegionReader {
- public:
-  RegionReader(const OpenLevel& level, const VoxelBox& region, NpyFile& file)
-      : level_(level),
-        region_(region),
-        file_(file),
-        brick_(level.brick_bytes()),
-        progress_(static_cast<std::uint64_t>(region.count()) * level.width()) {}
-
-  void read_stage(const BrickBox& stage) {
-    const Sweep windows(level_.info(), stage, kOutputWindowBytes / level_.brick_bytes());
-    const BatchOptions options{true, level_.patience(static_cast<std::uint64_t>(stage.count()))};
-    std::optional<Batch> ahead;
-    if (chunks_span_blocks(level_.info(), level_.brick()))
-      ahead = level_.volume.preload(requests_for(stage, level_.index), Target::host, options);
-    windows.for_each([&](const BrickBox& window) { read_window(window, options); });
+/// As many whole units as a buffer holds of `extent`, and at least one. They are long in x first.
+VoxelCoord fill_buffer(VoxelCoord unit, VoxelCoord extent, std::size_t width) {
+  std::int64_t units = kBufferBytes / static_cast<std::int64_t>(width) / unit.product();
+  for (int axis = kAxes - 1; axis >= 0; --axis) {
+    const std::int64_t along = std::max<std::int64_t>(std::min(units, ceil_div(extent[axis], unit[axis])), 1);
+    unit[axis] *= along;
+    units /= along;
   }
+  return unit;
+}
 
- private:
-  void read_window(const BrickBox& bricks, const BatchOptions& options) {
-    const VoxelBox box = level_.brick().core(bricks) & region_;
-    window_.resize(static_cast<std::size_t>(box.count()) * level_.width());
-    const VoxelView window{window_.data(), box, level_.width()};
-    for (Batch batch = level_.volume.acquire_async(requests_for(bricks, level_.index), options);
-         !batch.done();) {
-      throw_if_interrupted();
-      for (BrickResult& result : batch.wait_for(kInterruptLatency)) {
-        if (result.error) throw Error(*result.error);
-        const VoxelBox extent = result.lease.extent();
-        const VoxelBox part = extent.grown(-level_.brick().ghost) & box;
-        result.lease.copy_to_host(brick_);
-        result.lease.release();
-        copy_voxels({brick_.data(), extent, window.width}, window, part);
-        progress_.add(static_cast<std::uint64_t>(part.count()) * window.width, result.zero);
-      }
-      progress_.draw();
-    }
-    file_.write(window.as_const());
-  }
-
-  const OpenLevel& level_;
-  VoxelBox region_;
-  NpyFile& file_;
-  std::vector<std::byte> brick_;
-  std::vector<std::byte> window_;
-  Progress progress_;
-};
+/// Parts that fit a buffer, in an order that finishes each chunk before it begins another.
+void for_each_part(const OpenLevel& level, const VoxelBox& region,
+                   const std::function<void(const VoxelBox&)>& visit) {
+  const LevelInfo& info = level.info();
+  const VoxelCoord one = VoxelCoord::all(1);
+  const VoxelCoord unit = info.derived ? VoxelCoord::all(info.block_edge_bricks * level.brick().size)
+                          : info.chunk ? tile_for(*info.chunk, info.shape, level.width())
+                                       : one;
+  const Grid<TileUnit> units{unit};
+  const TileBox touched = units.cells_touching(region);
+  const VoxelCoord origin = units.cell(touched.lo).lo;
+  const Grid<TileUnit> stages{fill_buffer(unit, region.hi - origin, level.width()), origin};
+  stages.cells_touching(region).for_each([&](TileCoord at) {
+    const VoxelBox stage = stages.cell(at) & region;
+    const Grid<TileUnit> parts{fill_buffer(one, stage.shape(), level.width()), stage.lo};
+    parts.cells_touching(stage).for_each([&](TileCoord part) { visit(parts.cell(part) & stage); });
+  });
+}
 
 }  // namespace
 
@@ -70,9 +53,27 @@ void run_read(const VolumeCall& call, const Region& region, const std::string& o
   const VoxelBox box = region.within(level.info().shape);
   level.refuse_to_replace_source(output);
   NpyFile file(output, box, level.volume.info().type);
-  RegionReader reader(level, box, file);
-  Sweep::for_reading(level.info(), level.brick(), level.brick().covering(box))
-      .for_each([&](const BrickBox& stage) { reader.read_stage(stage); });
+  Progress progress(static_cast<std::uint64_t>(box.count()) * level.width());
+  const InterruptCheck check([&] {
+    if (interrupted()) throw std::runtime_error("cancelled");
+    progress.draw();
+  });
+  std::vector<std::byte> reading;
+  std::vector<std::byte> writing;
+  std::future<void> written;
+  for_each_part(level, box, [&](const VoxelBox& part) {
+    throw_if_interrupted();
+    const Patches patch{.corners = {&part.lo, 1}, .shape = part.shape(), .level = level.index};
+    const std::size_t bytes = level.volume.bytes_of(patch);
+    reading.resize(std::max(reading.size(), bytes));
+    level.volume.read(patch, std::span(reading).first(bytes));
+    if (written.valid()) written.get();
+    std::swap(reading, writing);
+    written =
+        std::async(std::launch::async, [&, part] { file.write({writing.data(), part, level.width()}); });
+    progress.add(bytes, false);
+  });
+  if (written.valid()) written.get();
   file.commit();
 }
 

@@ -13,14 +13,18 @@ struct VolumeCall {
   std::string socket;
   VolumeSpec spec;
   std::uint16_t level = 0;
+  std::chrono::minutes idle_exit{5};  ///< Of a daemon that has to be started.
 };
+
+/// Starts the daemon if none is running, and says so.
+Client connect_or_start(const VolumeCall& call);
 
 /// With a progress bar, if the file has to be unpacked.
 Volume open_with_progress(const Client& client, const VolumeSpec& spec);
 
 struct OpenLevel {
   explicit OpenLevel(const VolumeCall& call)
-      : client(call.socket),
+      : client(connect_or_start(call)),
         volume(open_with_progress(client, call.spec)),
         index(call.level),
         bricks(volume.bricks(index)) {}

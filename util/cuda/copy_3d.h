@@ -32,24 +32,4 @@ inline CUDA_MEMCPY3D brick_copy_3d(const std::byte* block, VoxelCoord block_shap
   return copy;
 }
 
-/// The other way: a box of a slot, laid densely at `to`.
-inline CUDA_MEMCPY3D part_copy_3d(CUdeviceptr slot, std::size_t edge, VoxelCoord from, VoxelCoord shape,
-                                  std::byte* to, std::size_t width) {
-  CUDA_MEMCPY3D copy{};
-  copy.srcMemoryType = CU_MEMORYTYPE_DEVICE;
-  copy.srcDevice = slot;
-  copy.srcPitch = edge * width;
-  copy.srcHeight = edge;
-  copy.srcXInBytes = static_cast<std::size_t>(from.x) * width;
-  copy.srcY = static_cast<std::size_t>(from.y);
-  copy.srcZ = static_cast<std::size_t>(from.z);
-
-  copy.dstMemoryType = CU_MEMORYTYPE_HOST;
-  copy.dstHost = to;
-  copy.dstPitch = copy.WidthInBytes = static_cast<std::size_t>(shape.x) * width;
-  copy.dstHeight = copy.Height = static_cast<std::size_t>(shape.y);
-  copy.Depth = static_cast<std::size_t>(shape.z);
-  return copy;
-}
-
 }  // namespace brickcache

@@ -113,6 +113,15 @@ void CudaDevice::record_all_work(CUevent event) const {
         "mark a point behind all work on the GPU");
 }
 
+CUresult CudaDevice::query(CUevent event) const {
+  const Scope scope(*this);
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  cuThreadExchangeStreamCaptureMode(&mode);
+  const CUresult result = cuEventQuery(event);
+  cuThreadExchangeStreamCaptureMode(&mode);
+  return result;
+}
+
 Handle<CUstream> CudaDevice::make_stream() const {
   return make("create a stream", cuStreamDestroy,
               [&](CUstream* stream) { return cuStreamCreate(stream, CU_STREAM_NON_BLOCKING); });

@@ -86,6 +86,9 @@ class CudaDevice : public CudaDriver {
   /// Puts the event behind all the work that the context has now. An older driver has to wait for that work.
   void record_all_work(CUevent event) const;
 
+  /// As `cuEventQuery`, but it does not spoil a graph that another thread is capturing.
+  CUresult query(CUevent event) const;
+
   /// Runs `create(&handle)`, and later `destroy(handle)`, in this device's context.
   template <class T, class Create>
   Handle<T> make(const char* action, CUresult (*destroy)(T), Create create) const {

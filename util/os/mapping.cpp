@@ -41,6 +41,12 @@ SharedMemory::SharedMemory(const char* name, std::size_t bytes)
   mapping = Mapping(file, Mapping::Access::write);
 }
 
+Descriptor SharedMemory::open_read_only() const {
+  Descriptor again(::open(("/proc/self/fd/" + std::to_string(file.get())).c_str(), O_RDONLY | O_CLOEXEC));
+  if (!again) throw_errno("cannot reopen shared memory for reading");
+  return again;
+}
+
 void populate(std::span<std::byte> memory) {
   // Shared memory is seldom huge by default, but can be made so wherever it has a page already.
   void* first = memory.data();

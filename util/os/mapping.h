@@ -28,6 +28,8 @@ class Mapping {
 struct SharedMemory {
   SharedMemory(const char* name, std::size_t bytes);
 
+  Descriptor open_read_only() const;
+
   Descriptor file;
   Mapping mapping;
 };

@@ -17,7 +17,6 @@
 #include "util/cuda/copy_3d.h"
 #include "util/cuda/driver.h"
 #include "util/embed.h"
-#include "util/os/mapping.h"
 
 BRICKCACHE_EMBED(brickcache_cut_kernels, BRICKCACHE_CUT_FATBIN);
 
@@ -99,30 +98,10 @@ class CudaBackend final : public Backend {
   }
 
   void pin(std::span<std::byte> segment) override {
-    // The page faults are most of the cost. Taken here, they do not hold the driver's locks.
-    populate(segment);
-    pinned_.push_back(pin_window(segment));
-  }
-
-  Handle<void*> pin_window(std::span<std::byte> window) override {
-    return cuda_.make("pin host memory", cuda_.cuMemHostUnregister, [&](void** address) {
-      *address = window.data();
-      return cuda_.cuMemHostRegister(window.data(), window.size(), 0);
-    });
-  }
-
-  void download(const Download& download, std::byte* window) override {
-    const CudaDevice::Scope scope(cuda_);
-    CUresult started = CUDA_SUCCESS;
-    for (const Download::Part& part : download.parts) {
-      const CUDA_MEMCPY3D copy =
-          part_copy_3d(pool_.get() + part.slot_offset, static_cast<std::size_t>(plan_.brick.edge()),
-                       part.from, part.shape, window + part.window_offset, download.width);
-      if (started == CUDA_SUCCESS) started = cuda_.cuMemcpy3DAsync(&copy, downloads_.get());
-    }
-    const CUresult finished = cuda_.cuStreamSynchronize(downloads_.get());
-    if (finished != CUDA_SUCCESS) cuda_.cuStreamSynchronize(downloads_.get());
-    cuda_.check(started != CUDA_SUCCESS ? started : finished, "copy to the host");
+    pinned_.push_back(cuda_.make("pin host memory", cuda_.cuMemHostUnregister, [&](void** address) {
+      *address = segment.data();
+      return cuda_.cuMemHostRegister(segment.data(), segment.size(), 0);
+    }));
   }
 
  private:
@@ -203,7 +182,6 @@ class CudaBackend final : public Backend {
   CutKernels cut_{cuda_};
   std::vector<Handle<void*>> pinned_;
   std::array<Lane, kLanes> lanes_;
-  Handle<CUstream> downloads_ = cuda_.make_stream();
 };
 
 class GpuDevice final : public Device {

@@ -9,14 +9,14 @@
 namespace brickcache {
 
 struct BlockContents {
-  enum class PieceState : std::uint8_t { absent, requested, pasted };
+  enum class ShareState : std::uint8_t { absent, requested, pasted };
 
   struct Brick {
     Urgency urgency;
     SharedError error;
-    bool damaged = false;  ///< The error stays: the piece is pasted, with a hole in it.
+    bool damaged = false;  ///< The error stays: the share is pasted, with a hole in it.
     ValueRange range;
-    std::int64_t missing_pieces = 0;
+    std::int64_t missing_shares = 0;
     bool nonzero = false;
     bool wanted = false;
     bool bulk = false;
@@ -28,12 +28,9 @@ struct BlockContents {
   BlockLayout layout;
   std::size_t width = 1;
   std::vector<Brick> bricks;
-  std::vector<PieceState> pieces;
-};
+  std::vector<ShareState> shares;
 
-/// Plain and packed blocks share one pool, and one LRU order.
-struct BlockExtent : Extent {
-  bool packed = false;
+  bool has(BrickCoord brick) const { return bricks[layout.bricks.index_of(brick)].missing_shares == 0; }
 };
 
 }  // namespace brickcache

@@ -9,23 +9,22 @@
 
 namespace brickcache {
 
-ExtentPool::ExtentPool(const ArenaPlan& plan, std::function<void(Extent&)> evicted)
-    : plan_(plan), evicted_(std::move(evicted)) {
-  for (std::uint64_t i = 0; i < plan.segments; ++i) {
-    add_gap(plan.offset + i * plan.segment_bytes, plan.segment_bytes);
-  }
+ExtentPool::ExtentPool(const ArenaPlan& plan, Seals& seals, std::function<void(Extent&)> evicted)
+    : plan_(plan), seals_(seals), evicted_(std::move(evicted)) {
+  add_gap(plan.offset, plan.bytes());
 }
 
-bool ExtentPool::place(Extent& extent, std::uint64_t bytes, bool for_sweep) {
+bool ExtentPool::place(Extent& extent, std::uint64_t bytes, bool for_scan) {
   bytes = round_up(bytes, kAlignmentBytes);
-  invariant(!extent.placed && bytes <= plan_.segment_bytes, "an extent is placed once, and fits a segment");
-  if (!has_gap(bytes) && !make_gap(bytes, clock_.spare_after(for_sweep))) return false;
-  occupy(extent, gaps_.lower_bound({bytes, 0})->second, bytes, for_sweep);
-  return true;
+  invariant(!extent.placed, "an extent is placed once");
+  auto offset = find_gap(extent.kind, bytes);
+  if (!offset && make_gap(extent.kind, bytes, clock_.spare_after(for_scan)))
+    offset = find_gap(extent.kind, bytes);
+  if (offset) occupy(extent, *offset, bytes, for_scan);
+  return offset.has_value();
 }
 
-bool ExtentPool::place_in_cell(Extent& extent, std::uint64_t bytes, std::uint64_t cell_bytes,
-                               bool for_sweep) {
+bool ExtentPool::place_in_cell(Extent& extent, std::uint64_t bytes, std::uint64_t cell_bytes, bool for_scan) {
   bytes = round_up(bytes, kAlignmentBytes);
   cell_bytes = round_up(cell_bytes, kAlignmentBytes);
   invariant(!extent.placed && bytes <= cell_bytes, "an extent is placed once, and fits its cell");
@@ -34,16 +33,17 @@ bool ExtentPool::place_in_cell(Extent& extent, std::uint64_t bytes, std::uint64_
   std::optional<std::pair<Rank, std::uint64_t>> best;
   for (std::uint64_t i = 0; i < plan_.segments * cells; ++i) {
     const std::uint64_t offset = plan_.offset + i / cells * plan_.segment_bytes + i % cells * cell_bytes;
+    if (offset + bytes > blocks_end_) break;
     const std::vector<Extent*> there = extents_in(offset, bytes);
     if (std::ranges::any_of(there, &Extent::held)) continue;
     Rank newest;
     for (const Extent* each : there)
-      newest = std::max(newest, eviction_rank(*each, clock_.spare_after(for_sweep)));
+      newest = std::max(newest, eviction_rank(*each, clock_.spare_after(for_scan)));
     if (!best || newest < best->first) best = {newest, offset};
   }
   if (!best) return false;
   evict(extents_in(best->second, bytes));
-  occupy(extent, best->second, bytes, for_sweep);
+  occupy(extent, best->second, bytes, for_scan);
   return true;
 }
 
@@ -57,7 +57,7 @@ std::vector<Extent*> ExtentPool::extents_in(std::uint64_t offset, std::uint64_t 
 }
 
 /// Requires that those bytes lie in a gap.
-void ExtentPool::occupy(Extent& extent, std::uint64_t offset, std::uint64_t bytes, bool for_sweep) {
+void ExtentPool::occupy(Extent& extent, std::uint64_t offset, std::uint64_t bytes, bool for_scan) {
   const auto gap = std::prev(ranges_.upper_bound(offset));
   const std::uint64_t start = gap->first;
   const std::uint64_t end = start + gap->second.bytes;
@@ -67,25 +67,70 @@ void ExtentPool::occupy(Extent& extent, std::uint64_t offset, std::uint64_t byte
   ranges_[offset] = {bytes, &extent};
   extent.offset = offset;
   extent.placed = true;
-  extent.swept = for_sweep;
+  extent.scanned = for_scan;
   used_bytes_ += bytes;
+  high_water_ = std::max(high_water_, offset + bytes);
 }
 
-bool ExtentPool::has_gap(std::uint64_t bytes) const {
-  return gaps_.lower_bound({bytes, 0}) != gaps_.end();
+/// The first place for it between two offsets.
+std::optional<std::uint64_t> ExtentPool::fit(Extent::Kind kind, std::uint64_t bytes, std::uint64_t from,
+                                             std::uint64_t to) const {
+  if (kind != Extent::Kind::tile) {
+    if (from + bytes > segment_end(from)) from = segment_end(from);
+    to = std::min({to, blocks_end_, segment_end(from)});
+  }
+  return from + bytes <= to ? std::optional(from) : std::nullopt;
+}
+
+/// The smallest, so that memory which has never been used comes last.
+std::optional<std::uint64_t> ExtentPool::find_gap(Extent::Kind kind, std::uint64_t bytes) const {
+  for (auto gap = gaps_.lower_bound({bytes, 0}); gap != gaps_.end(); ++gap) {
+    if (const auto offset = fit(kind, bytes, gap->second, gap->second + gap->first)) return offset;
+  }
+  return std::nullopt;
+}
+
+bool ExtentPool::has_gap_before(std::uint64_t end, std::uint64_t bytes) const {
+  const auto offset = find_gap(Extent::Kind::block, bytes);
+  return offset && *offset + bytes <= plan_.offset + end;
 }
 
 bool ExtentPool::has_room_for_two(std::uint64_t bytes) const {
-  const auto first = gaps_.lower_bound({bytes, 0});
-  return first != gaps_.end() &&
-         (std::next(first) != gaps_.end() || first->first >= 2 * round_up(bytes, kAlignmentBytes));
+  bytes = round_up(bytes, kAlignmentBytes);
+  int found = 0;
+  for (auto gap = gaps_.lower_bound({bytes, 0}); gap != gaps_.end(); ++gap) {
+    const std::uint64_t end = gap->second + gap->first;
+    for (auto offset = fit(Extent::Kind::block, bytes, gap->second, end); offset;
+         offset = fit(Extent::Kind::block, bytes, *offset + bytes, end)) {
+      if (++found == 2) return true;
+    }
+  }
+  return false;
+}
+
+std::uint64_t ExtentPool::seal(Extent& extent) {
+  if (extent.seal == 0) extent.seal = seals_.set(extent.offset);
+  return extent.seal;
+}
+
+void ExtentPool::break_seal(Extent& extent) {
+  if (std::exchange(extent.seal, 0) != 0) seals_.clear(extent.offset);
+}
+
+bool ExtentPool::touch(std::uint64_t offset, std::uint64_t seal) {
+  const auto found = ranges_.find(offset);
+  Extent* extent = found == ranges_.end() ? nullptr : found->second.owner;
+  if (extent == nullptr || seal == 0 || extent->seal != seal) return false;
+  if (!extent->held()) let_go(*extent);
+  return true;
 }
 
 void ExtentPool::transfer(Extent& from, Extent& to) {
   hold(from);
+  break_seal(from);
   to.offset = from.offset;
   to.last_use = from.last_use;
-  to.swept = from.swept;
+  to.scanned = from.scanned;
   to.placed = std::exchange(from.placed, false);
   ranges_.at(to.offset).owner = &to;
 }
@@ -102,17 +147,27 @@ void ExtentPool::let_go(Extent& extent) {
 void ExtentPool::free(Extent& extent) {
   if (!extent.placed) return;
   hold(extent);
+  break_seal(extent);
   extent.placed = false;
-  std::uint64_t offset = extent.offset;
-  std::uint64_t bytes = ranges_.at(offset).bytes;
+  give_up(extent.offset, ranges_.extract(extent.offset).mapped().bytes);
+}
+
+void ExtentPool::shrink(Extent& extent, std::uint64_t bytes) {
+  bytes = round_up(bytes, kAlignmentBytes);
+  std::uint64_t& own_bytes = ranges_.at(extent.offset).bytes;
+  if (bytes < own_bytes) give_up(extent.offset + bytes, std::exchange(own_bytes, bytes) - bytes);
+}
+
+/// Makes a gap of bytes that no range covers.
+void ExtentPool::give_up(std::uint64_t offset, std::uint64_t bytes) {
   used_bytes_ -= bytes;
-  const auto next = ranges_.erase(ranges_.find(offset));
-  if (!starts_segment(offset) && std::prev(next)->second.owner == nullptr) {
+  const auto next = ranges_.upper_bound(offset);
+  if (next != ranges_.begin() && std::prev(next)->second.owner == nullptr) {
     offset = std::prev(next)->first;
     bytes += std::prev(next)->second.bytes;
     remove_gap(std::prev(next));
   }
-  if (!starts_segment(offset + bytes) && next->second.owner == nullptr) {
+  if (next != ranges_.end() && next->second.owner == nullptr) {
     bytes += next->second.bytes;
     remove_gap(next);
   }
@@ -130,8 +185,8 @@ void ExtentPool::remove_gap(Ranges::iterator gap) {
 }
 
 /// Widens a window from `centre`, always over the older neighbour, until it spans `bytes`. Empty if held
-/// extents or the segment's ends stop it short.
-std::vector<Extent*> ExtentPool::victims_around(const Extent& centre, std::uint64_t bytes,
+/// extents stop it short or, for a block, the segment's ends.
+std::vector<Extent*> ExtentPool::victims_around(const Extent& centre, Extent::Kind kind, std::uint64_t bytes,
                                                 std::uint64_t spare_after, bool take_spared) const {
   const auto usable = [&](const Range& range) {
     return range.owner == nullptr ||
@@ -142,26 +197,30 @@ std::vector<Extent*> ExtentPool::victims_around(const Extent& centre, std::uint6
                                   : eviction_rank(*range.owner, spare_after);
   };
   auto first = ranges_.find(centre.offset);
-  if (!usable(first->second)) return {};
-  auto end = std::next(first);
+  const bool anywhere = kind == Extent::Kind::tile;
+  const std::uint64_t lowest = anywhere ? plan_.offset : segment_end(centre.offset) - plan_.segment_bytes;
+  const std::uint64_t highest =
+      anywhere ? plan_.offset + plan_.bytes() : std::min(segment_end(centre.offset), blocks_end_);
+  if (!usable(first->second) || centre.offset >= highest) return {};
+  auto last = first;
   std::vector<Extent*> victims{first->second.owner};
-  for (std::uint64_t spanned = first->second.bytes; spanned < bytes;) {
-    const bool left = !starts_segment(first->first) && usable(std::prev(first)->second);
-    const bool right = !starts_segment(first->first + spanned) && usable(end->second);
+  const auto end = [&] { return last->first + last->second.bytes; };
+  while (std::min(end(), highest) - std::max(first->first, lowest) < bytes) {
+    const bool left = first->first > lowest && usable(std::prev(first)->second);
+    const bool right = end() < highest && usable(std::next(last)->second);
     if (!left && !right) return {};
-    const bool go_left = left && (!right || rank(std::prev(first)->second) < rank(end->second));
-    const Range& taken = go_left ? (--first)->second : (end++)->second;
-    spanned += taken.bytes;
+    const bool go_left = left && (!right || rank(std::prev(first)->second) < rank(std::next(last)->second));
+    const Range& taken = go_left ? (--first)->second : (++last)->second;
     if (taken.owner != nullptr) victims.push_back(taken.owner);
   }
   return victims;
 }
 
-bool ExtentPool::make_gap(std::uint64_t bytes, std::uint64_t spare_after) {
+bool ExtentPool::make_gap(Extent::Kind kind, std::uint64_t bytes, std::uint64_t spare_after) {
   std::vector<Extent*> victims;
   const auto find = [&](bool take_spared) {
     return evictable_.find_victim(spare_after, [&](const Extent& centre) {
-      victims = victims_around(centre, bytes, spare_after, take_spared);
+      victims = victims_around(centre, kind, bytes, spare_after, take_spared);
       return !victims.empty();
     });
   };
@@ -201,14 +260,14 @@ std::size_t ExtentPool::check_invariants() const {
   bool after_gap = false;
   for (const auto& [offset, range] : ranges_) {
     invariant(offset == end, "ranges cover the arena without overlap");
-    invariant((offset - plan_.offset) % plan_.segment_bytes + range.bytes <= plan_.segment_bytes,
-              "no range crosses a segment's end");
     end += range.bytes;
     if (range.owner == nullptr) {
       invariant(gaps_.contains({range.bytes, offset}), "a gap is indexed");
-      invariant(!after_gap || starts_segment(offset), "neighbouring gaps are merged");
+      invariant(!after_gap, "neighbouring gaps are merged");
     } else {
       invariant(range.owner->placed && range.owner->offset == offset, "an extent knows its place");
+      invariant(range.owner->kind == Extent::Kind::tile || end <= segment_end(offset),
+                "a block lies in one segment");
       used += range.bytes;
       ++placed;
       evictable += range.owner->held() ? 0 : 1;

@@ -1,23 +1,31 @@
 // Places blocks or tiles, which differ in size from volume to volume, in an arena with LRU eviction.
 //
 // Invariants:
-// - Each segment is covered by ranges: placed extents, and gaps, no two of which are neighbours.
+// - The arena is covered by ranges: placed extents, and gaps, no two of which are neighbours.
 // - A placed extent is held or evictable. A held extent keeps its place.
+// - A block lies in one segment, since a copy to the GPU cannot cross two. A tile may lie anywhere.
+// - An extent's seal is broken before anything else may be written in its place.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <vector>
 
 #include "cache/model/memory_plan.h"
 #include "cache/policy/tiers/lru_list.h"
+#include "cache/policy/tiers/seals.h"
 
 namespace brickcache {
 
 /// The base of whatever lives in the pool.
 struct Extent : LruLink {
+  enum class Kind : std::uint8_t { block, packed_block, tile };
+
+  Kind kind = Kind::block;
+  std::uint64_t seal = 0;  ///< 0 until a client is told of its place.
   std::uint64_t offset = 0;
   bool placed = false;
 
@@ -27,15 +35,15 @@ struct Extent : LruLink {
 class ExtentPool {
  public:
   /// `evicted` is told of each extent that lost its place, and may destroy it.
-  ExtentPool(const ArenaPlan& plan, std::function<void(Extent&)> evicted);
+  ExtentPool(const ArenaPlan& plan, Seals& seals, std::function<void(Extent&)> evicted);
 
   /// Gives the extent a place, held. If no gap fits, it evicts the extent used longest ago and as many
   /// of its neighbours as it takes. False, with nothing evicted, if held extents leave no room.
-  bool place(Extent& extent, std::uint64_t bytes, bool for_sweep = false);
+  bool place(Extent& extent, std::uint64_t bytes, bool for_scan = false);
 
   /// The same, at the start of a cell of a grid laid over each segment. It clears the cell whose newest
   /// extent is oldest.
-  bool place_in_cell(Extent& extent, std::uint64_t bytes, std::uint64_t cell_bytes, bool for_sweep);
+  bool place_in_cell(Extent& extent, std::uint64_t bytes, std::uint64_t cell_bytes, bool for_scan);
 
   /// Holding a placed extent twice is the same as once.
   void hold(Extent& extent);
@@ -49,8 +57,25 @@ class ExtentPool {
   /// Gives one extent's place and age to another, held.
   void transfer(Extent& from, Extent& to);
 
-  bool has_gap(std::uint64_t bytes) const;
+  /// Gives up all but the first bytes of a held extent.
+  void shrink(Extent& extent, std::uint64_t bytes);
+
+  /// The same number until the extent loses or passes on its place.
+  std::uint64_t seal(Extent& extent);
+
+  /// Counts as a use of the extent that has this place and seal. False if there is none.
+  bool touch(std::uint64_t offset, std::uint64_t seal);
+
+  /// No more blocks are placed in so many bytes at the end.
+  void keep_from_blocks(std::uint64_t bytes) { blocks_end_ = plan_.offset + plan_.bytes() - bytes; }
+
+  // These are about room for blocks.
+  bool has_gap(std::uint64_t bytes) const { return find_gap(Extent::Kind::block, bytes).has_value(); }
+  bool has_gap_before(std::uint64_t end, std::uint64_t bytes) const;
   bool has_room_for_two(std::uint64_t bytes) const;
+
+  /// No extent has ever reached further.
+  std::uint64_t high_water_bytes() const { return high_water_ - plan_.offset; }
 
   /// Evicts the first extent, in the order of eviction, that `accept` returns true for. False if there is
   /// none.
@@ -58,9 +83,9 @@ class ExtentPool {
 
   void evict_all(const std::function<bool(const Extent&)>& accept);
 
-  /// True if others used it lately, and a sweep should leave it alone.
-  bool spared(const Extent& extent, bool for_sweep) const {
-    return eviction_rank(extent, clock_.spare_after(for_sweep)).first;
+  /// True if others used it lately, and a scan should leave it alone.
+  bool spared(const Extent& extent, bool for_scan) const {
+    return eviction_rank(extent, clock_.spare_after(for_scan)).first;
   }
 
   /// Frees the extent's place, if it has one.
@@ -80,19 +105,27 @@ class ExtentPool {
   };
   using Ranges = std::map<std::uint64_t, Range>;
 
-  bool starts_segment(std::uint64_t offset) const {
-    return (offset - plan_.offset) % plan_.segment_bytes == 0;
+  std::uint64_t segment_end(std::uint64_t offset) const {
+    return offset - (offset - plan_.offset) % plan_.segment_bytes + plan_.segment_bytes;
   }
-  void occupy(Extent& extent, std::uint64_t offset, std::uint64_t bytes, bool for_sweep);
+  std::optional<std::uint64_t> fit(Extent::Kind kind, std::uint64_t bytes, std::uint64_t from,
+                                   std::uint64_t to) const;
+  std::optional<std::uint64_t> find_gap(Extent::Kind kind, std::uint64_t bytes) const;
+  void break_seal(Extent& extent);
+  void give_up(std::uint64_t offset, std::uint64_t bytes);
+  void occupy(Extent& extent, std::uint64_t offset, std::uint64_t bytes, bool for_scan);
   std::vector<Extent*> extents_in(std::uint64_t offset, std::uint64_t bytes) const;
   void evict(const std::vector<Extent*>& victims);
   void add_gap(std::uint64_t offset, std::uint64_t bytes);
   void remove_gap(Ranges::iterator gap);
-  std::vector<Extent*> victims_around(const Extent& centre, std::uint64_t bytes, std::uint64_t spare_after,
-                                      bool take_spared) const;
-  bool make_gap(std::uint64_t bytes, std::uint64_t spare_after);
+  std::vector<Extent*> victims_around(const Extent& centre, Extent::Kind kind, std::uint64_t bytes,
+                                      std::uint64_t spare_after, bool take_spared) const;
+  bool make_gap(Extent::Kind kind, std::uint64_t bytes, std::uint64_t spare_after);
 
   ArenaPlan plan_;
+  Seals& seals_;
+  std::uint64_t blocks_end_ = plan_.offset + plan_.bytes();
+  std::uint64_t high_water_ = plan_.offset;
   std::function<void(Extent&)> evicted_;
   Ranges ranges_;
   std::set<std::pair<std::uint64_t, std::uint64_t>> gaps_;  // Bytes, then offset.

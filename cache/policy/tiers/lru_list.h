@@ -3,8 +3,8 @@
 // Only what may be evicted is on a list: an entry leaves it while it is held and rejoins at the newest
 // end when it is let go. So eviction never searches.
 //
-// What only a sweep has touched, such as a preload, stands in a line of its own. While other clients are
-// active, a sweep that needs room takes from that line before it takes anything that they used lately.
+// What only a scan has touched, such as a preload, stands in a line of its own. While other clients are
+// active, a scan that needs room takes from that line before it takes anything that they used lately.
 // Everyone else evicts the oldest entry of either line.
 #pragma once
 
@@ -16,9 +16,11 @@
 
 namespace brickcache {
 
-struct LruLink : boost::intrusive::list_base_hook<> {
+/// Its owner and its list may be destroyed in either order.
+struct LruLink
+    : boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>> {
   std::uint64_t last_use = 0;  ///< A tick of the pool's clock.
-  bool swept = false;          ///< Must not change while the entry is listed.
+  bool scanned = false;        ///< Must not change while the entry is listed.
 };
 
 /// Counts one pool's uses, and knows which of them are recent.
@@ -32,8 +34,9 @@ class LruClock {
 
   /// Uses are recent for the rest of their period, and all of the next.
   void begin_period() { recent_after_ = std::exchange(period_start_, tick_); }
+  bool is_recent(const LruLink& entry) const { return entry.last_use > recent_after_; }
   void set_guarding(bool guarding) { guarding_ = guarding; }
-  std::uint64_t spare_after(bool for_sweep) const { return for_sweep && guarding_ ? recent_after_ : kNever; }
+  std::uint64_t spare_after(bool for_scan) const { return for_scan && guarding_ ? recent_after_ : kNever; }
 
  private:
   std::uint64_t tick_ = 0;
@@ -44,16 +47,17 @@ class LruClock {
 
 /// The lower rank is evicted first.
 inline std::pair<bool, std::uint64_t> eviction_rank(const LruLink& entry, std::uint64_t spare_after) {
-  return {!entry.swept && entry.last_use > spare_after, entry.last_use};
+  return {!entry.scanned && entry.last_use > spare_after, entry.last_use};
 }
 
-/// Does not own its entries, which derive from `LruLink` and must outlive it.
+/// Does not own its entries, which derive from `LruLink`.
 template <class Entry>
 class LruList {
  public:
   void push_newest(Entry& entry, std::uint64_t tick) {
     entry.last_use = tick;
     line_of(entry).push_back(entry);
+    ++size_;
   }
 
   /// In the place that its `last_use` gives it.
@@ -62,20 +66,24 @@ class LruList {
     const auto older = std::find_if(line.rbegin(), line.rend(),
                                     [&](const Entry& other) { return other.last_use <= entry.last_use; });
     line.insert(older.base(), entry);
+    ++size_;
   }
 
-  void remove(Entry& entry) { line_of(entry).erase(line_of(entry).iterator_to(entry)); }
+  void remove(Entry& entry) {
+    entry.unlink();
+    --size_;
+  }
 
   /// The first entry, in the order of eviction, that `accept` returns true for; or null.
   template <class Accept>
   Entry* find_victim(std::uint64_t spare_after, const Accept& accept) {
     auto used = used_.begin();
-    auto swept = swept_.begin();
-    while (used != used_.end() || swept != swept_.end()) {
+    auto scanned = scanned_.begin();
+    while (used != used_.end() || scanned != scanned_.end()) {
       const bool take_used =
-          swept == swept_.end() ||
-          (used != used_.end() && eviction_rank(*used, spare_after) < eviction_rank(*swept, spare_after));
-      if (Entry& entry = take_used ? *used++ : *swept++; accept(entry)) return &entry;
+          scanned == scanned_.end() ||
+          (used != used_.end() && eviction_rank(*used, spare_after) < eviction_rank(*scanned, spare_after));
+      if (Entry& entry = take_used ? *used++ : *scanned++; accept(entry)) return &entry;
     }
     return nullptr;
   }
@@ -84,15 +92,16 @@ class LruList {
     return find_victim(spare_after, [](const Entry& /*entry*/) { return true; });
   }
 
-  std::size_t size() const { return used_.size() + swept_.size(); }
+  std::size_t size() const { return size_; }
 
  private:
-  using Line = boost::intrusive::list<Entry>;
+  using Line = boost::intrusive::list<Entry, boost::intrusive::constant_time_size<false>>;
 
-  Line& line_of(const Entry& entry) { return entry.swept ? swept_ : used_; }
+  Line& line_of(const Entry& entry) { return entry.scanned ? scanned_ : used_; }
 
   Line used_;
-  Line swept_;
+  Line scanned_;
+  std::size_t size_ = 0;
 };
 
 }  // namespace brickcache

@@ -17,7 +17,7 @@ std::uint64_t total_of(const PackedSizes& sizes) {
 std::uint64_t PackedTier::Packed::record_bytes() const {
   constexpr std::uint64_t kIndexBytes = 256;  // Its nodes in this tier's map and the pool's.
   return sizeof(Packed) + kIndexBytes + std::span(contents.bricks).size_bytes() +
-         std::span(contents.pieces).size_bytes() + std::span(sizes).size_bytes();
+         std::span(contents.shares).size_bytes() + std::span(sizes).size_bytes();
 }
 
 bool PackedTier::busy(const NodeKey& key) const {
@@ -37,10 +37,10 @@ void PackedTier::start(Packed& block, PackJob::Kind kind, std::uint64_t to) {
       {id, kind, block.offset, to, block.contents.layout.bytes, block.contents.width, block.sizes});
 }
 
-void PackedTier::pack(BlockContents contents, Extent& extent, bool for_sweep) {
+void PackedTier::pack(BlockContents contents, Extent& extent, bool for_scan) {
   Packed& block = blocks_[contents.key];
-  block.for_sweep = for_sweep;
-  block.packed = true;
+  block.for_scan = for_scan;
+  block.kind = Extent::Kind::packed_block;
   block.contents = std::move(contents);
   pool_.transfer(extent, block);
   ++packing_;
@@ -53,10 +53,10 @@ const PackedBlock* PackedTier::find(const NodeKey& key) const {
   return found != blocks_.end() && found->second.state == State::ready ? &found->second : nullptr;
 }
 
-void PackedTier::begin_sending(const NodeKey& key, bool for_sweep) {
+void PackedTier::begin_sending(const NodeKey& key, bool for_scan) {
   Packed& block = blocks_.at(key);
   pool_.hold(block);
-  block.swept = block.swept && for_sweep;
+  block.scanned = block.scanned && for_scan;
   block.state = State::sending;
   ++sending_;
 }
@@ -68,14 +68,14 @@ void PackedTier::end_sending(const NodeKey& key) {
   --sending_;
 }
 
-const BlockContents* PackedTier::unpack(const NodeKey& key, Extent& target, bool for_sweep) {
+const BlockContents* PackedTier::unpack(const NodeKey& key, Extent& target, bool for_scan) {
   Packed& block = blocks_.at(key);
   pool_.hold(block);
-  if (!pool_.place(target, block.contents.layout.bytes, for_sweep)) {
+  if (!pool_.place(target, block.contents.layout.bytes, for_scan)) {
     pool_.put_back(block);
     return nullptr;
   }
-  block.swept = block.swept && for_sweep;
+  block.scanned = block.scanned && for_scan;
   block.state = State::unpacking;
   ++counters_.unpacks;
   start(block, PackJob::Kind::unpack, target.offset);
@@ -103,8 +103,8 @@ void PackedTier::start_moves() {
     const std::uint64_t bytes = total_of(block.sizes);
     // A move that is under way is about to free a whole block's extent, so nothing need be evicted.
     if (moving_ > 0 && !pool_.has_gap(bytes)) return;
-    if (pool_.place(block.destination, bytes, block.for_sweep)) {
-      block.destination.swept = block.swept;
+    if (pool_.place(block.destination, bytes, block.for_scan)) {
+      block.destination.scanned = block.scanned;
       block.state = State::moving;
       ++moving_;
       start(block, PackJob::Kind::move, block.destination.offset);

@@ -26,7 +26,7 @@ struct PackedCounters {
   std::uint64_t unpacks = 0;
 };
 
-struct PackedBlock : BlockExtent {
+struct PackedBlock : Extent {
   BlockContents contents;
   PackedSizes sizes;
   std::uint64_t bytes = 0;  ///< 0 until it has been moved.
@@ -43,8 +43,7 @@ class PackedTier {
     Extent* extent = nullptr;
   };
 
-  /// The pool need not have been constructed yet.
-  explicit PackedTier(ExtentPool* pool) : pool_(*pool) {}
+  explicit PackedTier(ExtentPool& pool) : pool_(pool) {}
 
   bool has(const NodeKey& key) const { return blocks_.contains(key); }
 
@@ -55,16 +54,16 @@ class PackedTier {
   void touch(const NodeKey& key);
 
   /// Takes over the extent of a block that nobody holds.
-  void pack(BlockContents contents, Extent& extent, bool for_sweep);
+  void pack(BlockContents contents, Extent& extent, bool for_scan);
 
   /// Places `target` and starts to unpack into it. Null, with nothing changed, if there is no room.
-  const BlockContents* unpack(const NodeKey& key, Extent& target, bool for_sweep);
+  const BlockContents* unpack(const NodeKey& key, Extent& target, bool for_scan);
 
   /// A block that is neither absent nor busy, or null.
   const PackedBlock* find(const NodeKey& key) const;
 
   /// Keeps a block that was found as it is, and busy, while a lane reads it.
-  void begin_sending(const NodeKey& key, bool for_sweep);
+  void begin_sending(const NodeKey& key, bool for_scan);
   void end_sending(const NodeKey& key);
 
   /// Does nothing if there is no such block.
@@ -96,7 +95,7 @@ class PackedTier {
   struct Packed : PackedBlock {
     State state = State::packing;
     Extent destination;
-    bool for_sweep = false;  // Its room was wanted by one.
+    bool for_scan = false;  // Its room was wanted by one.
 
     std::uint64_t record_bytes() const;
   };

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "proto/error.h"
-#include "proto/volume.h"
+#include "proto/sweep.h"
 
 namespace brickcache {
 namespace {
@@ -61,7 +61,7 @@ bool ReaderShares::allows(std::uint64_t file, std::uint64_t chunk_bytes) const {
   if (quick >= readers_ + kSpareReaders) return false;
   if (own == 0) return jobs_.size() < most_jobs_;
   return own < readers_ && jobs_.size() < most_jobs_ - kLoneJobs &&
-         decoding_bytes_ + chunk_bytes <= level_share(max_decoding_bytes_) && can_decode(2 * chunk_bytes);
+         decoding_bytes_ + chunk_bytes <= file_share(max_decoding_bytes_) && can_decode(2 * chunk_bytes);
 }
 
 void ReaderShares::begin(JobId id, std::uint64_t file, std::uint64_t decoding_bytes) {

@@ -25,19 +25,32 @@ std::uint64_t SlotPool::available(std::size_t width) const {
   return own.free.size() + own.evictable.size() + slabs * (plan_.max_width / width);
 }
 
-SlotId SlotPool::take(const NodeKey& brick, std::size_t width, bool for_sweep) {
+std::uint64_t SlotPool::vacant(std::size_t width) const {
+  return lists_[width_class(width)].free.size() + unused_slabs_ * (plan_.max_width / width);
+}
+
+bool SlotPool::has_stale(std::size_t width) {
+  WidthLists& own = lists_[width_class(width)];
+  return std::ranges::any_of(lists_, [&](WidthLists& lists) {
+    const LruLink* oldest =
+        &lists == &own ? static_cast<LruLink*>(own.evictable.victim()) : lists.idle.victim();
+    return oldest != nullptr && !clock_.is_recent(*oldest);
+  });
+}
+
+SlotId SlotPool::take(const NodeKey& brick, std::size_t width, bool for_scan) {
   WidthLists& lists = lists_[width_class(width)];
-  if (lists.free.size() == 0) free_a_slot(width, clock_.spare_after(for_sweep));
+  if (lists.free.size() == 0) free_a_slot(width, clock_.spare_after(for_scan));
   Slot& slot = *lists.free.victim();
   hold(slot.id);
-  slot.swept = for_sweep;
+  slot.scanned = for_scan;
   slot.brick = brick;
   invariant(index_.put(brick, slot.id), "a brick has one slot");
   used_bytes_ += plan_.slot_bytes(width);
   return slot.id;
 }
 
-void SlotPool::hold(SlotId id, bool for_sweep) {
+void SlotPool::hold(SlotId id, bool for_scan) {
   Slab& slab = slab_of(id);
   Slot& slot = slab.slots[place_of(id)];
   if (slot.holds++ == 0) {
@@ -45,7 +58,7 @@ void SlotPool::hold(SlotId id, bool for_sweep) {
     (slot.brick ? lists.evictable : lists.free).remove(slot);
     if (slab.held_slots++ == 0 && !slab.home) lists.idle.remove(slab);
   }
-  slot.swept = slot.swept && for_sweep;
+  slot.scanned = slot.scanned && for_scan;
 }
 
 void SlotPool::let_go(SlotId id) {
@@ -56,7 +69,8 @@ void SlotPool::let_go(SlotId id) {
   WidthLists& lists = lists_[width_class(slab.width)];
   lists.evictable.push_newest(slot, clock_.next());
   if (--slab.held_slots > 0 || slab.home) return;
-  slab.swept = std::ranges::all_of(slab.slots, [](const Slot& each) { return each.swept || !each.brick; });
+  slab.scanned =
+      std::ranges::all_of(slab.slots, [](const Slot& each) { return each.scanned || !each.brick; });
   lists.idle.push_newest(slab, clock_.now());
 }
 

@@ -27,11 +27,15 @@ class SlotPool {
   /// How many more slots of this width could be held now.
   std::uint64_t available(std::size_t width) const;
 
+  /// How many of those are free, and whether the next to be evicted has been used lately.
+  std::uint64_t vacant(std::size_t width) const;
+  bool has_stale(std::size_t width);
+
   /// A slot for `brick`, held once. Evicts what was used longest ago if none is free: a brick of this
   /// width, or an idle slab of another. Requires `available(width) > 0`.
-  SlotId take(const NodeKey& brick, std::size_t width, bool for_sweep = false);
+  SlotId take(const NodeKey& brick, std::size_t width, bool for_scan = false);
 
-  void hold(SlotId id, bool for_sweep = false);
+  void hold(SlotId id, bool for_scan = false);
   void let_go(SlotId id);
   std::uint32_t holds(SlotId id) const;
 

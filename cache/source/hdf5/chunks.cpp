@@ -6,8 +6,8 @@
 #include <array>
 
 #include <cstring>
-#include <memory>
 
+#include "cache/codec/shuffle.h"
 #include "cache/source/hdf5/plugins.h"
 #include "proto/byte_size.h"
 #include "proto/error.h"
@@ -15,21 +15,10 @@
 namespace brickcache {
 namespace {
 
-constexpr std::size_t kChecksumBytes = 4;
 constexpr std::size_t kScaleOffsetHeaderBytes = 21;
 
-/// Memory that is not cleared first.
-class Buffer {
- public:
-  Buffer() = default;
-  // NOLINTNEXTLINE(modernize-avoid-c-arrays): the standard spells it so.
-  explicit Buffer(std::size_t size) : data_(std::make_unique_for_overwrite<std::byte[]>(size)), size_(size) {}
-  Bytes bytes() const { return {data_.get(), size_}; }
-
- private:
-  std::unique_ptr<std::byte[]> data_;  // NOLINT(modernize-avoid-c-arrays)
-  std::size_t size_ = 0;
-};
+/// Ends the chain at a filter that only libhdf5 can undo.
+struct LeftToLibrary : std::exception {};
 
 }  // namespace
 
@@ -49,27 +38,37 @@ Hdf5Chunks::Hdf5Chunks(const Hdf5Array& array, Files& files)
   partial_chunks_unfiltered_ = (options & H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS) != 0;
 
   for (int i = 0; i < H5Pget_nfilters(creation); ++i) {
-    Filter& filter = filters_.emplace_back();
     std::array<char, 80> name{};
     // libhdf5 takes a request for more for a mistake.
-    filter.parameters.resize(256);
-    std::size_t parameters = filter.parameters.size();
-    filter.id = H5Pget_filter2(creation, static_cast<unsigned>(i), nullptr, &parameters,
-                               filter.parameters.data(), name.size() - 1, name.data(), nullptr);
-    hdf5_check(filter.id, "read the array's filters");
-    filter.built_in = find_filter(filter.id);
-    if (filter.built_in == nullptr && parameters <= filter.parameters.size())
-      filter.plugin = find_plugin(filter.id);
-    if (filter.plugin != nullptr) filter.parameters.resize(parameters);
-    filter.name = filter.built_in != nullptr ? filter.built_in->name : name.data();
+    std::vector<unsigned> parameters(256);
+    std::size_t count = parameters.size();
+    const H5Z_filter_t id = H5Pget_filter2(creation, static_cast<unsigned>(i), nullptr, &count,
+                                           parameters.data(), name.size() - 1, name.data(), nullptr);
+    hdf5_check(id, "read the array's filters");
+    Codec codec = built_in_codec(id, parameters).value_or(Codec{Codec::Kind::other, name.data()});
+    const H5Z_class2_t* plugin =
+        codec.kind == Codec::Kind::other && count <= parameters.size() ? find_plugin(id) : nullptr;
+    if (plugin != nullptr) {
+      parameters.resize(count);
+      codec.decoder = [plugin, parameters](ConstBytes in, Bytes out) {
+        return run_plugin(*plugin, in, out, parameters);
+      };
+    } else {
+      codec.decoder = [this, id, parameters, innermost = i == 0](ConstBytes in,
+                                                                 Bytes /*out*/) -> std::size_t {
+        if (innermost) check_packed_length(id, parameters, in);
+        throw LeftToLibrary();
+      };
+    }
+    filters_.push_back({id, std::move(codec)});
   }
 }
 
 std::string Hdf5Chunks::codec() const {
   std::string text;
   for (const Filter& filter : filters_) {
-    const bool named = filter.id < H5Z_FILTER_RESERVED || filter.built_in != nullptr;
-    text += (text.empty() ? "" : "+") + (named ? filter.name : fmt::format("filter {}", filter.id));
+    const bool named = filter.id < H5Z_FILTER_RESERVED || filter.codec.kind != Codec::Kind::other;
+    text += (text.empty() ? "" : "+") + (named ? filter.codec.name : fmt::format("filter {}", filter.id));
   }
   return text.empty() ? "none" : text;
 }
@@ -77,7 +76,8 @@ std::string Hdf5Chunks::codec() const {
 std::optional<std::string> Hdf5Chunks::missing_filter() const {
   for (const Filter& filter : filters_) {
     if (H5Zfilter_avail(filter.id) > 0) continue;
-    return fmt::format("filter {}{}", filter.id, filter.name.empty() ? "" : " (" + filter.name + ")");
+    return fmt::format("filter {}{}", filter.id,
+                       filter.codec.name.empty() ? "" : " (" + filter.codec.name + ")");
   }
   return std::nullopt;
 }
@@ -107,8 +107,8 @@ bool Hdf5Chunks::is_partial(const StoredIndex& origin) const {
 
 bool Hdf5Chunks::decode_shuffled(const StoredIndex& origin, Bytes out) {
   return !filters_.empty() && filters_[0].id == H5Z_FILTER_SHUFFLE &&
-         filters_[0].parameters[0] == width_of(array_.type) && array_.plain_bits && !array_.big_endian &&
-         decode(origin, out, true);
+         filters_[0].codec.parameters[0] == width_of(array_.type) && array_.plain_bits &&
+         !array_.big_endian && decode(origin, out, true);
 }
 
 bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out, bool leave_shuffled) {
@@ -124,15 +124,16 @@ bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out, bool leave_shuffle
   }
   touch(origin);
   const bool direct = filters_.empty() && size == bytes_;
-  const Buffer buffer(direct ? 0 : size);
-  const Bytes stored = direct ? out : buffer.bytes();
+  Buffer stored(direct ? 0 : size);
   const hid_t dataset = array_.dataset.get();
   std::uint32_t skipped = 0;
-  if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped, stored.data()) < 0) return false;
+  if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped,
+                    direct ? out.data() : stored.data()) < 0)
+    return false;
   // Such a chunk's mask does not say so.
   if (partial_chunks_unfiltered_ && is_partial(origin)) skipped = ~0U;
   if (leave_shuffled && (skipped & 1U) != 0) return false;
-  if (!unfilter(stored, skipped | (leave_shuffled ? 1U : 0U), out)) return false;
+  if (!direct && !unfilter(std::move(stored), skipped | (leave_shuffled ? 1U : 0U), out)) return false;
 
   const std::size_t width = width_of(array_.type);
   if (!array_.plain_bits) {
@@ -145,59 +146,28 @@ bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out, bool leave_shuffle
   return true;
 }
 
-bool Hdf5Chunks::unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) const {
-  std::vector<const Filter*> applied;
+bool Hdf5Chunks::unfilter(Buffer stored, std::uint32_t skipped, Bytes out) const try {
+  std::vector<const Codec*> applied;
   for (std::size_t i = 0; i < filters_.size(); ++i) {
-    if ((skipped >> i & 1U) == 0) applied.push_back(&filters_[i]);
+    if ((skipped >> i & 1U) == 0) applied.push_back(&filters_[i].codec);
   }
-  ConstBytes data = stored;
-  Buffer current;
-  while (!applied.empty()) {
-    const Filter& filter = *applied.back();
-    applied.pop_back();
-    if (filter.id == H5Z_FILTER_FLETCHER32) {
-      std::uint32_t checksum = 0;
-      if (data.size() < kChecksumBytes)
-        throw Error(ErrorCode::unreadable, "it is too short to have its checksum");
-      std::memcpy(&checksum, data.last(kChecksumBytes).data(), kChecksumBytes);
-      data = data.first(data.size() - kChecksumBytes);
-      // libhdf5 has the last word: it also accepts what its early versions wrote.
-      if (checksum != fletcher32(data)) return false;
-      continue;
-    }
-    if (filter.built_in == nullptr && filter.plugin == nullptr && filter.id != H5Z_FILTER_SHUFFLE) {
-      if (applied.empty()) check_packed_length(filter, data);
-      return false;
-    }
-    // Filters further in may have made the chunk a little longer.
-    const std::size_t room = filter.id != H5Z_FILTER_SHUFFLE ? bytes_ + bytes_ / 8 + kKiB : data.size();
-    Buffer next(applied.empty() ? 0 : room);
-    Bytes target = applied.empty() ? out : next.bytes();
-    if (filter.built_in != nullptr)
-      target = target.first(filter.built_in->decode(data, target, filter.parameters));
-    if (filter.plugin != nullptr)
-      target = target.first(run_plugin(*filter.plugin, data, target, filter.parameters));
-    if (filter.id == H5Z_FILTER_SHUFFLE) unshuffle(data, target, filter.parameters[0]);
-    data = target;
-    current = std::move(next);
-  }
-  if (data.size() != out.size()) {
-    throw Error(ErrorCode::unreadable, fmt::format("it holds {} bytes, not {}", data.size(), out.size()));
-  }
-  if (data.data() != out.data()) std::ranges::copy(data, out.begin());
+  decode_chain(applied, std::move(stored), out);
   return true;
+} catch (const LeftToLibrary&) {
+  return false;
 }
 
 /// libhdf5 unpacks n-bit and scale-offset chunks without a look at where they end.
-void Hdf5Chunks::check_packed_length(const Filter& packer, ConstBytes packed) const {
+void Hdf5Chunks::check_packed_length(H5Z_filter_t id, std::span<const unsigned> parameters,
+                                     ConstBytes packed) const {
   const std::uint64_t voxels = bytes_ / width_of(array_.type);
   const auto bytes_for = [&](std::uint64_t bits) { return (voxels * bits + 7) / 8; };
   std::uint64_t needed = 0;
-  if (packer.id == H5Z_FILTER_NBIT) needed = bytes_for(H5Tget_precision(array_.file_type.get()));
-  if (packer.id == H5Z_FILTER_SCALEOFFSET) {
+  if (id == H5Z_FILTER_NBIT) needed = bytes_for(H5Tget_precision(array_.file_type.get()));
+  if (id == H5Z_FILTER_SCALEOFFSET) {
     // Its header starts with the bits for each voxel. Told to keep all bits, it writes no header.
-    const unsigned scale_type = packer.parameters[0];
-    const unsigned kept_bits = packer.parameters[1];
+    const unsigned scale_type = parameters[0];
+    const unsigned kept_bits = parameters[1];
     std::uint32_t bits = 0;
     std::memcpy(&bits, packed.data(), std::min(sizeof bits, packed.size()));
     const bool untouched = scale_type != H5Z_SO_FLOAT_DSCALE && bytes_for(kept_bits) == bytes_;

@@ -13,6 +13,8 @@ namespace brickcache {
 class Hdf5Chunks {
  public:
   Hdf5Chunks(const Hdf5Array& array, Files& files);
+  Hdf5Chunks(const Hdf5Chunks&) = delete;
+  Hdf5Chunks& operator=(const Hdf5Chunks&) = delete;
 
   const StoredIndex& shape() const { return shape_; }
   std::uint64_t bytes() const { return bytes_; }
@@ -36,17 +38,14 @@ class Hdf5Chunks {
  private:
   struct Filter {
     H5Z_filter_t id = 0;
-    std::string name;
-    std::vector<unsigned> parameters;
-    const BuiltInFilter* built_in = nullptr;
-    const H5Z_class2_t* plugin = nullptr;
+    Codec codec;
   };
 
   bool decode(const StoredIndex& origin, Bytes out, bool leave_shuffled);
   void touch(const StoredIndex& origin) const;
   bool is_partial(const StoredIndex& origin) const;
-  bool unfilter(ConstBytes stored, std::uint32_t skipped, Bytes out) const;
-  void check_packed_length(const Filter& packer, ConstBytes packed) const;
+  bool unfilter(Buffer stored, std::uint32_t skipped, Bytes out) const;
+  void check_packed_length(H5Z_filter_t id, std::span<const unsigned> parameters, ConstBytes packed) const;
 
   const Hdf5Array& array_;
   Files& files_;

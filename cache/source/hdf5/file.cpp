@@ -92,6 +92,7 @@ std::pair<Hdf5Id, std::size_t> open_attribute(hid_t object, const char* name) {
 
 Hdf5File::Hdf5File(const std::string& path, Files& files) : files_(files) {
   start_hdf5();
+  files.open_in_libhdf5 = true;
   files.add_header(path);
   file_ = open_read_only(path);
 }

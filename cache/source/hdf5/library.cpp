@@ -20,6 +20,15 @@ void throw_if_memory_ran_out() {
   throw std::bad_alloc();
 }
 
+/// A destructor cannot throw, so this has the new-handler end the reader.
+void close_id(hid_t id) {
+  const int before = std::exchange(errno, 0);
+  H5Idec_ref(id);
+  if (const std::new_handler give_up = std::get_new_handler(); errno == ENOMEM && give_up != nullptr)
+    give_up();
+  errno = before;
+}
+
 bool bits_fit(hid_t type, std::size_t bytes) {
   const auto fits = [&](std::size_t first, std::size_t count) {
     return count > 0 && first + count <= 8 * bytes;
@@ -79,7 +88,7 @@ void hdf5_check(std::int64_t status, const char* action) {
 
 Hdf5Id hdf5_own(hid_t id, const char* action) {
   hdf5_check(id, action);
-  return {id, H5Idec_ref};
+  return {id, close_id};
 }
 
 StoredIndex hdf5_shape(hid_t dataset) {

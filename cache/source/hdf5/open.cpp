@@ -69,6 +69,10 @@ Hdf5Array named_array(const Hdf5File& file, const std::string& name) {
 
 }  // namespace
 
+void prepare_hdf5() {
+  start_hdf5();
+}
+
 Source open_hdf5(const Opening& opening) {
   VolumeSpec spec = opening.spec;
   const Hdf5File file(spec.path, opening.files);

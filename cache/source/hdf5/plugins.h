@@ -3,7 +3,7 @@
 
 #include <hdf5.h>
 
-#include "cache/codec/codecs.h"
+#include "cache/codec/buffer.h"
 
 namespace brickcache {
 

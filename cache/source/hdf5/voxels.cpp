@@ -16,6 +16,7 @@ class Hdf5Voxels final : public Array {
       : array_(std::move(array)), axes_(std::move(axes)), files_(files) {
     stored = array_.stored;
     level.shape = chunk_grid_.step = axes_.spatial(array_.shape, 1);
+    in_one_run_ = array_.layout == H5D_CONTIGUOUS && H5Dget_storage_size(array_.dataset.get()) > 0;
     if (array_.layout == H5D_CHUNKED) {
       const Hdf5Chunks& chunks = chunks_.emplace(array_, files);
       level.chunk = chunk_grid_.step = axes_.spatial(chunks.shape(), 1);
@@ -94,7 +95,7 @@ class Hdf5Voxels final : public Array {
     if (chunk == tile.box && chunks.bytes() == tile.bytes())
       return chunks.decode(origin, {tile.data, tile.bytes()});
 
-    std::vector<std::byte> decoded(chunks.bytes());
+    Buffer decoded(chunks.bytes());
     if (!chunks.decode(origin, decoded)) return false;
     copy_from_chunk(decoded.data(), chunks.shape(), strides_of(chunks.shape(), tile.width), axes_, chunk,
                     tile);
@@ -103,7 +104,7 @@ class Hdf5Voxels final : public Array {
 
   void read_through_library(const VoxelBox& box, const VoxelView& tile) {
     // Where a file says never to fill, libhdf5 leaves unwritten voxels as it finds them.
-    zero_voxels(tile, box);
+    if (!in_one_run_) zero_voxels(tile, box);
     const std::vector<hsize_t> count = to_hdf5(axes_.count(box.shape()));
     const auto select = [&](const Hdf5Id& space, const StoredIndex& start) {
       hdf5_check(H5Sselect_hyperslab(space.get(), H5S_SELECT_SET, to_hdf5(start).data(), nullptr,
@@ -146,6 +147,7 @@ class Hdf5Voxels final : public Array {
   std::optional<Hdf5Chunks> chunks_;
   std::optional<VirtualSources> sources_;
   Grid<ChunkUnit> chunk_grid_{};
+  bool in_one_run_ = false;
 };
 
 }  // namespace

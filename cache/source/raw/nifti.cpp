@@ -7,6 +7,7 @@
 #include "cache/source/formats.h"
 #include "cache/source/raw/raw_array.h"
 #include "cache/store/byte_streams.h"
+#include "cache/store/gzip_stream.h"
 #include "util/text.h"
 
 namespace brickcache {

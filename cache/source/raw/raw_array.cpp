@@ -4,9 +4,10 @@
 
 #include <numeric>
 
+#include "cache/codec/shuffle.h"
 #include "cache/source/chunked.h"
 #include "cache/source/formats.h"
-#include "cache/store/byte_streams.h"
+#include "cache/store/gzip_stream.h"
 #include "proto/byte_size.h"
 #include "util/text.h"
 
@@ -26,29 +27,39 @@ class RawArray final : public Array {
     stored = layout_.stored;
     level.shape = axes.spatial(layout_.shape, 1);
     for (const RawPart& part : layout_.parts) files_.add_part(part.path);
-    // Among many, one that is missing or short costs only its own bricks.
-    if (layout_.parts.size() == 1) open_part(0);
-    if (layout_.parts[0].gzip_offset || layout_.decode) read_in_bands();
+    // Among many, one that is missing or short costs only its own voxels. A stream is unpacked when it is
+    // read.
+    const RawPart& first = layout_.parts[0];
+    if (layout_.parts.size() == 1)
+      first.gzip_offset ? static_cast<void>(open_bytes(first.path)) : open_part(0);
+    whole_stream_ = layout_.parts.size() == 1 && first.gzip_offset && !layout_.decode && first.offset >= 0 &&
+                    axes.time_points() * axes.channels() == 1 &&
+                    part_bytes_ + static_cast<std::uint64_t>(first.offset) <=
+                        scratch_.max_whole_stream_bytes / (stored.half ? 2 : 1);
+    if (!first.gzip_offset && !layout_.decode) return;
+    level.chunk = whole_stream_ ? level.shape : band();
+    level.chunk_bytes = static_cast<std::uint64_t>(level.chunk->product()) * stored.width();
+    codec = layout_.codec;
   }
 
   std::vector<Damage> read(const VoxelView& tile) override {
+    // A stream that cannot be unpacked is not tried again for each plane.
+    if (layout_.parts.size() == 1) open_part(0);
     std::vector<Damage> damage =
         read_chunks({1, level.shape.y, level.shape.x}, tile.box,
                     [&](const VoxelBox& plane) { read_plane(plane & tile.box, tile); });
+    if (whole_stream_) stream_.reset();
     if (stored.big_endian) swap_byte_order({tile.data, tile.bytes()}, tile.width);
     return damage;
   }
 
  private:
-  /// Unpacked bytes are stored in long pieces, so a few voxels cost as much as whole rows do.
-  void read_in_bands() {
+  /// Unpacked bytes are stored in long segments, so a few voxels cost as much as whole rows do.
+  VoxelCoord band() const {
     const auto bytes = static_cast<std::int64_t>(kMiB / stored.width());
     const std::int64_t rows = std::clamp<std::int64_t>(bytes / level.shape.x, 1, level.shape.y);
-    const VoxelCoord band{std::clamp<std::int64_t>(bytes / level.shape.x / level.shape.y, 1, level.shape.z),
-                          rows, level.shape.x};
-    level.chunk = band;
-    level.chunk_bytes = static_cast<std::uint64_t>(band.product()) * stored.width();
-    codec = layout_.codec;
+    return {std::clamp<std::int64_t>(bytes / level.shape.x / level.shape.y, 1, level.shape.z), rows,
+            level.shape.x};
   }
 
   void open_part(std::size_t index) {
@@ -56,10 +67,12 @@ class RawArray final : public Array {
     files_.touch(part.path);
     if (stream_ && open_index_ == index) return;
     stream_.reset();
-    auto stream = layout_.decode     ? layout_.decode()
-                  : part.gzip_offset ? open_gzip(part.path, *part.gzip_offset, scratch_)
-                                     : open_bytes(part.path);
     const auto skipped = static_cast<std::uint64_t>(std::max<std::int64_t>(part.offset, 0));
+    auto stream = layout_.decode      ? layout_.decode()
+                  : !part.gzip_offset ? open_bytes(part.path)
+                  : whole_stream_
+                      ? inflate_in_memory(part.path, *part.gzip_offset, skipped + part_bytes_, scratch_)
+                      : open_gzip(part.path, *part.gzip_offset, scratch_);
     if (stream->size() < skipped + part_bytes_) {
       throw Error(ErrorCode::unreadable,
                   fmt::format("{} is truncated: it has {} bytes, where {} voxels need {}", part.path,
@@ -116,6 +129,7 @@ class RawArray final : public Array {
   std::uint64_t part_bytes_;
   StoredIndex strides_;
   std::unique_ptr<ByteStream> stream_;
+  bool whole_stream_ = false;  // It is one chunk, and is not kept here.
   std::size_t open_index_ = 0;
   std::uint64_t start_ = 0;
   std::vector<std::byte> run_;

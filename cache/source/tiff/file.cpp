@@ -15,8 +15,6 @@
 namespace brickcache {
 namespace {
 
-constexpr std::size_t kMaxTiffPages = 1 << 20;
-
 constexpr std::size_t kMaxTiffDescriptionBytes = 64 << 20;
 
 /// libtiff's first complaint since it was last cleared. A reader has one thread.
@@ -63,7 +61,7 @@ std::string to_string(const PageFormat& format) {
                      format.stored.half ? "float16" : traits_of(format.stored.type).name);
 }
 
-TiffFile::TiffFile(const std::string& path) : path_(path) {
+TiffFile::TiffFile(const std::string& path, SharedPages pages) : path_(path), pages_(std::move(pages)) {
   TIFFSetErrorHandler(keep_complaint);
   TIFFSetWarningHandler(keep_grave_warning);
   lost_tag().clear();
@@ -89,21 +87,8 @@ void TiffFile::fail(const std::string& action) const {
 }
 
 const std::vector<std::uint64_t>& TiffFile::pages(bool with_thumbnails) {
-  if (pages_.empty()) {
-    std::vector<std::uint64_t> all;
-    full_pages_.clear();
-    for (bool last = false; !last; last = TIFFLastDirectory(tiff_.get()) != 0) {
-      if (!all.empty() && TIFFReadDirectory(tiff_.get()) == 0)
-        fail(fmt::format("read page {} of", all.size() + 1));
-      if (all.size() == kMaxTiffPages)
-        throw Error(ErrorCode::over_limit, fmt::format("it has more than {} pages", kMaxTiffPages));
-      all.push_back(TIFFCurrentDirOffset(tiff_.get()));
-      if ((tiff_tag<std::uint32_t>(tiff_.get(), TIFFTAG_SUBFILETYPE) & FILETYPE_REDUCEDIMAGE) == 0)
-        full_pages_.push_back(all.back());
-    }
-    pages_ = std::move(all);
-  }
-  return with_thumbnails || full_pages_.empty() ? pages_ : full_pages_;
+  if (!pages_) pages_ = std::make_shared<TiffPages>(path_);
+  return with_thumbnails || pages_->full.empty() ? pages_->all : pages_->full;
 }
 
 void TiffFile::go_to(std::uint64_t page, std::size_t level) {
@@ -220,7 +205,7 @@ bool TiffFile::may_be_unwritten(std::uint32_t piece) const {
          tags.count(kGeoKeys) + tags.count(TIFFTAG_GDAL_METADATA) + tags.count(TIFFTAG_GDAL_NODATA) > 0;
 }
 
-void TiffFile::fill_unwritten_piece() {
+void TiffFile::fill_unwritten_piece(Bytes piece) {
   const StoredType stored = format().stored;
   const bool marked = TiffTags(path_, present_page()).count(TIFFTAG_GDAL_NODATA) > 0;
   const double value = marked ? no_data() : 0;
@@ -231,8 +216,8 @@ void TiffFile::fill_unwritten_piece() {
                                          : true;
     if (!fits || (stored.half && value != 0)) fail("fill an unwritten part of");
     voxel = static_cast<Voxel>(value);
-    for (std::size_t at = 0; at < piece_.size(); at += sizeof voxel)
-      std::memcpy(&piece_[at], &voxel, sizeof voxel);
+    for (std::size_t at = 0; at < piece.size(); at += sizeof voxel)
+      std::memcpy(&piece[at], &voxel, sizeof voxel);
   });
 }
 
@@ -255,7 +240,11 @@ void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelVie
         tiled ? TIFFComputeTile(tiff_.get(), x, y, 0, plane) : TIFFComputeStrip(tiff_.get(), y, plane);
     const std::int64_t bytes =
         (tiled ? pieces.step.y : std::min(piece.hi.y, page.height) - piece.lo.y) * strides.y;
-    piece_.resize(static_cast<std::size_t>(bytes));
+    const VoxelBox part = piece & region;
+    const bool in_place = pixel_bytes == static_cast<std::int64_t>(tile.width) &&
+                          pieces.step.x == tile.box.shape().x && part.count() * pixel_bytes == bytes;
+    Buffer buffer(in_place ? 0 : static_cast<std::size_t>(bytes));
+    const Bytes decoded = in_place ? Bytes(tile.at(part.lo), static_cast<std::size_t>(bytes)) : buffer;
     tiff_complaint().clear();
     // libtiff reads an uncompressed strip without a look at its length, and one that was never written from
     // offset 0.
@@ -263,16 +252,16 @@ void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelVie
     const std::uint64_t stored_bytes = TIFFGetStrileByteCount(tiff_.get(), index);
     files.touch(path_, offset, stored_bytes);
     if (offset == 0 && stored_bytes == 0 && tiff_complaint().empty() && may_be_unwritten(index)) {
-      fill_unwritten_piece();
+      fill_unwritten_piece(decoded);
     } else if (offset == 0 || std::cmp_less(stored_bytes, compressed ? 1 : bytes) ||
-               (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(tiff_.get(), index, piece_.data(),
+               (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(tiff_.get(), index, decoded.data(),
                                                                     bytes) != bytes ||
                !tiff_complaint().empty()) {
       fail(fmt::format("read rows {} to {} of slice {} in", piece.lo.y, piece.hi.y, piece.lo.z));
     }
-    const VoxelBox part = piece & region;
+    if (in_place) return;
     const VoxelCoord skipped = (part.lo - piece.lo) * strides;
-    gather_voxels(&piece_[skipped.y + skipped.x + (planar ? 0 : sample * tile.width)], strides, tile, part);
+    gather_voxels(&decoded[skipped.y + skipped.x + (planar ? 0 : sample * tile.width)], strides, tile, part);
   });
 }
 

@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "cache/codec/buffer.h"
 #include "cache/source/source.h"
+#include "cache/source/tiff/pages.h"
 #include "util/handle.h"
 
 struct tiff;
@@ -25,8 +27,11 @@ std::string to_string(const PageFormat& format);
 
 class TiffFile {
  public:
-  /// At its first page.
-  explicit TiffFile(const std::string& path);
+  using SharedPages = std::shared_ptr<const TiffPages>;
+
+  /// At its first page. Another that has walked this file may give its `pages`.
+  explicit TiffFile(const std::string& path, SharedPages pages = nullptr);
+  const SharedPages& known_pages() const { return pages_; }
 
   const std::string& path() const { return path_; }
 
@@ -65,14 +70,12 @@ class TiffFile {
 
  private:
   bool may_be_unwritten(std::uint32_t piece) const;
-  void fill_unwritten_piece();
+  void fill_unwritten_piece(Bytes piece);
   [[noreturn]] void fail(const std::string& action) const;
 
   std::string path_;
+  SharedPages pages_;
   Handle<tiff*> tiff_;
-  std::vector<std::uint64_t> pages_;
-  std::vector<std::uint64_t> full_pages_;
-  std::vector<std::byte> piece_;
 };
 
 }  // namespace brickcache

@@ -20,7 +20,8 @@ class TiffSlices {
       : files_(files),
         planes_(std::move(planes)),
         counts_thumbnails_(stack.counts_thumbnails),
-        check_(stack.check) {
+        check_(stack.check),
+        walked_(stack.walked) {
     for (const TiffPlane& plane : planes_) {
       if (!plane.path.empty()) files.add_part(plane.path);
     }
@@ -38,7 +39,7 @@ class TiffSlices {
     // One that failed part of the way is not used again.
     std::unique_ptr<TiffFile> file = std::move(file_);
     if (!file || file->path() != plane.path) {
-      file = std::make_unique<TiffFile>(plane.path);
+      file = std::make_unique<TiffFile>(plane.path, plane.path == walked_.first ? walked_.second : nullptr);
       check_(*file);
     }
     const std::vector<std::uint64_t>& pages = file->pages(counts_thumbnails_);
@@ -60,6 +61,7 @@ class TiffSlices {
   std::vector<TiffPlane> planes_;
   bool counts_thumbnails_;
   std::function<void(const TiffFile&)> check_;
+  std::pair<std::string, TiffFile::SharedPages> walked_;
   std::unique_ptr<TiffFile> file_;
 };
 
@@ -110,13 +112,15 @@ TiffStack stack_like(const TiffFile& file, std::uint64_t slices, std::uint64_t f
   auto [y, x] = file.pixel_size();
   // What a program writes that knows of no size.
   if (x == y && (unit == "inch" || (unit.empty() && x == 1))) x = y = NAN;
-  return {
+  TiffStack stack{
       "TIFF",
       file.format(),
       {slices},
       {{"z", NAN, 0, unit}},
       {{{"y", y, 0, unit}, {"x", x, 0, unit}}},
       [path = file.path(), first_page](std::uint64_t index) { return TiffPlane{path, first_page + index}; }};
+  stack.walked = {file.path(), file.known_pages()};
+  return stack;
 }
 
 Source open_tiff_run(const Opening& opening, const TiffStack& stack, const TiffFile& file) {

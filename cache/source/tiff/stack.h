@@ -35,6 +35,9 @@ struct TiffStack {
 
   /// Throws unless a file that has just been opened is the one that was meant.
   std::function<void(const TiffFile&)> check = [](const TiffFile& /*file*/) {};
+
+  /// A file that has been walked already, and its pages.
+  std::pair<std::string, TiffFile::SharedPages> walked{};
 };
 
 /// So many pages of the file as slices, from this one on, with the sizes that the present page gives.

@@ -2,14 +2,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstring>
 #include <map>
 #include <numeric>
 
+#include "cache/codec/checksum.h"
+#include "cache/codec/shuffle.h"
 #include "cache/source/chunked.h"
 #include "cache/source/zarr/metadata.h"
 #include "proto/byte_size.h"
-#include "util/text.h"
 
 namespace brickcache {
 namespace {
@@ -19,7 +21,7 @@ constexpr std::uint64_t kMaxKeptIndexBytes = kMiB;
 class ZarrArray final : public Array {
  public:
   ZarrArray(std::shared_ptr<ZarrStore> store, std::string prefix, ZarrFormat format, Axes axes,
-            const std::optional<std::vector<std::string>>& listed)
+            SharedListing listed)
       : store_(std::move(store)),
         prefix_(std::move(prefix)),
         format_(std::move(format)),
@@ -30,15 +32,20 @@ class ZarrArray final : public Array {
     level = {axes_.spatial(format_.shape, 1), grid_.step, bytes_in(format_.chunk, stored.width())};
     std::vector<std::string> names;
     names.reserve(format_.codecs.size() + 1);
-    for (const ZarrCodec& each : format_.codecs) names.push_back(each.name);
+    for (const Codec& each : format_.codecs) names.push_back(each.name);
     if (format_.sharding) names.emplace_back("sharding");
     if (!names.empty()) codec = fmt::format("{}", fmt::join(names, "+"));
-    if (listed) learn_separator(*listed);
-    if (listed && format_.fill == 0) written_ = boxes_of(*listed);
+    if (!listed) return;
+    learn_separator(*listed);
+    if (format_.fill != 0) return;
+    std::int64_t written = 0;
+    for_each_written(*listed, [&](const VoxelBox& /*box*/) { ++written; });
+    if (written < objects().cells_touching(level.box()).count()) sparse_ = std::move(listed);
   }
 
   void prepare(std::span<const VoxelBox> tiles) override {
     fetched_.clear();
+    if (Workspace::in_use()) indices_.clear();
     if (store_->remote()) fetch(tiles);
   }
 
@@ -60,8 +67,14 @@ class ZarrArray final : public Array {
     });
   }
 
-  bool may_be_sparse() const override { return written_.has_value(); }
-  std::optional<std::vector<VoxelBox>> written() override { return written_; }
+  bool may_be_sparse() const override { return sparse_ != nullptr; }
+
+  std::optional<std::vector<VoxelBox>> written() override {
+    if (!sparse_) return std::nullopt;
+    std::vector<VoxelBox> boxes;
+    for_each_written(*sparse_, [&](const VoxelBox& box) { boxes.push_back(box); });
+    return boxes;
+  }
 
  private:
   StoredIndex place_of(VoxelCoord voxel) const {
@@ -75,38 +88,59 @@ class ZarrArray final : public Array {
     return prefix_ + format_.key(place, format_.separators[separator]);
   }
 
-  /// The numbers in a key of this array. Empty if it has anything else but separators and a leading c.
-  StoredIndex numbers_in_key(const std::string& key) const {
-    if (!key.starts_with(prefix_)) return {};
-    const std::string name = key.substr(prefix_.size() + (key[prefix_.size()] == 'c' ? 1 : 0));
-    if (name.find_first_not_of("0123456789./") != std::string::npos) return {};
-    const std::vector<std::string> words = words_of(name, "./");
-    StoredIndex numbers(words.size());
-    std::ranges::transform(words, numbers.begin(),
-                           [](const std::string& word) { return std::strtoull(word.c_str(), nullptr, 10); });
-    return numbers;
+  /// Finds the numbers in a key. False if it has anything else but separators and a leading c, or is not of
+  /// this array's rank. An open goes through all keys, so this allocates nothing.
+  bool parse_key(std::string_view key, StoredIndex& place) const {
+    if (!key.starts_with(prefix_)) return false;
+    key.remove_prefix(prefix_.size());
+    place.clear();
+    for (const char* at = key.begin() + (key.starts_with('c') ? 1 : 0); at != key.end();) {
+      if (*at == '.' || *at == '/') {
+        ++at;
+        continue;
+      }
+      const auto [end, failure] = std::from_chars(at, key.end(), place.emplace_back());
+      if (failure != std::errc()) return false;
+      at = end;
+    }
+    return place.size() == per_object_.size();
+  }
+
+  /// True if a key that `parse_key` takes is written as the metadata says.
+  bool is_named_with(std::string_view key, char separator) const {
+    key.remove_prefix(prefix_.size());
+    if (!key.starts_with(format_.key_prefix)) return false;
+    key.remove_prefix(format_.key_prefix.size());
+    const auto is_digit = [&](std::size_t i) { return i < key.size() && key[i] >= '0' && key[i] <= '9'; };
+    for (std::size_t i = 0; i < key.size(); ++i) {
+      const bool starts_number = i == 0 || !is_digit(i - 1);
+      if (is_digit(i) ? starts_number && key[i] == '0' && is_digit(i + 1)
+                      : key[i] != separator || starts_number || !is_digit(i + 1))
+        return false;
+    }
+    return true;
   }
 
   /// Throws if there are chunks, but none under the name that it should have: all would be read as fill.
-  void learn_separator(const std::vector<std::string>& keys) {
+  void learn_separator(const Listing& listed) {
     std::string found;
-    std::string stray;
-    for (const std::string& key : keys) {
-      const StoredIndex place = numbers_in_key(key);
-      if (place.size() != per_object_.size()) continue;
+    std::string_view stray;
+    StoredIndex place;
+    for (const std::string_view key : listed.keys()) {
+      if (found.size() == format_.separators.size()) break;
+      if (!parse_key(key, place)) continue;
       stray = key;
       for (const char separator : format_.separators) {
-        if (key == prefix_ + format_.key(place, separator) && found.find(separator) == std::string::npos)
-          found += separator;
+        if (found.find(separator) == std::string::npos && is_named_with(key, separator)) found += separator;
       }
     }
     if (found.size() > 1 && per_object_.size() > 1)
       throw Error(ErrorCode::ambiguous,
                   "it has chunks named both like 0.0 and like 0/0, and no dimension_separator");
-    if (found.empty() && !stray.empty()) {
+    if (found.empty() && !stray.empty() && parse_key(stray, place)) {
       throw Error(ErrorCode::unreadable,
                   fmt::format("its chunks are named like {}, but its metadata says {}", stray,
-                              prefix_ + format_.key(numbers_in_key(stray), format_.separators[0])));
+                              prefix_ + format_.key(place, format_.separators[0])));
     }
     format_.separators = (found.empty() ? format_.separators : found).substr(0, 1);
   }
@@ -128,18 +162,25 @@ class ZarrArray final : public Array {
     }
   }
 
-  /// What the objects of this time point and channel cover. Nothing if that is everything.
-  std::optional<std::vector<VoxelBox>> boxes_of(const std::vector<std::string>& keys) const {
-    const Grid<VoxelUnit> objects{grid_.step * axes_.spatial(per_object_, 1)};
-    const VoxelBox places = objects.cells_touching(level.box());
-    std::vector<VoxelBox> boxes;
-    for (const std::string& key : keys) {
-      const StoredIndex place = numbers_in_key(key);
-      if (place.size() != per_object_.size() || !places.contains(axes_.spatial(place, 0))) continue;
-      const VoxelBox box = objects.cell(axes_.spatial(place, 0)) & level.box();
-      if (key_of(place_of(box.lo)) == key) boxes.push_back(box);
+  Grid<VoxelUnit> objects() const { return {grid_.step * axes_.spatial(per_object_, 1)}; }
+
+  /// What each object of this time point and channel covers.
+  template <class Visit>
+  void for_each_written(const Listing& listed, Visit visit) const {
+    const Grid<VoxelUnit> grid = objects();
+    const VoxelBox places = grid.cells_touching(level.box());
+    StoredIndex first = place_of({});
+    std::ranges::transform(first, per_object_, first.begin(), std::divides());
+    StoredIndex place;
+    for (const std::string_view key : listed.keys()) {
+      if (!parse_key(key, place) || !is_named_with(key, format_.separators[0])) continue;
+      bool own = true;
+      for (std::size_t i = 0; i < place.size(); ++i)
+        own = own && (place[i] == first[i] ||
+                      std::string_view("zyx").find(axes_.names()[i]) != std::string_view::npos);
+      if (const VoxelCoord at = axes_.spatial(place, 0); own && places.contains(at))
+        visit(grid.cell(at) & level.box());
     }
-    return std::ssize(boxes) == places.count() ? std::nullopt : std::optional(boxes);
   }
 
   /// Into `fetched_`, all at once.
@@ -229,7 +270,7 @@ class ZarrArray final : public Array {
     if (chunk == tile.box && level.chunk_bytes == tile.bytes() &&
         format_.strides == strides_of(format_.chunk, tile.width))
       return format_.decode(std::move(object.bytes), {tile.data, tile.bytes()});
-    std::vector<std::byte> decoded(level.chunk_bytes);
+    Buffer decoded(level.chunk_bytes);
     format_.decode(std::move(object.bytes), decoded);
     copy_from_chunk(decoded.data(), format_.chunk, format_.strides, axes_, chunk, tile);
   }
@@ -240,7 +281,7 @@ class ZarrArray final : public Array {
   Axes axes_;
   Grid<VoxelUnit> grid_;
   StoredIndex per_object_;
-  std::optional<std::vector<VoxelBox>> written_;
+  SharedListing sparse_;  // Null unless objects are known to be missing.
   std::map<StoredIndex, Object> fetched_;
   std::map<std::string, Object> indices_;
 };
@@ -248,9 +289,8 @@ class ZarrArray final : public Array {
 }  // namespace
 
 std::unique_ptr<Array> open_zarr_array(std::shared_ptr<ZarrStore> store, const std::string& prefix,
-                                       ZarrFormat format, const Axes& axes,
-                                       const std::optional<std::vector<std::string>>& listed) {
-  return std::make_unique<ZarrArray>(std::move(store), prefix, std::move(format), axes, listed);
+                                       ZarrFormat format, const Axes& axes, SharedListing listed) {
+  return std::make_unique<ZarrArray>(std::move(store), prefix, std::move(format), axes, std::move(listed));
 }
 
 }  // namespace brickcache

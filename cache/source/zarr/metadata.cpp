@@ -4,15 +4,14 @@
 
 #include <algorithm>
 #include <bit>
-#include <boost/crc.hpp>
-#include <boost/endian/conversion.hpp>
 #include <charconv>
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "cache/codec/compressors.h"
 #include "cache/codec/delta.h"
+#include "cache/codec/shuffle.h"
 #include "cache/source/chunked.h"
 #include "cache/source/header_text.h"
 #include "util/text.h"
@@ -40,25 +39,30 @@ StoredIndex zarr_lengths(const json& list) {
   return list;
 }
 
-ZarrCodec delta_codec(const json& configuration) {
-  const std::string values = configuration.at("dtype");
-  const json differences = configuration.value("astype", json());
-  const ZarrCodec codec{"delta", 0, stored_type(values),
-                        stored_type(differences.is_null() ? values : differences.get<std::string>())};
-  if (!can_undo_delta(codec.differences, codec.values)) refuse_zarr("codec", "delta " + configuration.dump());
-  return codec;
+Codec delta_codec(const json& configuration) {
+  const std::string type = configuration.at("dtype");
+  const json other_type = configuration.value("astype", json());
+  const StoredType values = stored_type(type);
+  const StoredType differences = stored_type(other_type.is_null() ? type : other_type.get<std::string>());
+  if (!can_undo_delta(differences, values)) refuse_zarr("codec", "delta " + configuration.dump());
+  return {Codec::Kind::other, "delta", {}, [=](ConstBytes in, Bytes out) {
+            return undo_delta(in, differences, out, values);
+          }};
 }
 
-ZarrCodec bytes_codec(std::string name, const json& configuration, std::size_t usual_element_bytes) {
+Codec bytes_codec(std::string name, const json& configuration, std::size_t usual_element_bytes) {
   if (name.starts_with("numcodecs.")) name.erase(0, name.find('.') + 1);
   if (name == "delta") return delta_codec(configuration);
-  if (std::ranges::count(words_of("blosc zstd gzip zlib lz4 crc32c shuffle"), name) == 0)
-    refuse_zarr("codec", name);
+  using enum Codec::Kind;
+  const std::map<std::string, Codec::Kind> kinds{{"blosc", blosc},    {"zstd", zstd},     {"gzip", gzip},
+                                                 {"zlib", zlib},      {"lz4", sized_lz4}, {"crc32c", crc32c},
+                                                 {"shuffle", shuffle}};
+  if (!kinds.contains(name)) refuse_zarr("codec", name);
   if (configuration.value("location", json()) == "start") refuse_zarr("codec", name + " at the start");
   const json width = configuration.value("elementsize", json(usual_element_bytes));
   if (!width.is_number_unsigned() || width > 65536) refuse_zarr("element size", width.dump());
   // numcodecs does not shuffle elements of 0 bytes.
-  return {name, std::max(width.get<unsigned>(), 1U)};
+  return {kinds.at(name), name, {std::max(width.get<unsigned>(), 1U)}};
 }
 
 std::uint16_t half_bits_of(double value) {
@@ -207,46 +211,10 @@ std::string ZarrFormat::key(const StoredIndex& place, char between) const {
   return fmt::format("{}{}", key_prefix, fmt::join(place, {&between, 1}));
 }
 
-ConstBytes without_crc32c(ConstBytes bytes) {
-  if (bytes.size() < 4) throw Error(ErrorCode::unreadable, "it is too short to have its checksum");
-  boost::crc_optimal<32, 0x1edc6f41, 0xffffffff, 0xffffffff, true, true> crc;
-  crc.process_bytes(bytes.data(), bytes.size() - 4);
-  if (crc.checksum() !=
-      boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(bytes.last(4).data())))
-    throw Error(ErrorCode::unreadable, "its CRC-32C checksum is wrong");
-  return bytes.first(bytes.size() - 4);
-}
-
-void ZarrFormat::decode(std::vector<std::byte> bytes, Bytes out) const {
-  ConstBytes data = bytes;
-  for (auto codec = codecs.rbegin(); codec != codecs.rend(); ++codec) {
-    if (codec->name == "crc32c") {
-      data = without_crc32c(data);
-      continue;
-    }
-    const bool last = std::next(codec) == codecs.rend();
-    std::vector<std::byte> next(last                       ? 0
-                                : codec->name == "shuffle" ? data.size()
-                                                           : out.size() + out.size() / 8 + 1024);
-    const Bytes target = last ? out : next;
-    if (codec->name == "shuffle") {
-      unshuffle(data, target, codec->element_bytes);
-      data = target;
-    } else if (codec->name == "delta") {
-      data = target.first(undo_delta(data, codec->differences, target, codec->values));
-    } else {
-      const auto decoder = codec->name == "blosc"  ? decode_blosc
-                           : codec->name == "zstd" ? decode_zstd
-                           : codec->name == "gzip" ? inflate_gzip
-                           : codec->name == "zlib" ? inflate_zlib
-                                                   : decode_sized_lz4;
-      data = target.first(decoder(data, target));
-    }
-    bytes = std::move(next);
-  }
-  if (data.size() != out.size())
-    throw Error(ErrorCode::unreadable, fmt::format("it holds {} bytes, not {}", data.size(), out.size()));
-  if (data.data() != out.data()) std::ranges::copy(data, out.begin());
+void ZarrFormat::decode(Buffer bytes, Bytes out) const {
+  std::vector<const Codec*> chain(codecs.size());
+  std::ranges::transform(codecs, chain.begin(), [](const Codec& codec) { return &codec; });
+  decode_chain(chain, std::move(bytes), out);
   if (stored.big_endian) swap_byte_order(out, stored.width());
 }
 

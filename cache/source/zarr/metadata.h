@@ -3,20 +3,12 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "cache/codec/codecs.h"
+#include "cache/codec/chain.h"
 #include "cache/source/axes.h"
 #include "cache/source/source.h"
 #include "cache/store/object_store.h"
 
 namespace brickcache {
-
-/// One step from bytes to bytes.
-struct ZarrCodec {
-  std::string name;
-  std::size_t element_bytes = 0;  ///< For a shuffle.
-  StoredType values{};            ///< For a delta, with the next.
-  StoredType differences{};
-};
 
 struct ZarrSharding {
   StoredIndex chunks;  ///< In a shard, along each axis.
@@ -33,14 +25,14 @@ struct ZarrFormat {
   std::string key(const StoredIndex& place, char between) const;
 
   /// Into native voxels, checking every length and checksum.
-  void decode(std::vector<std::byte> bytes, Bytes out) const;
+  void decode(Buffer bytes, Bytes out) const;
 
   StoredIndex shape;
   StoredIndex chunk;    ///< What is decoded at once: the inner chunk, if there are shards.
   StoredIndex strides;  ///< Of a decoded chunk, which may be transposed.
   StoredType stored;
-  std::uint64_t fill = 0;         ///< The bits of a native voxel.
-  std::vector<ZarrCodec> codecs;  ///< In the order of writing.
+  std::uint64_t fill = 0;     ///< The bits of a native voxel.
+  std::vector<Codec> codecs;  ///< In the order of writing.
   std::optional<ZarrSharding> sharding;
   std::string key_prefix;
   /// Until version 2 had a field for it, both were in use, and only the store knew which.
@@ -49,10 +41,6 @@ struct ZarrFormat {
 
 /// `listed` has the keys of all objects that exist, if they are known.
 std::unique_ptr<Array> open_zarr_array(std::shared_ptr<ZarrStore> store, const std::string& prefix,
-                                       ZarrFormat format, const Axes& axes,
-                                       const std::optional<std::vector<std::string>>& listed);
-
-/// Checks and strips a trailing CRC-32C.
-ConstBytes without_crc32c(ConstBytes bytes);
+                                       ZarrFormat format, const Axes& axes, SharedListing listed);
 
 }  // namespace brickcache

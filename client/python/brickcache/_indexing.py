@@ -1,8 +1,7 @@
 """From a NumPy index to the patches that hold its voxels. NumPy itself then shapes the result."""
 
 import operator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,11 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 from ._errors import RequestError
 
 Triple = tuple[int, int, int]
+Corners = Triple | NDArray[np.int64]
+"""One corner, or n of them. A small read would spend most of its time on making the array."""
+
+_ALL = slice(None)
 
 
-@dataclass(frozen=True)
-class Selection:
-    corners: NDArray[np.int64]
+class Selection(NamedTuple):
+    corners: Corners
     shape: Triple
     step: Triple
     rest: tuple[Any, ...]
@@ -25,7 +27,7 @@ class Selection:
 
     def finish(self, patches: NDArray[Any]) -> Any:
         if self.listed_axis is None:
-            return patches[0][self.rest]
+            return patches[self.rest]
         return np.moveaxis(patches.squeeze(1 + self.listed_axis), 0, self.listed_axis)[self.rest]
 
     def result_shape(self) -> tuple[int, ...]:
@@ -37,6 +39,8 @@ def _out_of_bounds(index: int, axis: int, length: int) -> IndexError:
 
 
 def _as_integer(item: Any) -> int | None:
+    if type(item) is int:
+        return item
     try:
         return None if isinstance(item, bool) or np.ndim(item) > 0 else operator.index(item)
     except TypeError:
@@ -63,14 +67,17 @@ def _listed(item: Any, axis: int, length: int) -> NDArray[np.int64]:
 
 def select(key: Any, shape: Triple) -> Selection:
     items = key if isinstance(key, tuple) else (key,)
-    if sum(item is Ellipsis for item in items) > 1:
+    indexed = ellipses = 0
+    for item in items:
+        ellipses += item is Ellipsis
+        indexed += item is not Ellipsis and item is not None
+    if ellipses > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
-    indexed = sum(item is not Ellipsis and item is not None for item in items)
     if indexed > 3:
         raise IndexError(f"too many indices: the volume is 3-dimensional, but {indexed} were indexed")
-    ranges = [range(length) for length in shape]
+    starts, lengths, steps = [0, 0, 0], list(shape), [1, 1, 1]
     rest: list[Any] = []
-    listed_axis, planes = None, np.zeros(1, np.int64)
+    listed: tuple[int, NDArray[np.int64]] | None = None
     axis = 0
     for item in items:
         if item is None or item is Ellipsis:
@@ -79,27 +86,29 @@ def select(key: Any, shape: Triple) -> Selection:
             continue
         length = shape[axis]
         if isinstance(item, slice):
-            ranges[axis] = ranges[axis][item]
-            rest.append(slice(None))
+            taken = range(length)[item]
+            starts[axis], lengths[axis] = taken.start, len(taken)
+            steps[axis] = taken.step if len(taken) > 1 else 1
+            rest.append(_ALL)
         elif (index := _as_integer(item)) is not None:
             if not -length <= index < length:
                 raise _out_of_bounds(index, axis, length)
-            ranges[axis] = range(index % length, length)[:1]
+            starts[axis], lengths[axis] = index % length, 1
             rest.append(0)
-        elif listed_axis is None:
-            listed_axis, ranges[axis] = axis, range(1)
+        elif listed is None:
             indices = _listed(item, axis, length)
             planes, places = np.unique(indices, return_inverse=True)
+            listed, lengths[axis] = (axis, planes), 1
             rest.append(places.reshape(indices.shape))
         else:
             raise IndexError("only one axis can have a list: for scattered voxels, use patches(corners, 1)")
         axis += 1
-    corners = np.tile(np.array([each.start for each in ranges], np.int64), (len(planes), 1))
-    if listed_axis is not None:
-        corners[:, listed_axis] = planes
-    z, y, x = (len(each) for each in ranges)
-    dz, dy, dx = (each.step if len(each) > 1 else 1 for each in ranges)
-    return Selection(corners, (z, y, x), (dz, dy, dx), tuple(rest), listed_axis)
+    sides, step = (lengths[0], lengths[1], lengths[2]), (steps[0], steps[1], steps[2])
+    if listed is None:
+        return Selection((starts[0], starts[1], starts[2]), sides, step, tuple(rest), None)
+    corners = np.tile(np.array(starts, np.int64), (len(listed[1]), 1))
+    corners[:, listed[0]] = listed[1]
+    return Selection(corners, sides, step, tuple(rest), listed[0])
 
 
 def triples(values: ArrayLike, name: str) -> NDArray[np.int64]:

@@ -58,9 +58,9 @@ def open(
         device, gpu_memory, host_memory: Short for those of `daemon`.
     """
     given: dict[str, Any] = {"device": device, "gpu_memory": gpu_memory, "host_memory": host_memory}
-    daemon = replace(
-        daemon or Daemon(), **{name: value for name, value in given.items() if value is not None}
-    )
+    daemon = daemon or Daemon()
+    if given := {name: value for name, value in given.items() if value is not None}:
+        daemon = replace(daemon, **given)
     spec = Spec(
         _encoded(path),
         os.fsencode(array or ""),

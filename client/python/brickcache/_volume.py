@@ -1,7 +1,6 @@
 import math
 import operator
 import os
-import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from ._connection import Connection, Source, Spec, on_connection
 from ._daemon import Daemon
 from ._errors import RequestError
-from ._indexing import Triple, patch_shape, select, triples
+from ._indexing import Corners, Triple, patch_shape, select, triples
 from ._read_ahead import read_ahead
 from ._tensors import Brick, GpuArray
 
@@ -27,7 +26,7 @@ class Volume:
     """
 
     _source: Source
-    _pyramid: tuple[tuple[Triple, Floats, Floats], ...]
+    _pyramid: tuple[tuple[Triple, Floats, Floats, Triple | None], ...]
     _spacing: Floats | None
     dtype: np.dtype[Any]
     array: str
@@ -79,8 +78,8 @@ class Volume:
 
     @property
     def chunks(self) -> Triple:
-        """Reads that are aligned to this need the fewest bricks. Dask chooses its chunks by it."""
-        z, y, x = (min(self.brick_size, length) for length in self.shape)
+        """The file's chunks, or a brick where it has none. Dask aligns its own to them, so that each is decoded once."""
+        z, y, x = map(min, self._pyramid[self.level][3] or (self.brick_size,) * 3, self.shape)
         return z, y, x
 
     @property
@@ -171,8 +170,8 @@ class Volume:
         which = f"{self.array!r}, time {self.time}, channel {self.channel}, level {self.level}"
         return f"<brickcache.Volume {self._source.name!r} {which}: {self.shape} {self.dtype}>"
 
-    def _read(self, corners: NDArray[np.int64], shape: Triple, step: Triple) -> NDArray[Any]:
-        out = np.empty((len(corners), *shape), self.dtype)
+    def _read(self, corners: Corners, shape: Triple, step: Triple) -> NDArray[Any]:
+        out = np.empty(shape if isinstance(corners, tuple) else (len(corners), *shape), self.dtype)
         if out.size > 0:
             on_connection(
                 self.daemon,
@@ -182,7 +181,7 @@ class Volume:
 
 
 class GpuReader:
-    """Reads a volume into arrays that are put together on the GPU. A call waits for bricks, but not for the GPU."""
+    """Reads a volume into arrays that are put together on the GPU. A call waits for the voxels, but not for the GPU."""
 
     def __init__(self, volume: Volume) -> None:
         self._volume = volume
@@ -204,9 +203,7 @@ class GpuReader:
         """As `Volume.batches`."""
         return read_ahead(self.patches, corners, shape, ahead)
 
-    def _read(
-        self, corners: NDArray[np.int64], shape: Triple, step: Triple, result: tuple[int, ...]
-    ) -> GpuArray:
+    def _read(self, corners: Corners, shape: Triple, step: Triple, result: tuple[int, ...]) -> GpuArray:
         volume = self._volume
 
         def read(connection: Connection) -> GpuArray:
@@ -229,16 +226,16 @@ def open_volume(daemon: Daemon, spec: Spec) -> Volume:
         known = handle.describe()
         source = Source(
             connection.daemon,
-            replace(spec, path=known["path"]),
+            spec if spec.path == known["path"] else replace(spec, path=known["path"]),
             known["version"],
-            uuid.uuid4().hex,
+            os.urandom(16).hex(),
             os.fsdecode(known["shown_path"]),
         )
         connection.keep(source, handle)
         brick_size, ghost = connection.client.brick()
         return Volume(
             source,
-            tuple((shape, tuple(scale), tuple(offset)) for shape, scale, offset in known["levels"]),
+            tuple(known["levels"]),
             known["spacing"] and tuple(known["spacing"]),
             np.dtype(known["dtype"]),
             os.fsdecode(known["array"]),

@@ -50,7 +50,7 @@ TEST(MemoryPlan, EveryPlanKeepsToItsBudgetsAndEveryAdviceWorks) {
           ASSERT_LE(plan.arena_bytes() + 3 * plan.decoding_bytes, plan.budgets.host_bytes);
           ASSERT_GE(plan.quota_bytes, plan.slots.slot_bytes(width));
           ASSERT_LE(plan.quota_bytes / plan.slots.slot_bytes(width), plan.slots.capacity(width) / 2);
-          ASSERT_GE(plan.tiles.segment_bytes, plan.decoding_bytes);
+          ASSERT_GE(plan.passage.segment_bytes, plan.decoding_bytes);
         }
       }
     }

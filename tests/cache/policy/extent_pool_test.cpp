@@ -27,8 +27,10 @@ class ExtentPoolTest : public testing::Test {
 
   std::array<Extent, 10> extents_;
   std::vector<std::ptrdiff_t> evicted_;
-  ExtentPool pool_{{kUnit, 4 * kUnit, 2},
-                   [this](Extent& extent) { evicted_.push_back(&extent - extents_.data()); }};
+  Seals seals_;
+  ExtentPool pool_{{kUnit, 4 * kUnit, 2}, seals_, [this](Extent& extent) {
+                     evicted_.push_back(&extent - extents_.data());
+                   }};
 };
 
 TEST_F(ExtentPoolTest, ACellIsTakenWholeAndNeverAcrossTheGrid) {
@@ -57,6 +59,26 @@ TEST_F(ExtentPoolTest, NothingIsEvictedForAnExtentThatWouldCrossASegmentOrAHeldO
   let_go({0, 2, 3, 4, 5, 7});
   EXPECT_FALSE(pool_.place(extents_[8], 3 * kUnit));
   EXPECT_TRUE(evicted_.empty());
+}
+
+TEST_F(ExtentPoolTest, ATileMayCrossASegment) {
+  let_go({0, 2, 3, 4, 5, 7});
+  extents_[8].kind = Extent::Kind::tile;
+  ASSERT_TRUE(pool_.place(extents_[8], 3 * kUnit));
+  EXPECT_THAT(evicted_, UnorderedElementsAre(2, 3, 4));
+}
+
+TEST_F(ExtentPoolTest, AUseUnderItsSealSparesAnExtentAndEvictionBreaksTheSeal) {
+  const std::uint64_t first = pool_.seal(extents_[0]);
+  const std::uint64_t second = pool_.seal(extents_[1]);
+  let_go({0, 1});
+  seals_.take_changes();
+  EXPECT_TRUE(pool_.touch(extents_[0].offset, first));
+  ASSERT_TRUE(pool_.place(extents_[8], kUnit));
+  EXPECT_THAT(evicted_, ElementsAre(1));
+  EXPECT_THAT(seals_.take_changes(), ElementsAre(testing::FieldsAre(extents_[8].offset, 0)));
+  EXPECT_NE(pool_.seal(extents_[8]), second);
+  EXPECT_FALSE(pool_.touch(extents_[8].offset, second));
 }
 
 TEST_F(ExtentPoolTest, FreedNeighboursMerge) {

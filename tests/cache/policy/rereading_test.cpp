@@ -46,7 +46,7 @@ class DryPreload {
       for (const Upload& upload : work.uploads)
         due_.emplace_back([this, lane = upload.lane] { scheduler_.finish_upload(lane); });
       for (const ReadJob& job : work.reads)
-        due_.emplace_back([this, job] { scheduler_.finish_read(job.id, result_of(job)); });
+        due_.emplace_back([this, job] { scheduler_.finish_read(job.id, result_of(job), {}); });
       for (const PackJob& job : work.packs) {
         due_.emplace_back([this, job] {
           scheduler_.finish_packing(

@@ -11,7 +11,8 @@ using namespace std::chrono_literals;
 
 class RandomRun {
  public:
-  explicit RandomRun(unsigned seed) : random_(seed), in_bulk_(seed % 5 < 2), world_(plan_for(seed)) {
+  explicit RandomRun(unsigned seed)
+      : random_(seed), in_bulk_(seed % 5 < 2), reading_(seed % 11 < 7), world_(plan_for(seed)) {
     for (const VoxelType type :
          {VoxelType::uint8, VoxelType::int16, VoxelType::uint16, VoxelType::float32, VoxelType::uint64}) {
       const VoxelCoord shape =
@@ -22,7 +23,13 @@ class RandomRun {
           chance(3) ? VoxelBox{corner, corner + VoxelCoord::all(2)} & volume.box() : VoxelBox{};
       const VoxelCoord tile = chance(4) ? VoxelCoord{1, 22, 22} : coord<VoxelUnit>(8) + VoxelCoord::all(2);
       const bool in_strips = width_of(type) <= 4 && chance(4);
-      std::size_t level = world_.add_volume(volume, in_strips ? std::nullopt : std::optional(tile), damage);
+      const std::uint64_t large_job_bytes =
+          std::min(3 * tile.product() * width_of(type) / 256 * 256 + 512,
+                   world_.plan.pool.bytes() -
+                       round_up(8 * BrickFormat{8, world_.plan.brick.ghost}.voxels(), kAlignmentBytes));
+      const bool large = !in_strips && large_job_bytes >= tile.product() * width_of(type) + 256 && chance(4);
+      std::size_t level = world_.add_volume(volume, in_strips ? std::nullopt : std::optional(tile), damage,
+                                            large ? large_job_bytes : 0);
       widest_ = level;
       world_.volumes[level].level->file = pick(3);
       while (type != VoxelType::float32 && chance(2))
@@ -32,9 +39,13 @@ class RandomRun {
   }
 
   void step() {
-    const std::size_t dice = pick(100);
+    const std::size_t dice = pick(reading_ ? 115 : 100);
     ClientId& client = clients_[pick(clients_.size())];
-    if (dice < 3 && in_bulk_) {
+    if (dice >= 105) {
+      copy_some();
+    } else if (dice >= 100) {
+      borrow(client);
+    } else if (dice < 3 && in_bulk_) {
       submit_blocks(client);
     } else if (dice < (in_bulk_ ? 4 : 8)) {
       submit(client);
@@ -59,7 +70,7 @@ class RandomRun {
       world_.release(any_of(world_.leases));
     } else if (dice == 95 && !world_.batches.empty()) {
       const BatchId id = any_of(world_.batches);
-      const auto index = static_cast<std::uint32_t>(pick(world_.batches.at(id).order.wants.size()));
+      const auto index = static_cast<std::uint32_t>(pick(world_.batches.at(id).size()));
       world_.cancel(id, {&index, pick(2)});
     } else if (dice == 96) {
       world_.wait(chance(4) ? 600ms : 10ms);  // Reads are slow after the first, and a reservation ends.
@@ -77,12 +88,16 @@ class RandomRun {
 
   /// With the clock stopped, so that no timeout can hide a deadlock.
   void drain() {
-    for (world_.settle(); !world_.leases.empty(); world_.settle()) world_.release(any_of(world_.leases));
+    for (world_.settle(); !world_.leases.empty() || !world_.borrowed.empty(); world_.settle()) {
+      if (!world_.leases.empty()) world_.release(any_of(world_.leases));
+      if (!world_.borrowed.empty()) forget(0);
+    }
     for (const auto& [id, batch] : world_.batches) EXPECT_TRUE(batch.done()) << "every request is answered";
     EXPECT_EQ(counters().open_requests, 0U);
   }
 
   CacheCounters counters() const { return world_.scheduler.counters(); }
+  const auto& seen() const { return world_.seen; }
 
  private:
   MemoryPlan plan_for(unsigned seed) {
@@ -113,6 +128,7 @@ class RandomRun {
     order.bulk = chance(2);
     order.all_or_nothing = order.target == Target::lease && chance(2);
     if (!order.all_or_nothing && chance(5)) order.visible = {-5, 4};
+    order.opportunistic = reading_ && order.target != Target::host && !order.all_or_nothing && chance(2);
     order.wait_for_slots = !chance(5);
     order.deadline = world_.now + (chance(4) ? 10ms * static_cast<int>(pick(4)) : 1h);
     const auto lo = BrickCoord::per_axis(
@@ -126,6 +142,47 @@ class RandomRun {
       order.wants.insert(order.wants.end(), chance(20) ? 2 : 1, want);
     });
     world_.submit(client, volume, std::move(order));
+  }
+
+  /// A box as the client library asks for it: in tiles, in strips of its own choice, or in blocks.
+  void borrow(ClientId client) {
+    const std::size_t volume = pick(world_.volumes.size());
+    const Level& level = *world_.volumes[volume].level;
+    const VoxelCoord shape = level.layout.box().hi;
+    BatchOrder order;
+    if (!level.derived && !chance(4)) {
+      const VoxelCoord tile =
+          level.layout.tile().value_or(coord<VoxelUnit>(3) * VoxelCoord{1, 2, 8} + VoxelCoord{1, 2, 4});
+      if (const VoxelCoord clipped = (VoxelBox{{}, tile} & level.layout.box()).hi;
+          !level.layout.tile() || clipped == tile)
+        order.tile = clipped;
+    }
+    order.deadline = world_.now + (chance(4) ? 10ms * static_cast<int>(pick(4)) : 1h);
+    const auto lo = VoxelCoord::per_axis(
+        [&](int i) { return static_cast<std::int64_t>(pick(static_cast<std::size_t>(shape[i]))); });
+    const VoxelBox box =
+        VoxelBox{lo, lo + coord<VoxelUnit>(chance(10) ? 22 : 8) + VoxelCoord::all(1)} & level.layout.box();
+    const Grid<TileUnit> cells{order.tile.value_or(VoxelCoord::all(world_.plan.brick.size))};
+    cells.cells_touching(box).for_each([&](TileCoord at) { order.boxes.push_back(cells.cell(at) & box); });
+    world_.submit(client, volume, std::move(order));
+  }
+
+  /// Returns some loans, and reads some places again long after.
+  void copy_some() {
+    for (int i = 0; i < 4 && !world_.borrowed.empty(); ++i) {
+      const std::size_t index = pick(world_.borrowed.size());
+      if (chance(3)) {
+        forget(index);
+      } else {
+        world_.borrowed[index].loan == LoanId::none ? world_.read_again(index) : world_.give_back(index);
+      }
+    }
+    if (chance(8)) world_.wait(kLoanTerm);
+  }
+
+  void forget(std::size_t index) {
+    world_.give_back(index);
+    world_.borrowed.erase(world_.borrowed.begin() + static_cast<std::ptrdiff_t>(index));
   }
 
   /// Whole blocks in bulk, which is what fills the LZ4 tier and what is sent from it.
@@ -143,6 +200,7 @@ class RandomRun {
 
   std::mt19937 random_;
   bool in_bulk_;
+  bool reading_;
   std::size_t widest_ = 0;
   Simulation world_;
   std::vector<ClientId> clients_;
@@ -157,6 +215,7 @@ TEST(SchedulerModel, RandomRunsKeepEveryPromise) {
     for (int step = 0; step < 3000 && !HasFailure(); ++step) ASSERT_NO_THROW(run.step());
     ASSERT_NO_THROW(run.drain());
     const CacheCounters counters = run.counters();
+    for (const auto& [event, count] : run.seen()) seen[event] += count;
     seen["slot hits"] += counters.gpu.hits;
     seen["slot evictions"] += counters.gpu.evictions;
     seen["block hits"] += counters.host.hits;
@@ -173,6 +232,7 @@ TEST(SchedulerModel, RandomRunsKeepEveryPromise) {
     seen["cancels"] += counters.cancelled;
     seen["timeouts"] += counters.timed_out;
   }
+  EXPECT_EQ(seen.size(), 26U) << "some kind of event never came up";
   for (const auto& [event, count] : seen) EXPECT_GT(count, 3 * kSeeds) << "the runs hardly meet " << event;
 }
 

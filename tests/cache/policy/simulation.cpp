@@ -1,5 +1,7 @@
 #include "tests/cache/policy/simulation.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "cache/model/packed_format.h"
@@ -20,6 +22,10 @@ SharedError lost() {
   return std::make_shared<Error>(ErrorCode::not_found, "lost");
 }
 
+bool is_zero(std::span<const std::byte> bytes) {
+  return std::ranges::count(bytes, std::byte{0}) == std::ssize(bytes);
+}
+
 void poison(std::vector<std::byte>& memory, std::uint64_t offset, std::uint64_t bytes) {
   ASSERT_LE(offset + bytes, memory.size());
   std::ranges::fill(std::span(memory).subspan(offset, bytes), kPoison);
@@ -33,8 +39,8 @@ MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks, std::
   plan.slots = {round_up(plan.brick.voxels(), kAlignmentBytes), 8, slabs};
   plan.quota_bytes = slabs * plan.slots.slab_bytes() / 2;
   plan.staging_bytes = round_up(8 * BrickFormat{8, ghost}.voxels(), kAlignmentBytes);
-  plan.blocks = {0, plan.staging_bytes * ((blocks + 1) / 2), std::min<std::uint64_t>(blocks, 2)};
-  plan.tiles = {plan.blocks.bytes(), tile_kibibytes * kKiB, 1};
+  plan.pool = {0, plan.staging_bytes * ((blocks + 1) / 2), std::min<std::uint64_t>(blocks, 2)};
+  plan.passage = {plan.pool.bytes(), tile_kibibytes * kKiB, 1};
   plan.packed_record_bytes = 24 * kKiB;
   plan.readers = 3;
   plan.max_zero_nodes = 16;
@@ -51,11 +57,12 @@ Simulation::Simulation(const MemoryPlan& memory_plan)
     : plan(memory_plan),
       scheduler(plan),
       arena_(plan.arena_bytes(), kPoison),
+      seals_(plan.seals_offset() / plan.seal_span_bytes() + 1),
       pool_(plan.slots.pool_bytes()) {}
 
 std::size_t Simulation::add_volume(const TestVolume& volume, std::optional<VoxelCoord> tile,
-                                   const VoxelBox& damage) {
-  const LevelLayout layout(plan.brick, volume.shape, width_of(volume.type), 1, tile);
+                                   const VoxelBox& damage, std::uint64_t large_job_bytes) {
+  const LevelLayout layout(plan.brick, volume.shape, width_of(volume.type), 1, tile, large_job_bytes);
   volumes.push_back(
       {volume, damage, std::make_shared<Level>(LevelId{volumes.size()}, layout, plan.max_zero_nodes)});
   return volumes.size() - 1;
@@ -164,7 +171,23 @@ void Simulation::release(LeaseId id) {
   advance();
 }
 
+void Simulation::give_back(std::size_t index) {
+  Borrowed& place = borrowed[index];
+  check_borrowed(place);
+  const auto bits = static_cast<std::uint64_t>(std::exchange(place.loan, LoanId::none));
+  scheduler.take_back(place.client, {&bits, 1}, {});
+  advance();
+}
+
+void Simulation::read_again(std::size_t index) {
+  const Borrowed& place = borrowed[index];
+  check_borrowed(place);
+  scheduler.take_back(place.client, {}, {&place.place, 1});
+  advance();
+}
+
 void Simulation::disconnect(ClientId client) {
+  std::erase_if(borrowed, [&](const Borrowed& place) { return place.client == client; });
   for (auto& [id, batch] : batches) batch.cancelled = batch.cancelled || batch.client == client;
   std::erase_if(leases, [&](const auto& lease) { return lease.second.client == client; });
   scheduler.remove_client(client);
@@ -189,6 +212,7 @@ void Simulation::advance() {
   for (bool more = true; more;) {
     Work work = scheduler.advance(now);
     scheduler.check_invariants();
+    for (const SealChange& change : work.seals) seal_at(change.offset) = change.seal;
     for (const Reply& reply : work.replies) receive(reply);
     for (ReadJob& job : work.reads) begin_read(std::move(job));
     for (Upload& upload : work.uploads) begin_upload(std::move(upload));
@@ -201,6 +225,8 @@ void Simulation::advance() {
     more = work.more;
   }
   EXPECT_EQ(scheduler.counters().leases, leases.size());
+  EXPECT_EQ(scheduler.counters().loans, borrowed.size() - static_cast<std::size_t>(std::ranges::count(
+                                                              borrowed, LoanId::none, &Borrowed::loan)));
   EXPECT_GT(scheduler.next_deadline().value_or(TimePoint::max()), now) << "nothing outlives its deadline";
 }
 
@@ -212,6 +238,8 @@ const Simulation::Contents& Simulation::contents_of(const ReadJob& job) const {
 // fills them at the end.
 void Simulation::begin_read(ReadJob job) {
   const std::size_t width = job.level->layout.width();
+  poison(arena_, job.workspace.offset, job.workspace.bytes);
+  seen["large chunks"] += job.workspace.bytes > 0 ? 1 : 0;
   for (const TileStep& step : job.steps) {
     if (step.decode) poison(arena_, step.offset, static_cast<std::size_t>(step.box.count()) * width);
     for (const BlockPlace& block : step.blocks) {
@@ -228,6 +256,7 @@ void Simulation::finish_read(std::size_t index, Fault fault) {
   reads.erase(reads.begin() + static_cast<std::ptrdiff_t>(index));
   const Contents& contents = contents_of(job);
   const std::size_t width = job.level->layout.width();
+  poison(arena_, job.workspace.offset, job.workspace.bytes);
   ReadResult result;
   if (fault != Fault::none)
     result = {{}, std::make_shared<Error>(ErrorCode::system, "fault"), fault == Fault::crash};
@@ -244,6 +273,7 @@ void Simulation::finish_read(std::size_t index, Fault fault) {
       const VoxelBox hole = contents.damage & step.box;
       zero_voxels(tile, hole);
       if (!hole.empty()) outcome.damage.push_back({hole, damaged()});
+      outcome.zero = step.blocks.empty() && is_zero(std::span(tile.data, tile.bytes()));
     }
     for (const BlockPlace& block : step.blocks) {
       outcome.bricks.push_back(paste(tile.as_const(), {&arena_[block.offset], block.box, width},
@@ -251,7 +281,7 @@ void Simulation::finish_read(std::size_t index, Fault fault) {
     }
     if (!step.keep) poison(arena_, step.offset, tile.bytes());
   }
-  scheduler.finish_read(job.id, std::move(result));
+  scheduler.finish_read(job.id, std::move(result), now);
   advance();
 }
 
@@ -289,7 +319,7 @@ void Simulation::receive(const Reply& reply) {
   EXPECT_EQ(reply.client, batch.client);
   for (const Answer& answer : reply.answers) {
     EXPECT_TRUE(batch.answers.emplace(answer.index, answer).second) << "a request has one answer";
-    check_answer(batch, answer);
+    batch.order.boxes.empty() ? check_answer(batch, answer) : check_loan(batch, answer);
   }
   if (batch.order.all_or_nothing) {
     const auto failed =
@@ -298,21 +328,72 @@ void Simulation::receive(const Reply& reply) {
   }
 }
 
+void Simulation::check_error(const Submitted& batch, const Answer& answer, bool touches_damage) const {
+  const ErrorCode code = answer.error->code();
+  EXPECT_TRUE(code == ErrorCode::system || (code == ErrorCode::no_room && !batch.order.wait_for_slots) ||
+              (code == ErrorCode::not_found && chunks_were_lost) ||
+              (code == ErrorCode::cancelled && batch.cancelled) ||
+              (code == ErrorCode::timed_out && batch.order.deadline <= now) ||
+              (code == ErrorCode::unreadable && (touches_damage || batch.order.all_or_nothing)) ||
+              (code == ErrorCode::over_limit && batch.order.all_or_nothing))
+      << "no cause for: " << answer.error->what();
+}
+
+void Simulation::check_loan(const Submitted& batch, const Answer& answer) {
+  const Contents& contents = volumes[batch.contents];
+  const VoxelBox& box = batch.order.boxes.at(answer.index);
+  // A brick in a block is whole or has failed, with its ghost layer.
+  const VoxelBox reach = batch.order.tile ? box : plan.brick.extent(plan.brick.covering(box).lo);
+  if (answer.error) return check_error(batch, answer, !(reach & contents.damage).empty());
+  if (!answer.loan) FAIL() << "a box is answered with a loan";
+  if (answer.skipped) {
+    EXPECT_TRUE(batch.order.tile) << "blocks are the last resort";
+    ++seen["boxes found in blocks"];
+    return;
+  }
+  EXPECT_TRUE((box & contents.damage).empty() || (answer.zero && contents.level->derived))
+      << "damage is an error";
+  Voxels expected = contents.volume.voxels(box);
+  if (answer.zero) {
+    EXPECT_TRUE(is_zero(expected));
+    EXPECT_EQ(answer.loan->id, LoanId::none);
+    ++seen["zero boxes"];
+    return;
+  }
+  EXPECT_EQ(answer.loan->array & box, box);
+  EXPECT_EQ(answer.loan->damaged, batch.order.tile && !(answer.loan->array & contents.damage).empty());
+  ++seen[batch.order.tile ? "loans of tiles" : "loans of blocks"];
+  check_borrowed(borrowed.emplace_back(Borrowed{batch.client,
+                                                answer.loan->id,
+                                                now,
+                                                {answer.offset, answer.loan->seal},
+                                                answer.loan->array,
+                                                box,
+                                                std::move(expected)}));
+}
+
+void Simulation::check_borrowed(const Borrowed& place) {
+  if (seal_at(place.place.offset) != place.place.seal) {
+    EXPECT_TRUE(place.loan == LoanId::none || now >= place.lent + kLoanTerm) << "a loan holds for its term";
+    ++seen[place.loan == LoanId::none ? "broken seals" : "overdue loans"];
+    return;
+  }
+  const std::size_t width = place.expected.size() / static_cast<std::size_t>(place.box.count());
+  Voxels got(place.expected.size());
+  copy_voxels({&arena_[place.place.offset], place.array, width}, {got.data(), place.box, width}, place.box);
+  EXPECT_TRUE(same_bytes(got, place.expected)) << "what lies under a whole seal is right";
+}
+
 void Simulation::check_answer(const Submitted& batch, const Answer& answer) {
   const Contents& contents = volumes[batch.contents];
   const BrickCoord brick = batch.order.wants.at(answer.index).node.coord();
   const VoxelBox extent = plan.brick.extent(brick);
   const bool touches_damage = !(extent & contents.damage).empty();
-  if (answer.error) {
-    const ErrorCode code = answer.error->code();
-    EXPECT_TRUE(code == ErrorCode::system || (code == ErrorCode::no_room && !batch.order.wait_for_slots) ||
-                (code == ErrorCode::not_found && chunks_were_lost) ||
-                (code == ErrorCode::cancelled && batch.cancelled) ||
-                (code == ErrorCode::timed_out && batch.order.deadline <= now) ||
-                (code == ErrorCode::unreadable && (touches_damage || batch.order.all_or_nothing)) ||
-                (code == ErrorCode::over_limit && batch.order.all_or_nothing))
-        << "no cause for: " << answer.error->what();
-    return;
+  if (answer.error) return check_error(batch, answer, touches_damage);
+  if (batch.order.opportunistic) {
+    ++seen[fmt::format("{} {}", batch.order.target == Target::lease ? "look-ups" : "promotions",
+                       answer.skipped ? "passed over" : "granted")];
+    if (answer.skipped) return;
   }
   // A derived chunk fails as a whole, but a brick at its edge may be known to have only zeros below it.
   const auto& derived = contents.level->derived;
@@ -323,7 +404,7 @@ void Simulation::check_answer(const Submitted& batch, const Answer& answer) {
           .empty();
   EXPECT_FALSE(touches_damage && !clear_below) << "damage is an error";
   const Voxels expected = contents.volume.voxels(extent);
-  EXPECT_EQ(answer.zero, std::ranges::count(expected, std::byte{0}) == std::ssize(expected));
+  EXPECT_EQ(answer.zero, is_zero(expected));
   const ValueRange range = contents.volume.range(extent);
   EXPECT_TRUE(answer.range == range || answer.range == ValueRange::all() || answer.zero)
       << "a range is exact or unknown";

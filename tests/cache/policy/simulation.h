@@ -36,7 +36,8 @@ class Simulation {
     std::map<std::uint32_t, Answer> answers;
     bool cancelled = false;
 
-    bool done() const { return answers.size() == order.wants.size(); }
+    bool done() const { return answers.size() == size(); }
+    std::size_t size() const { return order.wants.size() + order.boxes.size(); }
   };
 
   struct Held {
@@ -46,12 +47,23 @@ class Simulation {
     std::uint64_t offset;
   };
 
+  /// A place in the arena that a client has been told of. It may read there for ever, under the seal.
+  struct Borrowed {
+    ClientId client;
+    LoanId loan;  ///< None once it is returned.
+    TimePoint lent;
+    SealChange place;
+    VoxelBox array;
+    VoxelBox box;
+    Voxels expected;
+  };
+
   enum class Fault : std::uint8_t { none, error, crash };
 
   explicit Simulation(const MemoryPlan& memory_plan);
 
   std::size_t add_volume(const TestVolume& volume, std::optional<VoxelCoord> tile,
-                         const VoxelBox& damage = {});
+                         const VoxelBox& damage = {}, std::uint64_t large_job_bytes = 0);
 
   /// A level derived from another. Returns its index among the volumes.
   std::size_t add_coarser(std::size_t finer, VoxelCoord factor);
@@ -60,6 +72,8 @@ class Simulation {
   BatchId submit(ClientId client, std::size_t volume, BatchOrder order);
   void cancel(BatchId id, std::span<const std::uint32_t> indices = {});
   void release(LeaseId id);
+  void give_back(std::size_t index);
+  void read_again(std::size_t index);
   void disconnect(ClientId client);
   void finish_read(std::size_t index, Fault fault = Fault::none);
   void finish_upload(std::size_t index, Fault fault = Fault::none);
@@ -77,23 +91,30 @@ class Simulation {
   std::vector<Contents> volumes;
   std::map<BatchId, Submitted> batches;
   std::map<LeaseId, Held> leases;
+  std::vector<Borrowed> borrowed;
   std::vector<ReadJob> reads;
   std::vector<Upload> uploads;
   std::vector<DeriveJob> derives;
   std::vector<PackJob> packs;
   std::set<std::pair<LevelId, NodeId>> cache_folder;
   bool chunks_were_lost = false;
+  std::map<std::string, std::uint64_t> seen;  ///< How often each kind of event was checked.
 
  private:
   void begin_read(ReadJob job);
   void begin_upload(Upload upload);
   void receive(const Reply& reply);
   void check_answer(const Submitted& batch, const Answer& answer);
+  void check_error(const Submitted& batch, const Answer& answer, bool touches_damage) const;
+  void check_loan(const Submitted& batch, const Answer& answer);
+  void check_borrowed(const Borrowed& place);
+  std::uint64_t& seal_at(std::uint64_t offset) { return seals_.at(offset / plan.seal_span_bytes()); }
   void check_voxels(const Held& held) const;
   const Voxels& unpacked(std::uint64_t offset, const PackedSizes& sizes) const;
   const Contents& contents_of(const ReadJob& job) const;
 
   std::vector<std::byte> arena_;
+  std::vector<std::uint64_t> seals_;
   std::vector<std::byte> pool_;
   std::vector<Voxels> packed_;  // A packed block is its number here, over and over.
   std::uint64_t next_batch_ = 1;

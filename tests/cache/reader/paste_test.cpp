@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "cache/codec/codecs.h"
+#include "cache/codec/shuffle.h"
 #include "tests/support/dense_volume.h"
 #include "tests/support/expectations.h"
 

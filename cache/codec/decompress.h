@@ -1,16 +1,25 @@
-// Decompressors of whole chunks, as in codecs.h: they throw `unreadable` on damage, never write past `out`,
-// and return a length that the caller must check.
+// Decompressors of whole chunks. They throw `unreadable` on damage, and never write past `out`. The caller
+// must check the length that they return: after a short stream, the buffer's last contents would pass for
+// voxels.
 #pragma once
 
-#include "cache/codec/codecs.h"
+#include "cache/codec/buffer.h"
 
 namespace brickcache {
 
+std::size_t inflate_zlib(ConstBytes in, Bytes out);
 std::size_t inflate_gzip(ConstBytes in, Bytes out);
 std::size_t decode_zstd(ConstBytes in, Bytes out);
 std::size_t decode_blosc(ConstBytes in, Bytes out);
 std::size_t decode_lzf(ConstBytes in, Bytes out);
 std::size_t decode_lz4_block(ConstBytes in, Bytes out);
+
+/// Advances `in` past the member.
+std::size_t inflate_gzip_member(ConstBytes& in, Bytes out);
+
+/// HDF5's filter 32004: the decoded size (8 bytes) and the block size (4), then each block after its own
+/// stored size (4), all big-endian. A block that did not shrink is stored as it is.
+std::size_t decode_hdf5_lz4(ConstBytes in, Bytes out);
 
 /// numcodecs' LZ4: the decoded size in four bytes, then one block.
 std::size_t decode_sized_lz4(ConstBytes in, Bytes out);

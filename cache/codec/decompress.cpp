@@ -1,4 +1,4 @@
-#include "cache/codec/compressors.h"
+#include "cache/codec/decompress.h"
 
 #include <blosc.h>
 #include <fmt/format.h>
@@ -15,6 +15,7 @@ extern "C" {
 #include <climits>
 #include <vector>
 
+#include "cache/codec/shuffle.h"
 #include "proto/error.h"
 #include "util/handle.h"
 
@@ -26,40 +27,67 @@ namespace {
               fmt::format("its {} stream is damaged, or holds more than a chunk", kind));
 }
 
+[[noreturn]] void damaged(const std::string& how) {
+  throw Error(ErrorCode::unreadable, how);
+}
+
+Handle<libdeflate_decompressor*> new_inflater() {
+  Handle<libdeflate_decompressor*> state(libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  if (state.get() == nullptr) throw std::bad_alloc();
+  return state;
+}
+
 int clamped_size(ConstBytes bytes) {
   return static_cast<int>(std::min<std::size_t>(bytes.size(), LZ4_MAX_INPUT_SIZE));
 }
 
-/// The block has a row of bits for each bit of an element, lowest first.
-void unshuffle_bits(ConstBytes in, Bytes out, std::size_t element_bytes) {
-  const std::size_t row_bytes = in.size() / element_bytes / 8;
-  for (std::size_t byte = 0; byte < element_bytes; ++byte) {
-    for (std::size_t eight = 0; eight < row_bytes; ++eight) {
-      std::uint64_t square = 0;
-      for (std::size_t bit = 0; bit < 8; ++bit)
-        square |= std::to_integer<std::uint64_t>(in[(8 * byte + bit) * row_bytes + eight]) << 8 * bit;
-      // Transposes 8 x 8 bits, by swapping corners of 1, 2 and 4 a side.
-      for (const auto& [shift, mask] :
-           {std::pair{7, 0x00aa00aa00aa00aaULL}, {14, 0x0000cccc0000ccccULL}, {28, 0x00000000f0f0f0f0ULL}}) {
-        const std::uint64_t differing = (square ^ square >> shift) & mask;
-        square ^= differing ^ differing << shift;
-      }
-      for (std::size_t i = 0; i < 8; ++i)
-        out[(8 * eight + i) * element_bytes + byte] = static_cast<std::byte>(square >> 8 * i);
-    }
-  }
-}
-
 }  // namespace
 
-std::size_t inflate_gzip(ConstBytes in, Bytes out) {
-  const Handle<libdeflate_decompressor*> state(libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
-  if (state.get() == nullptr) throw std::bad_alloc();
+std::size_t inflate_zlib(ConstBytes in, Bytes out) {
+  const auto decompressor = new_inflater();
+  std::size_t decoded_bytes = 0;
+  const libdeflate_result result = libdeflate_zlib_decompress(decompressor.get(), in.data(), in.size(),
+                                                              out.data(), out.size(), &decoded_bytes);
+  if (result == LIBDEFLATE_BAD_DATA) damaged("its gzip stream is damaged");
+  if (result != LIBDEFLATE_SUCCESS) damaged("its gzip stream holds more than a chunk");
+  return decoded_bytes;
+}
+
+std::size_t decode_hdf5_lz4(ConstBytes in, Bytes out) {
+  const std::uint64_t decoded_bytes = take_big_endian(in, 8);
+  const std::uint64_t block_bytes = take_big_endian(in, 4);
+  if (decoded_bytes > out.size() || block_bytes == 0 || out.size() > LZ4_MAX_INPUT_SIZE) {
+    damaged(fmt::format("its LZ4 header gives {} bytes in blocks of {}, where the chunk has {}",
+                        decoded_bytes, block_bytes, out.size()));
+  }
+  for (out = out.first(decoded_bytes); !out.empty();) {
+    const Bytes block = out.first(std::min<std::size_t>(block_bytes, out.size()));
+    const ConstBytes stored = take_bytes(in, take_big_endian(in, 4));
+    if (stored.size() == block.size()) {
+      std::ranges::copy(stored, block.begin());
+    } else if (stored.size() > LZ4_MAX_INPUT_SIZE ||
+               LZ4_decompress_safe(reinterpret_cast<const char*>(stored.data()),
+                                   reinterpret_cast<char*>(block.data()), static_cast<int>(stored.size()),
+                                   static_cast<int>(block.size())) != std::ssize(block)) {
+      damaged("its LZ4 stream is damaged");
+    }
+    out = out.subspan(block.size());
+  }
+  return decoded_bytes;
+}
+
+std::size_t inflate_gzip_member(ConstBytes& in, Bytes out) {
+  std::size_t used_bytes = 0;
   std::size_t bytes = 0;
-  if (libdeflate_gzip_decompress(state.get(), in.data(), in.size(), out.data(), out.size(), &bytes) !=
-      LIBDEFLATE_SUCCESS)
+  if (libdeflate_gzip_decompress_ex(new_inflater().get(), in.data(), in.size(), out.data(), out.size(),
+                                    &used_bytes, &bytes) != LIBDEFLATE_SUCCESS)
     damaged_stream("gzip");
+  in = in.subspan(used_bytes);
   return bytes;
+}
+
+std::size_t inflate_gzip(ConstBytes in, Bytes out) {
+  return inflate_gzip_member(in, out);
 }
 
 std::size_t decode_zstd(ConstBytes in, Bytes out) {

@@ -1,0 +1,74 @@
+#include "cache/codec/chain.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "cache/codec/checksum.h"
+#include "cache/codec/decompress.h"
+#include "cache/codec/shuffle.h"
+#include "proto/byte_size.h"
+#include "proto/error.h"
+
+namespace brickcache {
+
+std::size_t Codec::decode(ConstBytes in, Bytes out) const {
+  switch (kind) {
+    case Kind::zlib:
+      return inflate_zlib(in, out);
+    case Kind::gzip:
+      return inflate_gzip(in, out);
+    case Kind::zstd:
+      return decode_zstd(in, out);
+    case Kind::blosc:
+      return decode_blosc(in, out);
+    case Kind::lzf:
+      return decode_lzf(in, out);
+    case Kind::sized_lz4:
+      return decode_sized_lz4(in, out);
+    case Kind::hdf5_lz4:
+      return decode_hdf5_lz4(in, out);
+    case Kind::szip:
+      return decode_szip(in, out, parameters);
+    case Kind::bitshuffle:
+      return decode_bitshuffle(in, out, parameters);
+    case Kind::shuffle:
+      unshuffle(in, out, parameters.at(0));
+      return out.size();
+    default:
+      return decoder(in, out);
+  }
+}
+
+void decode_chain(std::span<const Codec* const> codecs, Buffer stored, Bytes out) {
+  using enum Codec::Kind;
+  // Where memory is short, the last step needs no second copy of the chunk.
+  const Codec* in_place = Workspace::in_use() && !codecs.empty() && codecs[0]->kind == shuffle &&
+                                  std::has_single_bit(codecs[0]->parameters.at(0))
+                              ? codecs[0]
+                              : nullptr;
+  if (in_place != nullptr) codecs = codecs.subspan(1);
+  ConstBytes data = stored;
+  for (; !codecs.empty(); codecs = codecs.first(codecs.size() - 1)) {
+    const Codec& codec = *codecs.back();
+    if (codec.kind == crc32c || codec.kind == fletcher32) {
+      data = (codec.kind == crc32c ? without_crc32c : without_fletcher32)(data);
+      continue;
+    }
+    // Codecs further in may have made the chunk a little longer.
+    Buffer next(codecs.size() == 1      ? 0
+                : codec.kind == shuffle ? data.size()
+                                        : out.size() + out.size() / 8 + kKiB);
+    const Bytes target = codecs.size() == 1 ? out : next;
+    data = target.first(codec.decode(data, target));
+    stored = std::move(next);
+  }
+  if (data.size() != out.size())
+    throw Error(ErrorCode::unreadable, fmt::format("it holds {} bytes, not {}", data.size(), out.size()));
+  if (data.data() != out.data()) std::ranges::copy(data, out.begin());
+  stored = Buffer();
+  if (in_place != nullptr) unshuffle_in_place(out, in_place->parameters[0]);
+}
+
+}  // namespace brickcache

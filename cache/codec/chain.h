@@ -1,0 +1,40 @@
+// A stored chunk is bytes and the codecs that made them. This undoes those, for every format.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "cache/codec/buffer.h"
+
+namespace brickcache {
+
+struct Codec {
+  enum class Kind : std::uint8_t {
+    zlib,
+    gzip,
+    zstd,
+    blosc,
+    lzf,
+    sized_lz4,
+    hdf5_lz4,
+    szip,
+    bitshuffle,
+    shuffle,  ///< Its first parameter is the size of an element.
+    crc32c,
+    fletcher32,
+    other,  ///< Its format brings the decoder.
+  };
+
+  Kind kind = Kind::other;
+  std::string name;  ///< As users are shown it.
+  std::vector<unsigned> parameters{};
+  std::function<std::size_t(ConstBytes in, Bytes out)> decoder{};
+
+  /// As the decompressors do. Not for a checksum.
+  std::size_t decode(ConstBytes in, Bytes out) const;
+};
+
+/// Fills `out`, checking every length and checksum. The codecs are in the order of writing.
+void decode_chain(std::span<const Codec* const> codecs, Buffer stored, Bytes out);
+
+}  // namespace brickcache

@@ -1,0 +1,115 @@
+#include "client/reading/cutter.h"
+
+#include <tsl/robin_map.h>
+
+#include <cstdlib>
+#include <utility>
+
+#include "proto/tiling.h"
+
+namespace brickcache {
+namespace {
+
+constexpr std::size_t kRoundPieces = 65536;
+
+struct MixedHash {
+  std::size_t operator()(std::uint64_t index) const { return index * 0x9e3779b97f4a7c15 >> 32; }
+};
+
+/// Calls `visit(cell, part)` for each cell that the piece has voxels in, along one axis.
+template <class Visit>
+void cut_along(int axis, const Piece& piece, const PieceLayout& layout, std::int64_t cell_length,
+               Visit visit) {
+  const std::int64_t step = layout.step[axis];
+  for (std::int64_t done = 0; done < piece.count[axis];) {
+    const std::int64_t voxel = piece.from[axis] + done * step;
+    const std::int64_t cell = voxel / cell_length;
+    const std::int64_t room = (cell + 1) * cell_length - voxel;
+    const std::int64_t count = std::min(piece.count[axis] - done, step == 1 ? room : ceil_div(room, step));
+    visit(cell, layout.part_of(piece, axis, done, count));
+    done += count;
+  }
+}
+
+bool join(Piece& first, const Piece& second, const PieceLayout& layout) {
+  for (int axis = 0; axis < kAxes; ++axis) {
+    const Piece next = layout.part_of(first, axis, first.count[axis], second.count[axis]);
+    if (next.from != second.from || next.count != second.count || next.to != second.to) continue;
+    first.count[axis] += second.count[axis];
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+PieceLayout layout_of(const Patches& patches, std::size_t width) {
+  const VoxelCoord dense{patches.shape.y * patches.shape.x, patches.shape.x, 1};
+  return {VoxelCoord::per_axis([&](int i) { return patches.shape[i] > 1 ? std::abs(patches.step[i]) : 1; }),
+          VoxelCoord::per_axis([&](int i) { return patches.step[i] < 0 ? -dense[i] : dense[i]; }), width};
+}
+
+void clip_patches(const Patches& patches, const PieceLayout& layout, VoxelCoord level_shape,
+                  std::vector<Piece>& inside, std::vector<FoundPiece>& beyond) {
+  if (patches.shape.product() == 0) return;
+  inside.reserve(patches.corners.size());
+  for (std::int64_t index = 0; index < std::ssize(patches.corners); ++index) {
+    Piece rest{patches.corners[index], patches.shape, index * patches.shape.product()};
+    for (int axis = 0; axis < kAxes; ++axis) {
+      if (patches.step[axis] < 0)
+        rest = layout.part_of(rest, axis, 1 - patches.shape[axis], patches.shape[axis]);
+    }
+    for (int axis = 0; axis < kAxes && rest.count.product() > 0; ++axis) {
+      const std::int64_t count = rest.count[axis];
+      const auto before = [&](std::int64_t voxel) {
+        return std::clamp<std::int64_t>(ceil_div(voxel - rest.from[axis], layout.step[axis]), 0, count);
+      };
+      const std::int64_t first = before(0);
+      const std::int64_t end = before(level_shape[axis]);
+      if (first > 0) beyond.push_back({layout.part_of(rest, axis, 0, first)});
+      if (end < count) beyond.push_back({layout.part_of(rest, axis, end, count - end)});
+      rest = layout.part_of(rest, axis, first, end - first);
+    }
+    if (rest.count.product() > 0) inside.push_back(rest);
+  }
+}
+
+void cut_into_rounds(std::span<const Piece> boxes, const PieceLayout& layout, VoxelCoord cell_shape,
+                     VoxelCoord level_shape, const std::function<void(const Round&)>& carry_out) {
+  const Grid<TileUnit> grid{cell_shape};
+  const VoxelBox level{{}, level_shape};
+  const TileBox all = grid.cells_touching(level);
+  Round round;
+  tsl::robin_map<std::uint64_t, std::uint32_t, MixedHash> places;
+  const auto add = [&](TileCoord at, const Piece& piece) {
+    // The pieces of one box all lie in different cells.
+    auto index = static_cast<std::uint32_t>(round.cells.size());
+    if (boxes.size() > 1) index = places.try_emplace(all.index_of(at), index).first->second;
+    const VoxelBox reach = layout.reach_of(piece);
+    if (index == round.cells.size()) round.cells.push_back({grid.cell(at) & level, reach});
+    Round::Cell& cell = round.cells[index];
+    cell.needed = {VoxelCoord::per_axis([&](int i) { return std::min(cell.needed.lo[i], reach.lo[i]); }),
+                   VoxelCoord::per_axis([&](int i) { return std::max(cell.needed.hi[i], reach.hi[i]); })};
+    round.pieces.push_back(
+        {piece, index, std::exchange(cell.last_piece, static_cast<std::uint32_t>(round.pieces.size()))});
+    if (round.pieces.size() < kRoundPieces && round.cells.size() < kMaxBorrowedBoxes) return;
+    carry_out(std::exchange(round, {}));
+    places.clear();
+  };
+  for (const Piece& box : boxes) {
+    cut_along(0, box, layout, cell_shape.z, [&](std::int64_t z, const Piece& slab) {
+      cut_along(1, slab, layout, cell_shape.y, [&](std::int64_t y, const Piece& row) {
+        cut_along(2, row, layout, cell_shape.x,
+                  [&](std::int64_t x, const Piece& piece) { add({z, y, x}, piece); });
+      });
+    });
+  }
+  if (!round.cells.empty()) carry_out(round);
+}
+
+void append_joined(std::vector<Piece>& boxes, const Piece& piece, const PieceLayout& layout) {
+  boxes.push_back(piece);
+  while (boxes.size() > 1 && join(boxes[boxes.size() - 2], boxes.back(), layout)) boxes.pop_back();
+}
+
+}  // namespace brickcache
