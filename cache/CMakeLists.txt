@@ -10,8 +10,8 @@ add_library(brickcache_policy STATIC
 target_link_libraries(brickcache_policy PUBLIC brickcache_model)
 
 add_library(brickcache_formats STATIC
-  codec/buffer.cpp codec/chain.cpp codec/checksum.cpp codec/decompress.cpp codec/delta.cpp codec/packed_block.cpp
-  codec/shuffle.cpp
+  codec/blosc_range.cpp codec/buffer.cpp codec/chain.cpp codec/checksum.cpp codec/decompress.cpp codec/delta.cpp
+  codec/packed_block.cpp codec/shuffle.cpp
   source/axes.cpp source/chunked.cpp source/formats.cpp source/header_text.cpp source/placement.cpp source/source.cpp
   source/value_marks.cpp
   source/hdf5/array.cpp source/hdf5/axes.cpp source/hdf5/bdv.cpp source/hdf5/chunks.cpp source/hdf5/file.cpp
@@ -20,8 +20,9 @@ add_library(brickcache_formats STATIC
   source/hdf5/virtual.cpp source/hdf5/voxels.cpp
   source/raw/mrc.cpp source/raw/nifti.cpp source/raw/nrrd.cpp source/raw/raw_array.cpp
   source/tiff/file.cpp source/tiff/imagej.cpp source/tiff/noted.cpp source/tiff/ome.cpp source/tiff/open.cpp
-  source/tiff/pages.cpp  source/tiff/slice_folder.cpp source/tiff/stack.cpp source/tiff/tags.cpp source/tiff/vendors.cpp
-  source/zarr/array.cpp source/zarr/metadata.cpp source/zarr/ome.cpp source/zarr/open.cpp
+  source/tiff/pages.cpp source/tiff/slice_folder.cpp source/tiff/stack.cpp source/tiff/tags.cpp source/tiff/vendors.cpp
+  source/zarr/array.cpp source/zarr/keys.cpp source/zarr/metadata.cpp source/zarr/ome.cpp source/zarr/open.cpp
+  source/zarr/sections.cpp
   store/byte_streams.cpp store/cache_folder.cpp store/files.cpp store/folder_store.cpp
   store/gzip_stream.cpp store/listing.cpp store/http_answer.cpp
   store/http_fetcher.cpp store/http_store.cpp store/level_store.cpp store/mapped_writes.cpp store/memory_files.cpp

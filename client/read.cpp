@@ -19,6 +19,8 @@ constexpr double kMaxOutputBytes = 0x1p48;
 constexpr std::size_t kLeasesAtOnce = 512;
 
 constexpr std::size_t kMaxAbsentPieces = 65536;
+constexpr std::int64_t kMaxSlotWaste = 16;
+constexpr std::int64_t kFewBricks = 64;
 
 void require_size(std::size_t of_patches, std::size_t of_buffer) {
   if (of_patches == of_buffer) return;
@@ -115,6 +117,14 @@ void Volume::read_to_device(const Patches& patches, void* out, std::size_t bytes
   std::vector<FoundPiece> beyond;
   clip_patches(patches, layout, level.shape, inside, beyond);
 
+  // The bricks of a flat image are nearly empty, and so many that asking for them takes longer than sending
+  // it.
+  const VoxelBox first_core = brick.core(BrickCoord{});
+  if (kMaxSlotWaste * (first_core & level.box()).count() < first_core.count() &&
+      bricks(patches.level).count() > kFewBricks) {
+    Borrower(link, source, level, layout, send, nullptr)
+        .read(std::exchange(inside, {}), reach_of(patches, layout));
+  }
   std::vector<Piece> absent;
   std::vector<Promoter::Sent> sent;
   const auto send_absent = [&] {

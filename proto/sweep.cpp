@@ -22,7 +22,8 @@ Sweep::Sweep(const LevelInfo& level, const BrickBox& bricks, std::uint64_t stage
 Sweep Sweep::for_reading(const LevelInfo& level, BrickFormat brick, const BrickBox& bricks) {
   Sweep sweep(level, bricks, 0);
   sweep.column_ = level.sweep_column;
-  if (level.chunk) sweep.grow(brick.covering({{}, *level.chunk}).hi, file_share(level.host_capacity_bricks));
+  if (const auto unit = level.decoded_at_once())
+    sweep.grow(brick.covering({{}, *unit}).hi, file_share(level.host_capacity_bricks));
   sweep.grow(bricks.hi, std::min(level.host_capacity_bricks / 3, kUsualStageBricks));
   return sweep;
 }

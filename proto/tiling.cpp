@@ -15,8 +15,11 @@ double claimed_bytes(VoxelCoord shape, std::size_t width) {
          static_cast<double>(width);
 }
 
-VoxelCoord tile_for(VoxelCoord chunk, VoxelCoord level_shape, std::size_t width) {
-  auto tile = VoxelCoord::per_axis([&](int i) { return std::min(chunk[i], level_shape[i]); });
+std::optional<VoxelCoord> tile_for(const LevelInfo& level, std::size_t width) {
+  const auto unit = level.decoded_at_once();
+  if (!unit) return std::nullopt;
+  const VoxelCoord level_shape = level.shape;
+  auto tile = VoxelCoord::per_axis([&](int i) { return std::min((*unit)[i], level_shape[i]); });
   while (claimed_bytes(tile, width) < kMinTileBytes && tile != level_shape) {
     int shortest = -1;
     for (int i = kAxes - 1; i >= 0; --i) {

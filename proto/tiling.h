@@ -15,8 +15,8 @@ inline constexpr std::uint64_t kMaxStripBytes = 512 * kKiB;
 /// In floating point: a file can claim any size.
 double claimed_bytes(VoxelCoord shape, std::size_t width);
 
-/// The tile of a chunked level: one chunk, or a few small ones.
-VoxelCoord tile_for(VoxelCoord chunk, VoxelCoord level_shape, std::size_t width);
+/// One chunk, a section of a large one, or a few small ones. None if the level has no chunks.
+std::optional<VoxelCoord> tile_for(const LevelInfo& level, std::size_t width);
 
 /// A tile of an unchunked level that wastes little on boxes of the `wanted` shape. A plane along y, for one,
 /// gets a few rows from each of many planes.

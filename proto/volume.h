@@ -88,7 +88,7 @@ constexpr std::uint64_t level_share(std::uint64_t capacity) {
 struct LevelInfo {
   VoxelCoord shape;
   std::optional<VoxelCoord> chunk{};  ///< Absent where the voxels are stored in one run.
-  std::uint64_t chunk_bytes = 0;      ///< Decoded, with any other time points and channels in it.
+  std::uint64_t chunk_bytes = 0;      ///< Decoded at once, with any other time points and channels in it.
 
   /// Its voxel i covers level 0 from `offset + i * scale` to `offset + (i + 1) * scale`, along z, y and x.
   std::array<double, kAxes> scale{1, 1, 1};
@@ -104,7 +104,11 @@ struct LevelInfo {
   /// A sweep that finishes each box of this shape before the next has the fewest chunks decoded twice.
   BrickCoord sweep_column = BrickCoord::all(std::int64_t{1} << 32);
 
+  /// Where part of a chunk can be decoded by itself, the shape of such a part.
+  std::optional<VoxelCoord> section{};
+
   VoxelBox box() const { return {{}, shape}; }
+  std::optional<VoxelCoord> decoded_at_once() const { return section ? section : chunk; }
 };
 
 /// The state of a volume's files that a handle shows. It means the same to every daemon.

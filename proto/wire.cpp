@@ -131,7 +131,8 @@ wire::OpenedT to_wire(const VolumeInfo& info) {
         to_wire(level.shape), to_wire(level.chunk.value_or(VoxelCoord{})), level.chunk_bytes,
         std::make_from_tuple<wire::Triple>(level.scale), std::make_from_tuple<wire::Triple>(level.offset),
         level.derived, level.block_edge_bricks, level.gpu_capacity_bricks, level.host_capacity_bricks,
-        level.quota_bricks, wire::Coord(level.sweep_column.z, level.sweep_column.y, level.sweep_column.x));
+        level.quota_bricks, wire::Coord(level.sweep_column.z, level.sweep_column.y, level.sweep_column.x),
+        to_wire(level.section.value_or(VoxelCoord{})));
   }
   return opened;
 }
@@ -165,9 +166,11 @@ VolumeInfo from_wire(const wire::OpenedT& opened) {
     return std::array{triple.z(), triple.y(), triple.x()};
   };
   for (const wire::Level& level : opened.levels) {
-    const VoxelCoord chunk = from_wire(level.chunk());
+    const auto unless_zero = [](const wire::Coord& shape) {
+      return from_wire(shape) == VoxelCoord{} ? std::nullopt : std::optional(from_wire(shape));
+    };
     info.levels.push_back({from_wire(level.shape()),
-                           chunk == VoxelCoord{} ? std::nullopt : std::optional(chunk),
+                           unless_zero(level.chunk()),
                            level.chunk_bytes(),
                            numbers(level.scale()),
                            numbers(level.offset()),
@@ -176,7 +179,8 @@ VolumeInfo from_wire(const wire::OpenedT& opened) {
                            level.gpu_capacity_bricks(),
                            level.host_capacity_bricks(),
                            level.quota_bricks(),
-                           {level.sweep_column().z(), level.sweep_column().y(), level.sweep_column().x()}});
+                           {level.sweep_column().z(), level.sweep_column().y(), level.sweep_column().x()},
+                           unless_zero(level.section())});
   }
   return info;
 }

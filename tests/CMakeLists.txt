@@ -24,6 +24,7 @@ endfunction()
 
 add_tests(unit_tests
   cache/backend/backend_test.cpp
+  cache/codec/blosc_range_test.cpp
   cache/model/memory_plan_test.cpp cache/model/zero_map_test.cpp
   cache/policy/extent_pool_test.cpp cache/policy/fairness_test.cpp cache/policy/packed_blocks_test.cpp
   cache/policy/rereading_test.cpp cache/policy/scheduler_model_test.cpp cache/policy/scheduler_test.cpp
@@ -33,9 +34,11 @@ add_tests(unit_tests
   cache/store/s3_endpoint_test.cpp
   client/dropped_arrays_test.cpp
   proto/byte_size_test.cpp proto/framing_test.cpp proto/octree_test.cpp proto/sweep_test.cpp
-  tools/progress_test.cpp)
+  tools/progress_test.cpp
+  util/thread_team_test.cpp)
 target_link_libraries(unit_tests
-  PRIVATE brickcache_backend brickcache_policy brickcache_reader PkgConfig::deflate PkgConfig::lz4 rapidcheck)
+  PRIVATE brickcache_backend brickcache_policy brickcache_reader PkgConfig::deflate PkgConfig::formats PkgConfig::lz4
+          rapidcheck)
 
 add_tests(daemon_tests
   client/c_interface_test.cpp client/client_test.cpp client/read_test.cpp

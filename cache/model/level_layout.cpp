@@ -60,7 +60,7 @@ LevelLayout::LevelLayout(const MemoryPlan& plan, const LevelInfo& level, std::si
     : LevelLayout(plan.brick, level.shape, width, 0, std::nullopt) {
   check_limits(plan, level, width);
   chunk_bytes_ = level.chunk_bytes;
-  if (level.chunk) tile_ = tile_for(*level.chunk, level.shape, width);
+  tile_ = tile_for(level, width);
   // The tile, the stored bytes, and the chunk in between where it is not the tile.
   if (chunk_bytes_ > plan.decoding_bytes)
     large_job_bytes_ =

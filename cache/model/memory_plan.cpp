@@ -81,18 +81,22 @@ void plan_host(MemoryPlan& plan) {
   }
   plan.decoding_bytes = std::min(budget / kDecodingShare, kMaxChunkBytes);
   // More than one for each core would only push each other's chunks out of its cache.
-  plan.readers = std::clamp<std::size_t>(plan.decoding_bytes / kReaderBytes, 1, plan.budgets.cores);
+  plan.readers = std::clamp<std::size_t>(2 * plan.decoding_bytes / kReaderBytes, 1, plan.budgets.cores);
   // What the readers' heaps leave of their share.
-  const std::uint64_t spare =
-      plan.decoding_bytes - std::min(plan.decoding_bytes, plan.readers * kReaderBytes);
+  const std::uint64_t heap_bytes = plan.readers * kReaderBytes;
+  const std::uint64_t spare = plan.decoding_bytes - std::min(plan.decoding_bytes, heap_bytes);
   plan.max_queued_bricks = std::max<std::size_t>(spare / kRequestBytes, kMaxQueuedBricks + kMaxBatchBricks);
   plan.max_zero_nodes = std::clamp<std::size_t>(budget / (16 * kKiB), 4096, 1 << 20);
 
   plan.packed_record_bytes = budget / record_share(plan.brick);
   plan.min_tile_bytes = kMinTileBytes;
-  const std::uint64_t tile_bytes = round_down(budget / 16 * 3, kPageBytes);
-  const std::uint64_t block_bytes = budget - tile_bytes - 3 * plan.decoding_bytes - plan.packed_record_bytes -
-                                    budget / kMinTileBytes * kTileRecordBytes - slot_table_bytes(plan.slots);
+  // In a small budget, the readers' heaps may take as much again from the passage.
+  const std::uint64_t more_heap_bytes =
+      plan.readers > 1 ? heap_bytes - std::min(heap_bytes, plan.decoding_bytes) : 0;
+  const std::uint64_t tile_bytes = round_down(budget / 16 * 3 - more_heap_bytes, kPageBytes);
+  const std::uint64_t block_bytes = budget - tile_bytes - more_heap_bytes - 3 * plan.decoding_bytes -
+                                    plan.packed_record_bytes - budget / kMinTileBytes * kTileRecordBytes -
+                                    slot_table_bytes(plan.slots);
   plan.pool.segments = round_up(block_bytes, kSegmentBytes) / kSegmentBytes;
   plan.pool.segment_bytes = round_down(block_bytes / plan.pool.segments, kPageBytes);
   plan.passage = {plan.pool.bytes(), tile_bytes, 1};

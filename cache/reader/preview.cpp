@@ -46,7 +46,8 @@ Preview sample_preview(Source& source, std::uint64_t max_chunk_bytes) {
   const LevelInfo& level = info.levels[index];
   const std::size_t width = width_of(info.type);
   // An unchunked array is sampled row by row.
-  const Grid<VoxelUnit> chunks{level.chunk.value_or(VoxelCoord{1, 1, std::min(level.shape.x, kLongestRow)})};
+  const Grid<VoxelUnit> chunks{
+      level.decoded_at_once().value_or(VoxelCoord{1, 1, std::min(level.shape.x, kLongestRow)})};
   const std::uint64_t read_bytes =
       level.chunk ? level.chunk_bytes : static_cast<std::uint64_t>(chunks.step.x) * width;
   const auto reads = static_cast<std::int64_t>(

@@ -24,7 +24,8 @@ class Array {
   Array& operator=(const Array&) = delete;
   virtual ~Array() = default;
 
-  /// Fills the tile, which is made of whole chunks, in native byte order. Returns what it could not read.
+  /// Fills the tile, which is made of whole chunks or sections, in native byte order. Returns what it could
+  /// not read.
   virtual std::vector<Damage> read(const VoxelView& tile) = 0;
 
   /// The same, but leaves the bytes shuffled if that is how the file has them. False if it is not, or if

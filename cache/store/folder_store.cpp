@@ -53,9 +53,10 @@ class FolderStore final : public ZarrStore {
     return text;
   }
 
-  SharedListing watch(const std::vector<std::string>& prefixes, bool plain) override {
+  SharedListing watch(const std::vector<std::string>& prefixes, const AllKeys& all_keys,
+                      bool plain) override {
     plain_ = plain;
-    const SharedListing listing = files_.earlier_listing ? files_.earlier_listing : list(prefixes);
+    const SharedListing listing = files_.earlier_listing ? files_.earlier_listing : list(prefixes, all_keys);
     if (!listing) {
       // Copies may share their metadata files, by links.
       files_.add_text(root_);
@@ -98,8 +99,21 @@ class FolderStore final : public ZarrStore {
   }
 
  private:
+  bool seem_present(const std::vector<std::string>& keys) const {
+    constexpr std::size_t kSamples = 8;
+    for (std::size_t i = 0; i < keys.size(); i += keys.size() / kSamples + 1) {
+      if (stamp_of_file(root_ + keys[i]) == kAbsent) return false;
+    }
+    return !keys.empty();
+  }
+
   /// Null if there are too many files, or some cannot be found.
-  SharedListing list(const std::vector<std::string>& prefixes) const {
+  SharedListing list(const std::vector<std::string>& prefixes, const AllKeys& all_keys) const {
+    // If every chunk is there, no folder need be read. Nested keys have up to several folders for each.
+    if (std::vector<std::string> expected = all_keys(kMaxWatchedFiles); seem_present(expected)) {
+      const auto listing = std::make_shared<Listing>(root_, std::move(expected));
+      if (!listing->has_absent()) return listing;
+    }
     bool whole = false;
     std::vector<std::string> keys = Listing::find_keys(root_, prefixes, kMaxWatchedFiles, whole);
     // There, a mapping changes a file without a trace in its times.
@@ -119,6 +133,7 @@ class FolderStore final : public ZarrStore {
                   fmt::format("it has {} bytes, which is too {}", file->size(), whole ? "many" : "few"));
     object.bytes.resize(whole ? file->size() : request.bytes);
     object.offset = request.part == ObjectRequest::Part::tail ? file->size() - request.bytes : request.offset;
+    object.size = file->size();
     file->read(object.offset, object.bytes);
     if (object.stamp == kAbsent) object.stamp = kNoStamp;
     return object;

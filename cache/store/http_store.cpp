@@ -51,7 +51,8 @@ class HttpStore final : public ZarrStore {
     if (refusal_) throw Error(*refusal_);
   }
 
-  SharedListing watch(const std::vector<std::string>& /*prefixes*/, bool /*plain*/) override {
+  SharedListing watch(const std::vector<std::string>& /*prefixes*/, const AllKeys& /*all_keys*/,
+                      bool /*plain*/) override {
     files_.go_lazy(fetcher_.first_date_ns(), [this](const std::vector<std::string>& names) {
       std::vector<Stamp> stamps(names.size());
       std::ranges::transform(look_at(names), stamps.begin(),

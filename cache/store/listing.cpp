@@ -17,7 +17,7 @@ namespace {
 
 // About as long as a thread takes to start.
 constexpr std::size_t kFoldersInTask = 24;
-constexpr std::size_t kFilesInTask = 128;
+constexpr std::size_t kFilesInTask = 192;
 
 template <class Visit>
 void for_each_on(ThreadTeam& team, std::size_t count, std::size_t in_task, Visit visit) {

@@ -1,6 +1,7 @@
 // Where a Zarr's objects are: in a folder, or behind HTTP(S) or S3.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -28,6 +29,7 @@ struct Object {
   Stamp validator =
       kAbsent;  ///< If two differ, it has changed. Unlike stamps, two that are equal prove nothing.
   std::uint64_t offset = 0;  ///< Of the bytes, in a file.
+  std::uint64_t size = 0;    ///< Of all of that file.
   bool dated_now = false;    ///< By a server, which may have made it for this answer.
   bool forbidden = false;    ///< The error is what some servers say of all that they lack.
 
@@ -57,8 +59,11 @@ class ZarrStore {
   virtual void require_no_refusal() const {}
 
   /// Notes the chunks under these prefixes in the volume's files, or has it go lazy. Null unless all
-  /// that exist are listed. Chunks are `plain` if they could be edited in place.
-  virtual SharedListing watch(const std::vector<std::string>& prefixes, bool plain) = 0;
+  /// that exist are listed. Chunks are `plain` if they could be edited in place. `all_keys` gives those
+  /// that there can be, or none if they are more than so many, or not certain.
+  using AllKeys = std::function<std::vector<std::string>(std::size_t most)>;
+  virtual SharedListing watch(const std::vector<std::string>& prefixes, const AllKeys& all_keys,
+                              bool plain) = 0;
 
   /// Call it for each object whose bytes, or absence, a read uses.
   virtual void use(const std::string& key, const Object& object) = 0;

@@ -81,8 +81,8 @@ void Borrower::read(std::span<const Piece> boxes, VoxelCoord reach) {
                     [&](const Round& round) { read_round(round, std::nullopt); });
   };
   if (level_.derived) return read_from_blocks(boxes);
-  const VoxelCoord tile = level_.chunk ? tile_for(*level_.chunk, level_.shape, layout_.width)
-                                       : strip_for(reach, level_.shape, layout_.width);
+  const VoxelCoord tile =
+      tile_for(level_, layout_.width).value_or(strip_for(reach, level_.shape, layout_.width));
   cut_into_rounds(boxes, layout_, tile, level_.shape, [&](const Round& round) {
     read_round(round, tile);
     if (!in_blocks_.empty()) read_from_blocks(std::exchange(in_blocks_, {}));

@@ -39,7 +39,7 @@ void add_derived_levels(VolumeInfo& info, const MemoryPlan& plan) {
       level.scale[i] *= 2;
     }
     level.derived = true;
-    level.chunk.reset();
+    level.chunk = level.section = std::nullopt;
     level.chunk_bytes = 0;
     info.levels.push_back(derived_layout(plan, level, width).describe(plan, level));
   }

@@ -267,3 +267,64 @@ def test_equal_translations_line_up_the_first_centres(cache, tmp_path, steps, of
 )
 def test_an_ome_zarr_whose_axes_cannot_be_known_is_refused(cache, tmp_path, version, axes, word):
     assert word in cache.refusal(pyramid(tmp_path, lambda scale: [scale], version, axes=axes))
+
+
+BLOSC = {"cname": "zstd", "clevel": 3, "shuffle": "shuffle"}
+IN_SECTIONS = {
+    "cubes": {"chunks": (128, 128, 128), "compressors": codecs.BloscCodec(**BLOSC)},
+    "planes": {
+        "chunks": (1, 2048, 1024),
+        "shape": (3, 2100, 700),
+        "compressors": codecs.BloscCodec(cname="lz4"),
+    },
+    "shards": {
+        "chunks": (128, 128, 128),
+        "shards": (128, 256, 128),
+        "compressors": codecs.BloscCodec(**BLOSC),
+    },
+    "plain": {"chunks": (100, 150, 150), "compressors": None, "serializer": codecs.BytesCodec(endian="big")},
+    "stored": {"chunks": (128, 128, 128), "compressors": codecs.BloscCodec(clevel=0)},
+    "version 2": {
+        "chunks": (128, 128, 128),
+        "zarr_format": 2,
+        "compressors": numcodecs.Blosc("lz4", shuffle=2),
+    },
+    "odd blocks": {
+        "chunks": (3, 2053, 2053),
+        "shape": (4, 2060, 300),
+        "compressors": codecs.BloscCodec(**BLOSC),
+    },
+}
+
+
+@pytest.mark.parametrize("kind", IN_SECTIONS)
+def test_large_chunks_that_are_decoded_in_sections_read_the_same(cache, tmp_path, kind):
+    options = {"shape": (150, 260, 140), **IN_SECTIONS[kind]}
+    array = zarr.create_array(tmp_path / "v", dtype="u2", fill_value=7, **options)
+    array[:, :-10] = noise(array.shape)[:, :-10] % 999
+    cache.check(array[...], tmp_path / "v")
+    assert cache.info(tmp_path / "v")["levels"][0]["chunk"] == list(options["chunks"])
+    cache.output("brick", tmp_path / "v", "--at", "0,7,1", "-o", tmp_path / "brick.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "brick.npy")[1:4], array[:3, 223:257, 31:65])
+
+
+def test_a_plane_of_a_large_blosc_chunk_costs_one_section_of_its_own_channel(tmp_path):
+    shape = (2, 256, 128, 128)
+    array = zarr.create_array(
+        tmp_path / "v", shape=shape, chunks=shape, dtype="u2", compressors=codecs.BloscCodec(**BLOSC)
+    )
+    array[...] = data = noise(shape) % 999
+    chunk = tmp_path / "v/c/0/0/0/0"
+    words = tmp_path / "v", "--axes", "czyx", "--channel", "1"
+    with daemon(tmp_path) as cache:
+        cache.check(data[1, 100:101], *words, "--region", "100:101,:,:")
+        assert cache.bytes_read() < chunk.stat().st_size / 12
+        sound = chunk.read_bytes()
+        (last,) = struct.unpack_from(
+            "<I", sound, 16 + 4 * (data.nbytes // struct.unpack_from("<I", sound, 8)[0] - 1)
+        )
+        chunk.write_bytes(sound[:last] + bytes(8) + sound[last + 8 :])
+        cache.check(data[1, :224], *words, "--region", "0:224,:,:")
+        assert "Blosc" in cache.refusal(*words, "--region", "255:256,:,:")
+        chunk.write_bytes(sound[:-1])
+        assert "Blosc" in cache.refusal(*words, "--region", "0:1,:,:")

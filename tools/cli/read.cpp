@@ -33,8 +33,7 @@ void for_each_part(const OpenLevel& level, const VoxelBox& region,
   const LevelInfo& info = level.info();
   const VoxelCoord one = VoxelCoord::all(1);
   const VoxelCoord unit = info.derived ? VoxelCoord::all(info.block_edge_bricks * level.brick().size)
-                          : info.chunk ? tile_for(*info.chunk, info.shape, level.width())
-                                       : one;
+                                       : tile_for(info, level.width()).value_or(one);
   const Grid<TileUnit> units{unit};
   const TileBox touched = units.cells_touching(region);
   const VoxelCoord origin = units.cell(touched.lo).lo;

@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <map>
 #include <numeric>
@@ -10,7 +9,8 @@
 #include "cache/codec/checksum.h"
 #include "cache/codec/shuffle.h"
 #include "cache/source/chunked.h"
-#include "cache/source/zarr/metadata.h"
+#include "cache/source/zarr/keys.h"
+#include "cache/source/zarr/sections.h"
 #include "proto/byte_size.h"
 
 namespace brickcache {
@@ -30,13 +30,17 @@ class ZarrArray final : public Array {
         per_object_(format_.sharding ? format_.sharding->chunks : StoredIndex(format_.shape.size(), 1)) {
     stored = format_.stored;
     level = {axes_.spatial(format_.shape, 1), grid_.step, bytes_in(format_.chunk, stored.width())};
+    // A server's answer takes longer than decoding all of it.
+    if (!store_->remote()) level.section = section_of(format_, axes_);
+    if (level.section)
+      level.chunk_bytes = static_cast<std::uint64_t>(level.section->product()) * stored.width();
     std::vector<std::string> names;
     names.reserve(format_.codecs.size() + 1);
     for (const Codec& each : format_.codecs) names.push_back(each.name);
     if (format_.sharding) names.emplace_back("sharding");
     if (!names.empty()) codec = fmt::format("{}", fmt::join(names, "+"));
     if (!listed) return;
-    learn_separator(*listed);
+    learn_separator(*listed, prefix_, format_);
     if (format_.fill != 0) return;
     std::int64_t written = 0;
     for_each_written(*listed, [&](const VoxelBox& /*box*/) { ++written; });
@@ -51,7 +55,7 @@ class ZarrArray final : public Array {
 
   std::vector<Damage> read(const VoxelView& tile) override {
     if (!fetched_.contains(place_of(tile.box.lo))) fetch({&tile.box, 1});
-    return read_chunks(grid_.step, tile.box, [&](const VoxelBox& chunk) {
+    return read_chunks(level.section.value_or(grid_.step), tile.box, [&](const VoxelBox& chunk) {
       const StoredIndex place = place_of(chunk.lo);
       if (!fetched_.contains(place)) fetch({&chunk, 1});
       Object object = std::move(fetched_.extract(place).mapped());
@@ -88,63 +92,6 @@ class ZarrArray final : public Array {
     return prefix_ + format_.key(place, format_.separators[separator]);
   }
 
-  /// Finds the numbers in a key. False if it has anything else but separators and a leading c, or is not of
-  /// this array's rank. An open goes through all keys, so this allocates nothing.
-  bool parse_key(std::string_view key, StoredIndex& place) const {
-    if (!key.starts_with(prefix_)) return false;
-    key.remove_prefix(prefix_.size());
-    place.clear();
-    for (const char* at = key.begin() + (key.starts_with('c') ? 1 : 0); at != key.end();) {
-      if (*at == '.' || *at == '/') {
-        ++at;
-        continue;
-      }
-      const auto [end, failure] = std::from_chars(at, key.end(), place.emplace_back());
-      if (failure != std::errc()) return false;
-      at = end;
-    }
-    return place.size() == per_object_.size();
-  }
-
-  /// True if a key that `parse_key` takes is written as the metadata says.
-  bool is_named_with(std::string_view key, char separator) const {
-    key.remove_prefix(prefix_.size());
-    if (!key.starts_with(format_.key_prefix)) return false;
-    key.remove_prefix(format_.key_prefix.size());
-    const auto is_digit = [&](std::size_t i) { return i < key.size() && key[i] >= '0' && key[i] <= '9'; };
-    for (std::size_t i = 0; i < key.size(); ++i) {
-      const bool starts_number = i == 0 || !is_digit(i - 1);
-      if (is_digit(i) ? starts_number && key[i] == '0' && is_digit(i + 1)
-                      : key[i] != separator || starts_number || !is_digit(i + 1))
-        return false;
-    }
-    return true;
-  }
-
-  /// Throws if there are chunks, but none under the name that it should have: all would be read as fill.
-  void learn_separator(const Listing& listed) {
-    std::string found;
-    std::string_view stray;
-    StoredIndex place;
-    for (const std::string_view key : listed.keys()) {
-      if (found.size() == format_.separators.size()) break;
-      if (!parse_key(key, place)) continue;
-      stray = key;
-      for (const char separator : format_.separators) {
-        if (found.find(separator) == std::string::npos && is_named_with(key, separator)) found += separator;
-      }
-    }
-    if (found.size() > 1 && per_object_.size() > 1)
-      throw Error(ErrorCode::ambiguous,
-                  "it has chunks named both like 0.0 and like 0/0, and no dimension_separator");
-    if (found.empty() && !stray.empty() && parse_key(stray, place)) {
-      throw Error(ErrorCode::unreadable,
-                  fmt::format("its chunks are named like {}, but its metadata says {}", stray,
-                              prefix_ + format_.key(place, format_.separators[0])));
-    }
-    format_.separators = (found.empty() ? format_.separators : found).substr(0, 1);
-  }
-
   /// Where nothing was listed, the first chunk that is found tells the separator.
   void try_other_separator(const std::vector<StoredIndex>& places, std::vector<ObjectRequest> requests,
                            std::vector<Object>& objects) {
@@ -173,7 +120,7 @@ class ZarrArray final : public Array {
     std::ranges::transform(first, per_object_, first.begin(), std::divides());
     StoredIndex place;
     for (const std::string_view key : listed.keys()) {
-      if (!parse_key(key, place) || !is_named_with(key, format_.separators[0])) continue;
+      if (!place_of_key(key, prefix_, format_, place)) continue;
       bool own = true;
       for (std::size_t i = 0; i < place.size(); ++i)
         own = own && (place[i] == first[i] ||
@@ -183,7 +130,7 @@ class ZarrArray final : public Array {
     }
   }
 
-  /// Into `fetched_`, all at once.
+  /// Into `fetched_`, all at once. Of a chunk with sections, only where it lies and how long it is.
   void fetch(std::span<const VoxelBox> boxes) {
     std::vector<StoredIndex> places;
     for (const VoxelBox& box : boxes)
@@ -192,13 +139,15 @@ class ZarrArray final : public Array {
     const auto& sharding = format_.sharding;
     if (sharding) fetch_indices(*sharding, places);
     // No codec makes a chunk much longer.
-    const std::uint64_t most_bytes = level.chunk_bytes + level.chunk_bytes / 4 + 4 * kKiB;
+    const std::uint64_t most_bytes = bytes_in(format_.chunk, stored.width()) / 4 * 5 + 4 * kKiB;
     std::vector<ObjectRequest> requests;
     std::vector<Object*> targets;
     for (const StoredIndex& place : places) {
       ObjectRequest request{key_of(place), most_bytes};
       Object& object = fetched_[place] = {};
       if (sharding && !find_in_shard(place, request, object)) continue;
+      object.size = request.bytes;
+      if (level.section) request = {request.key, 0, ObjectRequest::Part::range, request.offset};
       requests.push_back(std::move(request));
       targets.push_back(&object);
     }
@@ -212,6 +161,7 @@ class ZarrArray final : public Array {
         indices_.clear();
         throw_changed();
       }
+      if (sharding) objects[i].size = targets[i]->size;
       *targets[i] = std::move(objects[i]);
     }
     std::erase_if(indices_, [](const auto& index) { return bool(index.second.error); });
@@ -261,11 +211,26 @@ class ZarrArray final : public Array {
     return true;
   }
 
+  Buffer fetch_part(const std::string& key, const Object& chunk, std::uint64_t offset,
+                    std::uint64_t bytes) const {
+    Object part =
+        std::move(store_->fetch({{key, bytes, ObjectRequest::Part::range, chunk.offset + offset}})[0]);
+    store_->use(key, part);
+    if (!part.found() || part.stamp != chunk.stamp) throw_changed();
+    return std::move(part.bytes);
+  }
+
+  /// `chunk` may be a section.
   void decode(Object object, const VoxelBox& chunk, const VoxelView& tile) const {
     // An empty file is one that was cut short, but a shard has no bytes for a chunk that was never written.
-    if (!object.found() || (format_.sharding && object.bytes.empty())) {
+    if (!object.found() || (format_.sharding && object.size == 0)) {
       if (format_.fill == 0) return zero_voxels(tile, chunk & tile.box);
       return gather_voxels(reinterpret_cast<const std::byte*>(&format_.fill), {}, tile, chunk & tile.box);
+    }
+    if (level.section) {
+      const auto fetch =
+          std::bind_front(&ZarrArray::fetch_part, this, key_of(place_of(chunk.lo)), std::cref(object));
+      return read_section(format_, axes_, {object.size, fetch}, chunk, tile);
     }
     if (chunk == tile.box && level.chunk_bytes == tile.bytes() &&
         format_.strides == strides_of(format_.chunk, tile.width))

@@ -65,6 +65,13 @@ Codec bytes_codec(std::string name, const json& configuration, std::size_t usual
   return {kinds.at(name), name, {std::max(width.get<unsigned>(), 1U)}};
 }
 
+void add_codec(ZarrFormat& format, const std::string& name, const json& configuration,
+               std::size_t usual_element_bytes) {
+  format.codecs.push_back(bytes_codec(name, configuration, usual_element_bytes));
+  if (const json block = configuration.value("blocksize", json()); block.is_number_unsigned())
+    format.blosc_block_bytes = block;
+}
+
 std::uint16_t half_bits_of(double value) {
   const unsigned sign = std::signbit(value) ? 0x8000 : 0;
   if (std::isnan(value) || std::abs(value) >= 65520)
@@ -144,7 +151,7 @@ void read_codecs(ZarrFormat& format, const json& codecs, StoredIndex& order) {
       if (!format.codecs.empty() && (format.stored.big_endian || !std::ranges::is_sorted(order)))
         refuse_zarr("codec", "delta, beside a transpose or big-endian bytes");
     } else {
-      format.codecs.push_back(bytes_codec(name, configuration, format.stored.width()));
+      add_codec(format, name, configuration, format.stored.width());
     }
   }
 }
@@ -161,10 +168,9 @@ void read_version_2(ZarrFormat& format, const json& metadata, StoredIndex& order
   if (letter == "F") std::ranges::reverse(order);
   if (const json separator = metadata.value("dimension_separator", json()); !separator.is_null())
     format.separators = separator_in(separator);
-  for (const json& filter : metadata.value("filters", json()))
-    format.codecs.push_back(bytes_codec(filter.at("id"), filter, 4));
+  for (const json& filter : metadata.value("filters", json())) add_codec(format, filter.at("id"), filter, 4);
   if (const json compressor = metadata.value("compressor", json()); !compressor.is_null())
-    format.codecs.push_back(bytes_codec(compressor.at("id"), compressor, 4));
+    add_codec(format, compressor.at("id"), compressor, 4);
 }
 
 void read_version_3(ZarrFormat& format, const json& metadata, StoredIndex& order) {

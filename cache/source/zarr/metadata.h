@@ -31,8 +31,9 @@ struct ZarrFormat {
   StoredIndex chunk;    ///< What is decoded at once: the inner chunk, if there are shards.
   StoredIndex strides;  ///< Of a decoded chunk, which may be transposed.
   StoredType stored;
-  std::uint64_t fill = 0;     ///< The bits of a native voxel.
-  std::vector<Codec> codecs;  ///< In the order of writing.
+  std::uint64_t fill = 0;               ///< The bits of a native voxel.
+  std::vector<Codec> codecs;            ///< In the order of writing.
+  std::uint64_t blosc_block_bytes = 0;  ///< If its writer chose that.
   std::optional<ZarrSharding> sharding;
   std::string key_prefix;
   /// Until version 2 had a field for it, both were in use, and only the store knew which.

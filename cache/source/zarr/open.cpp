@@ -6,7 +6,7 @@
 
 #include "cache/source/formats.h"
 #include "cache/source/value_marks.h"
-#include "cache/source/zarr/metadata.h"
+#include "cache/source/zarr/keys.h"
 #include "cache/source/zarr/ome.h"
 #include "util/text.h"
 
@@ -189,7 +189,8 @@ Source read_zarr(const Opening& opening) {
     prefixes.push_back(level.prefix);
   }
   const auto listed = store->watch(
-      prefixes, std::ranges::any_of(formats, [](const ZarrFormat& format) { return format.codecs.empty(); }));
+      prefixes, [&](std::size_t most) { return all_keys_of(formats, prefixes, most); },
+      std::ranges::any_of(formats, [](const ZarrFormat& format) { return format.codecs.empty(); }));
 
   const std::size_t rank = formats[0].shape.size();
   const std::vector<AxisMeaning> meanings = image ? image->axes(0, rank) : plain_axes(node, rank);
