@@ -48,7 +48,7 @@ void Engine::advance() {
   scheduler_.set_ready_bytes(warmer_.ready_bytes());
   Work work = scheduler_.advance(now);
   write_seals(work.seals);
-  warmer_.keep_ahead_of(scheduler_.host().pool.high_water_bytes());
+  warmer_.grow_to(scheduler_.wanted_ready_bytes());
   stages_.enter(scheduler_.holding_stage(), now);
   for (Upload& upload : work.uploads) {
     const std::size_t lane = upload.lane;

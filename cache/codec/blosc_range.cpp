@@ -3,10 +3,12 @@
 #include <blosc.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <vector>
 
 #include "cache/codec/decompress.h"
+#include "proto/byte_size.h"
 #include "proto/error.h"
 
 namespace brickcache {
@@ -29,13 +31,14 @@ void require_sound(bool sound) {
 }
 
 /// A chunk of those blocks alone, for the library to decode. Threads may have written them in any order.
-Buffer chunk_of_blocks(const StoredBytes& stored, BloscHeader header, std::uint64_t first,
+Buffer chunk_of_blocks(const StoredBytes& stored, ConstBytes head, BloscHeader header, std::uint64_t first,
                        std::uint64_t end) {
   std::vector<std::uint32_t> starts((header.decoded_bytes + std::uint64_t{header.block_bytes} - 1) /
                                     header.block_bytes);
   const std::uint64_t table_bytes = std::span(starts).size_bytes();
-  std::ranges::copy(stored.read(sizeof header, table_bytes),
-                    std::as_writable_bytes(std::span(starts)).begin());
+  const Buffer longer(head.size() < sizeof header + table_bytes ? stored.read(0, sizeof header + table_bytes)
+                                                                : Buffer());
+  std::memcpy(starts.data(), (longer.empty() ? head.data() : longer.data()) + sizeof header, table_bytes);
   const std::span own = std::span(starts).subspan(first, end - first);
   const auto [lowest, highest] = std::ranges::minmax(own);
   require_sound(lowest >= sizeof header + table_bytes && highest < header.stored_bytes);
@@ -56,11 +59,22 @@ Buffer chunk_of_blocks(const StoredBytes& stored, BloscHeader header, std::uint6
 
 }  // namespace
 
+std::uint64_t usual_blosc_block_bytes(std::string_view compressor, std::uint64_t level,
+                                      std::size_t element_bytes) {
+  constexpr std::array<std::uint64_t, 10> kByLevel{8, 16, 32, 64, 128, 128, 256, 256, 256, 256};
+  std::uint64_t bytes = kByLevel.at(std::min<std::uint64_t>(level, 9)) * kKiB;
+  if (compressor != "lz4" && compressor != "blosclz" && compressor != "snappy") bytes *= level >= 9 ? 4 : 2;
+  // The others compress each byte of the elements as a stream of its own, and take larger blocks for that.
+  if (compressor == "zstd" || level == 0) return bytes;
+  return std::clamp<std::uint64_t>(std::min(bytes, 256 * kKiB) * element_bytes, 64 * kKiB, kMiB);
+}
+
 void decode_blosc_range(const StoredBytes& stored, std::uint64_t chunk_bytes, std::uint64_t offset,
                         Bytes out) {
   BloscHeader header{};
   require_sound(stored.size >= sizeof header);
-  std::memcpy(&header, stored.read(0, sizeof header).data(), sizeof header);
+  const Buffer head = stored.read(0, std::min(stored.size, kKiB));
+  std::memcpy(&header, head.data(), sizeof header);
   require_sound(header.version == BLOSC_VERSION_FORMAT && header.stored_bytes == stored.size &&
                 header.decoded_bytes == chunk_bytes && header.block_bytes > 0 &&
                 header.block_bytes <= chunk_bytes);
@@ -75,7 +89,7 @@ void decode_blosc_range(const StoredBytes& stored, std::uint64_t chunk_bytes, st
   // The library takes no chunk that is shorter than a block, as the last block may be.
   const std::uint64_t first = std::min(offset, chunk_bytes - block_bytes) / block_bytes;
   const std::uint64_t end = (offset + out.size() + block_bytes - 1) / block_bytes;
-  const Buffer chunk = chunk_of_blocks(stored, header, first, end);
+  const Buffer chunk = chunk_of_blocks(stored, head, header, first, end);
   const std::uint64_t bytes = std::min(end * block_bytes, chunk_bytes) - first * block_bytes;
   Buffer wider(bytes == out.size() ? 0 : bytes);
   require_sound(decode_blosc(chunk, wider.empty() ? out : wider) == bytes);

@@ -3,13 +3,15 @@
 #pragma once
 
 #include <functional>
+#include <string_view>
 
 #include "cache/codec/buffer.h"
 
 namespace brickcache {
 
-/// A block that Blosc sizes by itself divides this.
-inline constexpr std::uint64_t kMaxBloscBlockBytes = 1 << 20;
+/// The block that Blosc chooses for a large chunk, if its writer leaves that to it. It is a power of two.
+std::uint64_t usual_blosc_block_bytes(std::string_view compressor, std::uint64_t level,
+                                      std::size_t element_bytes);
 
 struct StoredBytes {
   std::uint64_t size = 0;

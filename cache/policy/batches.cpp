@@ -19,6 +19,10 @@ Purpose purpose_of(const BatchOrder& order) {
   return order.opportunistic ? Purpose::promote : Purpose::preload_to_slots;
 }
 
+bool is_stream(const OpenBatch& batch) {
+  return batch.order.bulk && (batch.purpose == Purpose::lease || batch.purpose == Purpose::preload_to_slots);
+}
+
 Grid<TileUnit> cells_of(const BatchOrder& order) {
   return {order.tile.value_or(VoxelCoord::all(order.levels.front()->layout.brick().size))};
 }
@@ -153,6 +157,7 @@ void Batches::add(Accounts::Account& account, BatchId id, BatchOrder order) {
   batch.claim = {batch.requests.front().priority, batch.width};
   batch.order = std::move(order);
   client.requests += batch.open;
+  streams_ += is_stream(batch) ? 1 : 0;
   requests_ += batch.open;
   open_requests_ += batch.open;
   requeue(batch);
@@ -211,6 +216,7 @@ std::vector<Reply> Batches::take_replies() {
     deadlines_.erase(batch->deadline);
     OfClient& client = clients_.at(id);
     client.requests -= batch->requests.size();
+    streams_ -= is_stream(*batch) ? 1 : 0;
     requests_ -= batch->requests.size();
     client.batches.erase(BatchId{batch->id});
     if (client.batches.empty()) clients_.erase(id);

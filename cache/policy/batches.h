@@ -91,6 +91,8 @@ class Batches {
   void answer(Request& request, Answer answer);
   std::vector<Reply> take_replies();
 
+  /// The open batches that take bricks to the slots in bulk.
+  std::size_t streams() const { return streams_; }
   std::size_t open_requests() const { return open_requests_; }
   std::size_t requests_of(ClientId client) const;
 
@@ -109,6 +111,7 @@ class Batches {
   UrgencyQueue<OpenBatch> line_;
   std::multimap<TimePoint, OpenBatch*> deadlines_;
   std::vector<OpenBatch*> with_answers_;
+  std::size_t streams_ = 0;
   std::size_t requests_ = 0;
   std::size_t open_requests_ = 0;
   std::uint64_t next_arrival_ = 0;

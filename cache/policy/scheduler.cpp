@@ -149,6 +149,10 @@ std::optional<TimePoint> Scheduler::next_deadline() const {
                    parts_.host.tiles.shares().when_next_is_slow().value_or(never)});
 }
 
+std::uint64_t Scheduler::wanted_ready_bytes() const {
+  return parts_.host.placer.wanted_ready_bytes(parts_.batches.streams() > 0);
+}
+
 std::vector<ClientUsage> Scheduler::client_usage() const {
   std::vector<ClientUsage> usage;
   usage.reserve(parts_.accounts.all().size());

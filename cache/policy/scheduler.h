@@ -69,6 +69,8 @@ class Scheduler {
   /// So much of the host pool, from its start, has its pages and is pinned. By default all of it.
   void set_ready_bytes(std::uint64_t bytes) { parts_.host.placer.set_ready_bytes(bytes); }
 
+  std::uint64_t wanted_ready_bytes() const;
+
   /// Call it after clearing a level's `surveying`.
   void reconsider() { reconsider_ = true; }
 

@@ -11,7 +11,6 @@
 namespace brickcache {
 namespace {
 
-constexpr std::uint64_t kLeadBytes = 96 * kMiB;
 constexpr std::uint64_t kPassageBytesPerReader = 16 * kMiB;
 
 void populate_on_threads(std::span<std::byte> arena, std::uint64_t from, std::uint64_t bytes,
@@ -53,9 +52,8 @@ bool Warmer::warm(std::uint64_t segment, std::size_t threads) {
   }
 }
 
-void Warmer::keep_ahead_of(std::uint64_t used_bytes) {
-  const std::uint64_t lead_bytes = std::min(kLeadBytes, pool_.segment_bytes / 2);
-  for (; wanted_ < pool_.segments && wanted_ * pool_.segment_bytes < used_bytes + lead_bytes; ++wanted_) {
+void Warmer::grow_to(std::uint64_t bytes) {
+  for (; wanted_ < pool_.segments && wanted_ * pool_.segment_bytes < bytes; ++wanted_) {
     boost::asio::post(thread_, [this, segment = wanted_] {
       boost::asio::post(io_, [this, pinned = warm(segment, (cores_ + 7) / 8)] {
         ++ready_;

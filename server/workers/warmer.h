@@ -18,8 +18,8 @@ class Warmer {
   Warmer(boost::asio::io_context& io, Backend& backend, const MemoryPlan& plan, std::span<std::byte> arena,
          std::function<void()> grown);
 
-  /// So much of the pool, from its start, has been in use.
-  void keep_ahead_of(std::uint64_t used_bytes);
+  /// From the pool's start. It returns at once.
+  void grow_to(std::uint64_t bytes);
 
   std::uint64_t ready_bytes() const { return ready_ * pool_.segment_bytes; }
   std::size_t segments_pinning() const { return wanted_ - ready_; }

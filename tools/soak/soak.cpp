@@ -139,7 +139,7 @@ class Soak {
       const AtRest last = rest;
       const std::string status = contents_of(proc + "status");
       rest = {
-          figure("/leases"), figure("/requests/open"),
+          figure("/leases") + figure("/loans"), figure("/requests/open"),
           figure("/gpu/used_bytes") + figure("/host/used_bytes") + figure("/tiles/used_bytes"),
           std::distance(std::filesystem::directory_iterator(proc + "fd"), {}) - figure("/readers/running"),
           std::stoull(status.substr(status.find("RssAnon:") + 8)) * kKiB};

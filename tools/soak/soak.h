@@ -26,14 +26,14 @@ struct SoakVolume {
 std::vector<SoakVolume> soak_volumes(const std::string& folder);
 void write_soak_volumes(const std::string& folder);
 
-inline constexpr std::array kSoakPatterns{"scatter", "boxes",   "sweep", "cancel",
-                                          "hoard",   "preload", "view",  "churn"};
+inline constexpr std::array kSoakPatterns{"scatter", "boxes", "sweep", "cancel", "hoard",
+                                          "preload", "view",  "churn", "read",   "send"};
 
 /// Clients are killed at any instruction, so they keep their counts here.
 struct SoakBoard {
   using Count = std::atomic<std::uint64_t>;
 
-  std::array<Count, kSoakPatterns.size()> checked_bricks;
+  std::array<Count, kSoakPatterns.size()> checked_bricks;  ///< Or patches.
   Count wrong_bricks;
   Count timed_out;
   Count cancelled;

@@ -7,6 +7,7 @@
 #include <random>
 #include <thread>
 
+#include "client/device_array.h"
 #include "client/view.h"
 #include "tools/soak/command.h"
 #include "tools/soak/soak.h"
@@ -32,9 +33,9 @@ class SoakClient {
   }
 
   [[noreturn]] void run() {
-    constexpr std::array kSteps{&SoakClient::scatter, &SoakClient::boxes, &SoakClient::sweep,
-                                &SoakClient::cancel,  &SoakClient::hoard, &SoakClient::preload,
-                                &SoakClient::view,    &SoakClient::churn};
+    constexpr std::array kSteps{
+        &SoakClient::scatter, &SoakClient::boxes, &SoakClient::sweep, &SoakClient::cancel, &SoakClient::hoard,
+        &SoakClient::preload, &SoakClient::view,  &SoakClient::churn, &SoakClient::read,   &SoakClient::send};
     static_assert(kSteps.size() == kSoakPatterns.size());
     for (reconnect();;) {
       expect_progress();
@@ -86,18 +87,52 @@ class SoakClient {
     return requests_for({lo, lo + edges}, level_, priority);
   }
 
-  void check(const Held& held) {
-    const SoakVolume& source = volumes_[held.volume];
+  void compare(std::span<const std::byte> got, std::size_t volume, std::uint16_t level, const VoxelBox& box) {
+    const SoakVolume& source = volumes_[volume];
     const ConstVoxelView whole{
-        expected_[held.volume][held.level].data(), {{}, source.shapes[held.level]}, width_of(source.type)};
-    wanted_.assign(held.lease.bytes(), std::byte{0});
-    got_.resize(wanted_.size());
-    copy_voxels(whole, {wanted_.data(), held.lease.extent(), whole.width}, held.lease.extent() & whole.box);
-    held.lease.copy_to_host(got_);
-    if (std::memcmp(got_.data(), wanted_.data(), got_.size()) == 0) return;
+        expected_[volume][level].data(), {{}, source.shapes[level]}, width_of(source.type)};
+    wanted_.assign(got.size(), std::byte{0});
+    copy_voxels(whole, {wanted_.data(), box, whole.width}, box & whole.box);
+    if (std::memcmp(got.data(), wanted_.data(), got.size()) == 0) return;
     ++board_->wrong_bricks;
-    throw std::runtime_error(fmt::format("wrong voxels in {} of level {} of {}",
-                                         to_string(held.lease.extent()), held.level, source.spec.path));
+    throw std::runtime_error(
+        fmt::format("wrong voxels in {} of level {} of {}", to_string(box), level, source.spec.path));
+  }
+
+  void check(const Held& held) {
+    got_.resize(held.lease.bytes());
+    held.lease.copy_to_host(got_);
+    compare(got_, held.volume, held.level, held.lease.extent());
+  }
+
+  /// Each twice, the second time from where the client remembers it, and often enough to earn slots.
+  template <class Fill>
+  void check_patches(Fill fill) {
+    const auto below = [&](VoxelCoord end) {
+      return VoxelCoord::per_axis([&](int i) { return static_cast<std::int64_t>(pick(end[i])); });
+    };
+    const VoxelCoord shape =
+        below(pick(4) == 0 ? VoxelCoord{2, 300, 300} : VoxelCoord::all(80)) + VoxelCoord::all(1);
+    const VoxelCoord corner = below(volumes_[which_].shapes[level_]) - VoxelCoord::all(2);
+    const Patches patch{.corners = {&corner, 1}, .shape = shape, .level = level_};
+    for (int time = 0; time < 2; ++time) {
+      got_.assign(volume().bytes_of(patch), std::byte{0xee});
+      fill(patch);
+      compare(got_, which_, level_, {corner, corner + shape});
+      ++board_->checked_bricks[index_ % kSoakPatterns.size()];
+    }
+  }
+
+  void read() {
+    check_patches([&](const Patches& patch) { volume().read(patch, got_); });
+  }
+
+  void send() {
+    check_patches([&](const Patches& patch) {
+      client_->daemon().device.backend == BackendKind::cuda
+          ? DeviceArray(volume(), patch).copy_to_host(got_)
+          : volume().read_to_device(patch, got_.data(), got_.size(), {});
+    });
   }
 
   void take(Lease lease) { check(held_.emplace_back(Held{std::move(lease), which_, level_})); }

@@ -14,6 +14,9 @@ constexpr std::uint64_t kPlainShare = 4;
 // Of the pool: a patient scan evicts nothing while it has this much under way, and a promotion takes no more.
 constexpr std::uint64_t kPatientShare = 16;
 
+// So much more is made ready than has been used.
+constexpr std::uint64_t kLeadBytes = 96 * kMiB;
+
 }  // namespace
 
 Manner BlockPlacer::Unplaced::manner() const {
@@ -126,9 +129,16 @@ bool BlockPlacer::should_wait_for_own_blocks(const Level& level, std::uint64_t b
   while (!pool_.has_gap_before(ready_bytes_, bytes)) {
     BlockTier::Block* streamed = blocks_.take_idle(BlockTier::Idle::streamed, manner.scan);
     if (streamed == nullptr) return holding.pins == 0 && holding.bytes >= plan_.pool.segment_bytes / 2;
+    missed_bytes_ = std::max(missed_bytes_, ready_bytes_) + streamed->layout.bytes;
     blocks_.erase(*streamed);
   }
   return false;
+}
+
+std::uint64_t BlockPlacer::wanted_ready_bytes(bool streaming) const {
+  if (streaming) return pool_.high_water_bytes();
+  return std::max(missed_bytes_,
+                  pool_.high_water_bytes() + std::min(kLeadBytes, plan_.pool.segment_bytes / 2));
 }
 
 BlockPlacer::Outcome BlockPlacer::place(const SharedLevel& level, Unplaced& unplaced, const Manner& manner) {

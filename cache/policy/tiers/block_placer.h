@@ -37,6 +37,10 @@ class BlockPlacer {
   /// So much of the pool, from its start, has its pages and is pinned.
   void set_ready_bytes(std::uint64_t bytes) { ready_bytes_ = bytes; }
 
+  /// How much of the pool should be made ready. Streams ask for none while they run, since that would slow
+  /// them, and afterwards for as much as they would have filled.
+  std::uint64_t wanted_ready_bytes(bool streaming) const;
+
   /// While it is allowed, `place_all` sets blocks aside to be sent packed.
   void allow_sending(bool allowed);
 
@@ -108,6 +112,7 @@ class BlockPlacer {
   std::map<LevelId, Demand> demands_;
   UrgencyQueue<Unplaced> to_send_;
   std::uint64_t ready_bytes_ = plan_.pool.bytes();
+  std::uint64_t missed_bytes_ = 0;  // How far into the pool the last streams would have come.
   bool sending_allowed_ = true;
   std::optional<LevelId> gathering_;
 };

@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "cache/codec/blosc_range.h"
 #include "cache/codec/delta.h"
 #include "cache/codec/shuffle.h"
 #include "cache/source/chunked.h"
@@ -68,8 +69,15 @@ Codec bytes_codec(std::string name, const json& configuration, std::size_t usual
 void add_codec(ZarrFormat& format, const std::string& name, const json& configuration,
                std::size_t usual_element_bytes) {
   format.codecs.push_back(bytes_codec(name, configuration, usual_element_bytes));
-  if (const json block = configuration.value("blocksize", json()); block.is_number_unsigned())
-    format.blosc_block_bytes = block;
+  if (format.codecs.back().kind != Codec::Kind::blosc) return;
+  const auto number = [&](const char* key, std::uint64_t absent) {
+    const json value = configuration.value(key, json());
+    return value.is_number_unsigned() && value != 0 ? value.get<std::uint64_t>() : absent;
+  };
+  const json compressor = configuration.value("cname", json());
+  format.blosc_block_bytes =
+      number("blocksize", usual_blosc_block_bytes(compressor.is_string() ? compressor.get<std::string>() : "",
+                                                  number("clevel", 5), format.stored.width()));
 }
 
 std::uint16_t half_bits_of(double value) {

@@ -33,7 +33,7 @@ struct ZarrFormat {
   StoredType stored;
   std::uint64_t fill = 0;               ///< The bits of a native voxel.
   std::vector<Codec> codecs;            ///< In the order of writing.
-  std::uint64_t blosc_block_bytes = 0;  ///< If its writer chose that.
+  std::uint64_t blosc_block_bytes = 1;  ///< As far as the metadata tells.
   std::optional<ZarrSharding> sharding;
   std::string key_prefix;
   /// Until version 2 had a field for it, both were in use, and only the store knew which.

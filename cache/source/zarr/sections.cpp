@@ -4,14 +4,14 @@
 
 #include "cache/codec/shuffle.h"
 #include "cache/source/chunked.h"
+#include "proto/byte_size.h"
 
 namespace brickcache {
 
 std::optional<VoxelCoord> section_of(const ZarrFormat& format, const Axes& axes) {
   constexpr std::int64_t kMaxSections = 4096;
-  const bool plain = format.codecs.empty();
-  if (!plain && (format.codecs.size() > 1 || format.codecs[0].kind != Codec::Kind::blosc ||
-                 (format.blosc_block_bytes > 0 && kMaxBloscBlockBytes % format.blosc_block_bytes != 0)))
+  constexpr std::uint64_t kMinSectionBytes = 512 * kKiB;  // Less would cost more in opening its file.
+  if (format.codecs.size() > 1 || (!format.codecs.empty() && format.codecs[0].kind != Codec::Kind::blosc))
     return std::nullopt;
   const VoxelCoord chunk = axes.spatial(format.chunk, 1);
   const VoxelCoord strides = axes.spatial(format.strides, 0);
@@ -24,7 +24,8 @@ std::optional<VoxelCoord> section_of(const ZarrFormat& format, const Axes& axes)
   for (std::int64_t count = std::min(chunk[slowest], kMaxSections); count > 0; --count) {
     const auto bytes = static_cast<std::uint64_t>(run_bytes / count);
     // A block that lies in two sections is decoded for each.
-    const bool pays = bytes % kMaxBloscBlockBytes == 0 || bytes >= (plain ? 1 : 8) * kMaxBloscBlockBytes;
+    const bool pays = bytes >= kMinSectionBytes &&
+                      (bytes % format.blosc_block_bytes == 0 || bytes / 8 >= format.blosc_block_bytes);
     if (chunk[slowest] % count != 0 || !pays) continue;
     VoxelCoord section = chunk;
     section[slowest] /= count;

@@ -48,6 +48,23 @@ TEST(BloscRange, AnyRangeIsThatOfTheWholeChunk) {
   }
 }
 
+TEST(BloscRange, TheUsualBlockIsTheLibrarys) {
+  const Voxels plain(2 << 20);
+  Voxels stored(plain.size() + BLOSC_MAX_OVERHEAD);
+  for (const char* codec : {"lz4", "lz4hc", "blosclz", "zlib", "zstd"}) {
+    for (int level = 1; level <= 9; ++level) {
+      for (const std::size_t width : {1, 2, 8}) {
+        blosc_compress_ctx(level, 1, width, plain.size(), plain.data(), stored.data(), stored.size(), codec,
+                           0, 1);
+        std::array<std::size_t, 3> sizes{};
+        blosc_cbuffer_sizes(stored.data(), sizes.data(), &sizes[1], &sizes[2]);
+        EXPECT_EQ(usual_blosc_block_bytes(codec, level, width), sizes[2])
+            << codec << " " << level << " " << width;
+      }
+    }
+  }
+}
+
 TEST(BloscRange, NoDamageToItsHeaderOrItsStartsLeadsItBeyondTheChunk) {
   std::mt19937 random(2);
   const Voxels plain = low_noise(random, 40'000);

@@ -38,11 +38,15 @@ class DryPreload {
   }
 
   CacheCounters counters() const { return scheduler_.counters(); }
+  Scheduler& scheduler() { return scheduler_; }
+  std::uint64_t most_wanted_meanwhile = 0;  ///< Of the pool, to be ready.
 
  private:
   void run_until(std::uint64_t open_requests) {
     while (counters().open_requests > open_requests) {
       const Work work = scheduler_.advance({});
+      if (counters().open_requests > 0)
+        most_wanted_meanwhile = std::max(most_wanted_meanwhile, scheduler_.wanted_ready_bytes());
       for (const Upload& upload : work.uploads)
         due_.emplace_back([this, lane = upload.lane] { scheduler_.finish_upload(lane); });
       for (const ReadJob& job : work.reads)
@@ -92,6 +96,16 @@ TEST(Rereading, APreloadOfFourTimesTheBudgetDecodesFewChunksTwice) {
           << shape_text(chunk) << " to " << static_cast<int>(target);
     }
   }
+}
+
+TEST(Rereading, AStreamKeepsToTheMemoryThatIsReadyAndAsksForMoreOnlyAfterwards) {
+  DryPreload preload({2048, 1024, 1024}, VoxelCoord::all(64), 16 * kGiB);
+  preload.scheduler().set_ready_bytes(500 * kMiB);
+  EXPECT_LE(preload.decodes_per_chunk(Target::gpu), 1.01);
+  EXPECT_LE(preload.most_wanted_meanwhile, 500 * kMiB);
+  preload.scheduler().advance({});
+  EXPECT_THAT(preload.scheduler().wanted_ready_bytes(),
+              testing::AllOf(testing::Gt(4 * kGiB), testing::Lt(5 * kGiB)));
 }
 
 TEST(Rereading, SlicesThatFillMostOfThePoolAreDecodedOnce) {

@@ -35,6 +35,7 @@ class RandomRun {
       while (type != VoxelType::float32 && chance(2))
         level = world_.add_coarser(level, {chance(3) ? 1 : 2, 2, 2});
     }
+    if (seed % 6 == 1) world_.scheduler.set_ready_bytes(world_.plan.pool.segment_bytes);
     for (int i = 0; i < 4; ++i) clients_.push_back(world_.scheduler.add_client());
   }
 
