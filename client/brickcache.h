@@ -224,7 +224,8 @@ class Client {
   const DaemonInfo& daemon() const;
 
   /// A relative path starts from this process's working folder.
-  /// A gzip stream is unpacked at its first open; `progress` then hears how many of its bytes are left.
+  /// Bare voxels that are gzipped have to be unpacked to check their shape; `progress` then hears how many of
+  /// its bytes are left.
   Volume open(VolumeSpec spec, const std::function<void(std::uint64_t)>& progress = {}) const;
 
   /// A handle that is as old as an earlier one, of any client or daemon: it shows the same voxels, or fails

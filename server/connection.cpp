@@ -205,7 +205,7 @@ ReaderPool::Done Connection::reply_when_done(std::uint64_t id,
     const auto self = weak.lock();
     if (!self || !self->served_) return;
     --self->opening_;
-    const SharedError& error = outcome.result.error;
+    const SharedError error = outcome.error();
     error ? self->refuse(id, *error) : self->channel_->send(encode_reply(id, outcome));
   };
 }
@@ -214,7 +214,7 @@ void Connection::preview(const wire::Message& message) {
   const SharedLevel& stored = volume(body_of<wire::GetPreviewT>(message).volume).entry->stored[0];
   if (opening_ >= kMaxOpenVolumes) throw Error(ErrorCode::over_limit, "too many previews are on their way");
   engine_.preview(id_, stored, reply_when_done(message.id(), [](std::uint64_t id, ReaderOutcome& outcome) {
-                    return encode(id, to_wire(outcome.preview));
+                    return encode(id, to_wire(std::get<Preview>(outcome.body)));
                   }));
   ++opening_;
 }
@@ -225,7 +225,7 @@ void Connection::list(const wire::Message& message) {
   engine_.catalog().list(id_, Catalog::source_for({order.path}, from_wire(order.caller), {}),
                          reply_when_done(message.id(), [](std::uint64_t id, ReaderOutcome& outcome) {
                            wire::ListedT listed;
-                           listed.arrays = std::move(outcome.arrays);
+                           listed.arrays = std::move(std::get<ReaderOutcome::Listed>(outcome.body).arrays);
                            listed.files = to_wire(outcome.files);
                            return encode(id, listed);
                          }));

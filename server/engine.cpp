@@ -85,30 +85,32 @@ void Engine::write_seals(const std::vector<SealChange>& changes) const {
 }
 
 void Engine::start_read(ReadJob job) {
-  ReaderTask task = task_for(ReaderTask::Kind::read, *job.level);
-  task.steps = std::move(job.steps);
-  task.workspace = job.workspace;
+  const ReaderTask task = task_for(ReaderTask::Read{std::move(job.steps), job.workspace}, *job.level);
   read(task, job.level, [this, id = job.id, began = std::chrono::steady_clock::now()](ReaderOutcome outcome) {
     const TimePoint now = std::chrono::steady_clock::now();
     measures_.reads.add(now - began);
-    scheduler_.finish_read(id, std::move(outcome.result), now);
+    const auto* failed = std::get_if<ReaderOutcome::Failed>(&outcome.body);
+    scheduler_.finish_read(id,
+                           failed != nullptr
+                               ? ReadResult{{}, failed->error, failed->crashed}
+                               : ReadResult{std::move(std::get<ReaderOutcome::Steps>(outcome.body)), nullptr},
+                           now);
     advance();
   });
 }
 
 void Engine::start_derive(DeriveJob job) {
-  ReaderTask task = task_for(ReaderTask::Kind::derive, *job.level);
-  task.chunk = job.chunk;
-  task.inputs = std::move(job.inputs);
+  const ReaderTask task = task_for(ReaderTask::Derive{job.chunk, std::move(job.inputs)}, *job.level);
   readers_.run(task, [this, id = job.id](const ReaderOutcome& outcome) {
-    scheduler_.finish_derive(id, {outcome.stored, outcome.result.error});
+    const auto* derived = std::get_if<ReaderOutcome::Derived>(&outcome.body);
+    scheduler_.finish_derive(id, {derived != nullptr && derived->stored, outcome.error()});
     advance();
   });
 }
 
 void Engine::preview(ClientId client, const SharedLevel& stored, ReaderPool::Done done) {
   readers_.require_room();
-  read(task_for(ReaderTask::Kind::preview, *stored), stored, std::move(done), client);
+  read(task_for(ReaderTask::Sample(), *stored), stored, std::move(done), client);
 }
 
 /// For the tasks that take voxels from the volume's own files.

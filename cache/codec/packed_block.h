@@ -11,8 +11,8 @@ namespace brickcache {
 /// shrink by a fifth.
 PackedSizes pack_in_place(Bytes block, std::size_t width);
 
-/// Unpacks the pieces from `first` up to `end`, so that threads can share a block.
-void unpack_pieces(const std::byte* packed, const PackedSizes& sizes, std::size_t first, std::size_t end,
+/// Unpacks the frames from `first` up to `end`, so that threads can share a block.
+void unpack_frames(const std::byte* packed, const PackedSizes& sizes, std::size_t first, std::size_t end,
                    Bytes block, std::size_t width);
 
 }  // namespace brickcache

@@ -25,7 +25,7 @@ struct Derivation {
 
   /// The stored level is read in stages of this many bricks, with this many bricks wanted at once.
   BrickCoord stage;
-  std::uint64_t window_bricks = 0;
+  std::uint64_t lookahead_bricks = 0;
 
   /// The chunks that are known to be in the cache folder.
   ZeroMap built;

@@ -61,10 +61,8 @@ LevelLayout::LevelLayout(const MemoryPlan& plan, const LevelInfo& level, std::si
   check_limits(plan, level, width);
   chunk_bytes_ = level.chunk_bytes;
   tile_ = tile_for(level, width);
-  // The tile, the stored bytes, and the chunk in between where it is not the tile.
   if (chunk_bytes_ > plan.decoding_bytes)
-    large_job_bytes_ =
-        std::min(round_up(chunk_bytes_ / 4 * 13 + kMiB, kAlignmentBytes), plan.large_job_bytes());
+    large_job_bytes_ = std::min(pooled_job_bytes(), plan.large_job_bytes());
 
   // The tallest block that the host pool holds several of; or, if a shorter one opens the whole-block
   // path by fitting the staging buffer, that one.

@@ -59,6 +59,9 @@ class LevelLayout {
   std::uint64_t heap_chunk_bytes() const { return large_job_bytes_ > 0 ? 0 : chunk_bytes_; }
   std::uint64_t large_job_bytes() const { return large_job_bytes_; }
 
+  /// The room in which any chunk can be decoded: for the tile, the stored bytes, and the chunk in between.
+  std::uint64_t pooled_job_bytes() const { return round_up(chunk_bytes_ / 4 * 13 + kMiB, kAlignmentBytes); }
+
   /// The bricks that hold any voxel of the level. All others are zero.
   BrickBox occupied() const { return brick_.touching(box_) & NodeId::kAllBricks; }
 

@@ -7,7 +7,7 @@
 
 namespace brickcache {
 
-/// The stored size of each piece of a packed block.
+/// The stored size of each frame of a packed block.
 using PackedSizes = std::vector<std::uint32_t>;
 
 struct PackJob {

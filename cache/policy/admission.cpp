@@ -101,11 +101,12 @@ void Admission::admit_reads(OpenBatch& batch) {
       continue;
     }
     const std::uint64_t bytes = level.layout.charge_for(cell);
-    const std::uint64_t most =
-        parts_.host.tiles.shares().readers() * std::max(kReadAheadBytes / bytes, kReadAheadChunks);
-    // The first always starts, so that a small read does not wait for its client's long one.
-    if (batch.loading >= most ||
-        (request.position() > 0 && !parts_.loans.has_room(batch.account->id, bytes)) || turn_is_over())
+    const std::size_t readers = parts_.host.tiles.shares().readers();
+    // Each read may keep the readers busy out of the reserve, so none waits for its client's long or slow
+    // one.
+    const bool reserve = batch.loading < readers && !is_stalled(batch);
+    if (batch.loading >= readers * std::max(kReadAheadBytes / bytes, kReadAheadChunks) ||
+        !parts_.loans.has_room(batch.account->id, bytes, reserve) || turn_is_over())
       return;
     start(request);
   }

@@ -18,10 +18,10 @@ SharedError unwanted() {
 }
 
 /// Where each brick is a block, a task gathers eight blocks one by one. Two such could each hold what the
-/// other waits for, so they all share a window of one.
-std::pair<LevelId, std::uint64_t> window_of(const Derivation& derivation) {
+/// other waits for, so they all share a lookahead of one.
+std::pair<LevelId, std::uint64_t> lookahead_of(const Derivation& derivation) {
   if (derivation.stored->layout.block_height() == 0) return {LevelId{UINT64_MAX}, 1};
-  return {derivation.stored->id, derivation.window_bricks / kBricksPerTask};
+  return {derivation.stored->id, derivation.lookahead_bricks / kBricksPerTask};
 }
 
 }  // namespace
@@ -121,13 +121,13 @@ void Deriver::promote(Task& task, int goal_height) {
   for_tasks(*task.derivation().finer, children_of(task), [&](Task& child) { promote(child, goal_height); });
 }
 
-void Deriver::set_in_window(Task& task, bool in_window) {
-  if (std::exchange(task.in_window, in_window) == in_window) return;
-  const LevelId stored = window_of(task.derivation()).first;
-  if (in_window) {
-    ++windows_[stored];
-  } else if (--windows_[stored] == 0) {
-    windows_.erase(stored);
+void Deriver::set_in_lookahead(Task& task, bool in_lookahead) {
+  if (std::exchange(task.in_lookahead, in_lookahead) == in_lookahead) return;
+  const LevelId stored = lookahead_of(task.derivation()).first;
+  if (in_lookahead) {
+    ++lookaheads_[stored];
+  } else if (--lookaheads_[stored] == 0) {
+    lookaheads_.erase(stored);
   }
 }
 
@@ -147,16 +147,17 @@ bool Deriver::advance() {
   for (auto next = frontier_.begin(); next != frontier_.end();) {
     Task& task = *next->second;
     const Derivation& derivation = task.derivation();
-    const auto [name, limit] = window_of(derivation);
-    if (const auto window = windows_.find(name); window != windows_.end() && window->second >= limit) {
-      // On to the next volume, which has a window of its own.
+    const auto [name, limit] = lookahead_of(derivation);
+    if (const auto lookahead = lookaheads_.find(name);
+        lookahead != lookaheads_.end() && lookahead->second >= limit) {
+      // On to the next volume, which has a lookahead of its own.
       const LevelId after{static_cast<std::uint64_t>(derivation.stored->id) + 1};
       next = frontier_.lower_bound({task.goal_height, after, 0, 0, 0, NodeId(), LevelId{}});
       continue;
     }
     next = frontier_.erase(next);
     task.stage = Stage::probing;
-    set_in_window(task, true);
+    set_in_lookahead(task, true);
     for_readers_.push_back(task.key);
     moved = true;
   }
@@ -171,7 +172,7 @@ void Deriver::open(Task& task) {
   task.stage = Stage::waiting;
   task.missing = 1;  // Until all are asked for.
   task.inputs.reserve(static_cast<std::size_t>(children.count()));
-  set_in_window(task, !finer->derived);
+  set_in_lookahead(task, !finer->derived);
   children.for_each([&](BrickCoord child) {
     Input& input = task.inputs.emplace_back();
     input.key = {finer->id, NodeId::of_brick(child)};
@@ -259,7 +260,7 @@ void Deriver::drop_inputs(Task& task) {
 
 void Deriver::end(Task& task, const SharedError& error) {
   if (task.stage == Stage::queued) frontier_.erase(rank_of(task));
-  set_in_window(task, false);
+  set_in_lookahead(task, false);
   drop_inputs(task);
   for_tasks(*task.derivation().finer, children_of(task), [&](Task& child) {
     child.parent = nullptr;
@@ -296,7 +297,7 @@ std::uint64_t Deriver::bytes_to_read(LevelId stored) const {
 void Deriver::check_invariants() const {
   std::size_t queued = 0;
   std::size_t with_readers = 0;
-  std::map<LevelId, std::uint64_t> windows;
+  std::map<LevelId, std::uint64_t> lookaheads;
   std::map<const Goal*, std::size_t> missing;
   for (const auto& [key, task] : tasks_) {
     invariant(task.with_reader || task.parent != nullptr || !task.goals.empty(), "an unwanted task ends");
@@ -306,14 +307,14 @@ void Deriver::check_invariants() const {
               "a task that is due is in line");
     queued += task.stage == Stage::queued ? 1 : 0;
     with_readers += task.with_reader ? 1 : 0;
-    if (task.in_window) ++windows[window_of(task.derivation()).first];
+    if (task.in_lookahead) ++lookaheads[lookahead_of(task.derivation()).first];
     for (const Goal* goal : task.goals) ++missing[goal];
   }
   for (const auto& [key, goal] : goals_) {
     invariant(!goal.waiters.empty() && goal.missing > 0 && missing[&goal] == goal.missing,
               "a goal counts the chunks that it lacks");
   }
-  invariant(queued == frontier_.size() && with_readers == jobs_.size() && windows == windows_ &&
+  invariant(queued == frontier_.size() && with_readers == jobs_.size() && lookaheads == lookaheads_ &&
                 missing.size() == goals_.size(),
             "the deriver's totals add up");
 }

@@ -2,7 +2,7 @@
 //
 // A chunk is made from up to eight of the next finer level, and stored at once. So the tree is walked
 // depth-first, a parent holds no memory while it waits, and only the stored level's bricks are ever held:
-// a window of them, for as long as one job takes.
+// a lookahead of them, for as long as one job takes.
 //
 // Invariants:
 // - A task lives while a wanted brick touches its chunk or its parent's task waits for it.
@@ -92,7 +92,7 @@ class Deriver {
     std::size_t missing = 0;
     SharedError error;
     int attempts = 0;
-    bool in_window = false;
+    bool in_lookahead = false;
     bool with_reader = false;
 
     const Derivation& derivation() const { return derivation_of(*level); }
@@ -108,7 +108,7 @@ class Deriver {
 
   Task& task_for(const SharedLevel& level, BrickCoord chunk, int goal_height);
   void promote(Task& task, int goal_height);
-  void set_in_window(Task& task, bool in_window);
+  void set_in_lookahead(Task& task, bool in_lookahead);
   void open(Task& task);
   void child_done(Task& task);
   void end(Task& task, const SharedError& error);
@@ -125,7 +125,7 @@ class Deriver {
   std::deque<NodeKey> for_readers_;
   std::vector<NodeKey> to_review_;  // Perhaps unwanted, or failed.
   std::map<JobId, Task*> jobs_;
-  std::map<LevelId, std::uint64_t> windows_;  // Tasks in the window, for each stored level.
+  std::map<LevelId, std::uint64_t> lookaheads_;  // Tasks in the lookahead, for each stored level.
   std::vector<Arrival> arrivals_;
   std::uint64_t next_job_ = 0;
   std::uint64_t next_arrival_ = 0;

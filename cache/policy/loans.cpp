@@ -7,9 +7,9 @@ std::uint64_t Loans::charged_bytes(ClientId client) const {
   return found == charged_bytes_.end() ? 0 : found->second;
 }
 
-bool Loans::has_room(ClientId client, std::uint64_t bytes) const {
+bool Loans::has_room(ClientId client, std::uint64_t bytes, bool reserve) const {
   const std::uint64_t charged = charged_bytes(client);
-  return charged == 0 || charged + bytes <= limit_bytes_;
+  return charged == 0 || charged + bytes <= limit_bytes_ * (reserve ? 2 : 1);
 }
 
 LoanId Loans::lend(Loan loan, TimePoint now) {

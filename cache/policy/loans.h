@@ -27,7 +27,8 @@ class Loans {
   Loans(const MemoryPlan& plan, HostTier& host) : limit_bytes_(plan.pool.bytes() / 4), host_(host) {}
 
   // A client is also charged for what is being read for it.
-  bool has_room(ClientId client, std::uint64_t bytes) const;
+  // Its `reserve` is as large again.
+  bool has_room(ClientId client, std::uint64_t bytes, bool reserve) const;
   void charge(ClientId client, std::uint64_t bytes) { charged_bytes_[client] += bytes; }
   void refund(ClientId client, std::uint64_t bytes) { charged_bytes_.at(client) -= bytes; }
   std::uint64_t charged_bytes(ClientId client) const;

@@ -14,25 +14,26 @@ ValueRange load_chunk(const LevelStore& store, int level, BrickFormat brick, con
   return *range;
 }
 
-void build_chunk(const LevelStore& store, const ReaderTask& task, const DerivedLevel& level,
-                 std::span<const std::byte> arena) {
+void build_chunk(const LevelStore& store, const ReaderTask& task, const ReaderTask::Derive& order,
+                 const DerivedLevel& level, std::span<const std::byte> arena) {
+  const BrickFormat brick = task.brick;
   const std::size_t width = width_of(level.type);
   const auto view_in = [&](std::vector<std::byte>& memory, const VoxelBox& box) {
     memory.resize(static_cast<std::size_t>(box.count()) * width);
     return VoxelView{memory.data(), box, width};
   };
-  const VoxelBox box = task.brick.core(task.chunk) & VoxelBox{{}, level.shape};
+  const VoxelBox box = brick.core(order.brick) & VoxelBox{{}, level.shape};
   std::vector<std::byte> children;
   std::vector<std::byte> chunk;
   const VoxelView fine = view_in(
       children, VoxelBox{box.lo * level.factor, box.hi * level.factor} & VoxelBox{{}, level.finer_shape});
 
   ValueRange range;
-  for (const DeriveInput& input : task.inputs) {
-    const VoxelBox part = task.brick.core(input.chunk) & fine.box;
+  for (const DeriveInput& input : order.inputs) {
+    const VoxelBox part = brick.core(input.chunk) & fine.box;
     if (input.from == DeriveInput::From::store) {
       const VoxelView child = view_in(chunk, part);
-      range.widen(load_chunk(store, level.index - 1, task.brick, child));
+      range.widen(load_chunk(store, level.index - 1, brick, child));
       copy_voxels(child.as_const(), fine, part);
     } else if (input.from == DeriveInput::From::block) {
       range.widen(input.range);
@@ -43,7 +44,7 @@ void build_chunk(const LevelStore& store, const ReaderTask& task, const DerivedL
   }
   downsample(fine.as_const(), view_in(chunk, box), level.factor, level.type, task.source.spec.labels,
              level.missing);
-  store.save(LevelStore::chunk_name(level.index, task.chunk), chunk, width, range);
+  store.save(LevelStore::chunk_name(level.index, order.brick), chunk, width, range);
 }
 
 }  // namespace brickcache

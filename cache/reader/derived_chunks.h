@@ -10,7 +10,7 @@ namespace brickcache {
 ValueRange load_chunk(const LevelStore& store, int level, BrickFormat brick, const VoxelView& chunk);
 
 /// Makes the task's chunk from its inputs and stores it.
-void build_chunk(const LevelStore& store, const ReaderTask& task, const DerivedLevel& level,
-                 std::span<const std::byte> arena);
+void build_chunk(const LevelStore& store, const ReaderTask& task, const ReaderTask::Derive& order,
+                 const DerivedLevel& level, std::span<const std::byte> arena);
 
 }  // namespace brickcache

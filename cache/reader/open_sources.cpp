@@ -104,7 +104,7 @@ OpenSources::Entry& OpenSources::find(const ReaderTask& task) {
   }
   Entry& open = entries_.front();
   open.files.as_of_ns = task.as_of_ns;
-  open.files.witnesses = task.used;
+  open.files.witnesses = task.witnesses;
   open.files.take_used();
   open.files.require_unchanged();
   return open;

@@ -87,25 +87,21 @@ int reader_main(char** argv) try {
                  .max_whole_stream_bytes = std::min(decoding_bytes, kMaxWholeStreamBytes),
                  .progress =
                      [&](std::uint64_t bytes_left) {
-                       ReaderOutcome sign_of_life;
-                       sign_of_life.unfinished = true;
-                       sign_of_life.bytes_left = bytes_left;
-                       send_all(kReaderSocket, encode_outcome(sign_of_life));
+                       send_all(kReaderSocket, encode_outcome({ReaderOutcome::Unfinished{bytes_left}}));
                      }},
                 {decoding_bytes, own_bytes / 2});
   prepare_formats();
   map_code_and_heap();
-  send_all(kReaderSocket, encode_outcome({}));
+  send_all(kReaderSocket, encode_outcome({ReaderOutcome::Done()}));
   FrameReader frames;
   Descriptor none;
   for (;;) {
     while (const auto payload = frames.next()) {
       const ReaderTask task = decode_task(*payload);
-      if (task.kind == ReaderTask::Kind::listing) {
-        reader.sources().offer(std::make_shared<Listing>(task.listing));
-      } else if (!send_all(kReaderSocket, encode_outcome(reader.run(task)))) {
+      const ReaderOutcome outcome = reader.run(task);
+      if (!std::holds_alternative<ReaderTask::Adopt>(task.order) &&
+          !send_all(kReaderSocket, encode_outcome(outcome)))
         return 0;
-      }
     }
     reader.sources().forget_idle();
     constexpr auto kIdleMilliseconds =

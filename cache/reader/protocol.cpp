@@ -14,7 +14,10 @@ bool is_aligned(const Task* /*of_the_daemons_own*/) {
 }
 
 bool is_aligned(const Outcome* outcome) {
-  return wire::is_aligned(outcome->info()) && wire::lists_are_aligned(outcome->written());
+  const Described* described = outcome->body_as_Described();
+  const Surveyed* surveyed = outcome->body_as_Surveyed();
+  return (described == nullptr || wire::is_aligned(described->info())) &&
+         (surveyed == nullptr || wire::lists_are_aligned(surveyed->written()));
 }
 
 }  // namespace reading
@@ -61,34 +64,35 @@ Native unpack(Payload payload) {
   return root;
 }
 
-}  // namespace
+using Task = ReaderTask;
+using Outcome = ReaderOutcome;
 
-Frame encode_task(const ReaderTask& task) {
-  reading::TaskT out;
-  out.kind = static_cast<std::uint8_t>(task.kind);
-  if (const auto& level = task.derived) {
-    out.derived = boxed(reading::Derived(
-        level->index, static_cast<std::uint8_t>(level->type), to_wire(level->shape),
-        to_wire(level->finer_shape), to_wire(level->factor), level->missing.first, level->missing.second));
-  }
-  out.chunk = NodeId::of_brick(task.chunk).bits();
-  for (const DeriveInput& input : task.inputs) {
-    out.inputs.emplace_back(NodeId::of_brick(input.chunk).bits(), static_cast<std::uint8_t>(input.from),
-                            reading::Block(input.block.offset, to_wire(input.block.box)),
-                            to_wire(input.range));
-  }
-  out.spec = boxed(to_wire(task.source.spec));
-  out.spec->caller = to_wire(task.source.caller);
-  out.state = boxed(reading::State(task.source.fingerprint.high, task.source.fingerprint.low,
-                                   task.source.epoch, task.as_of_ns, task.source.by_content));
-  out.level = task.level;
-  out.listing = task.listing;
-  out.workspace_offset = task.workspace.offset;
-  out.workspace_bytes = task.workspace.bytes;
-  out.used = to_wire(task.used);
-  out.brick = task.brick.size;
-  out.ghost = task.brick.ghost;
-  for (const TileStep& step : task.steps) {
+reading::OpenT to_wire(Task::Open /*order*/) {
+  return {};
+}
+reading::ListT to_wire(Task::List /*order*/) {
+  return {};
+}
+reading::RecheckT to_wire(const Task::Recheck& order) {
+  reading::RecheckT out;
+  out.files = to_wire(order.files);
+  return out;
+}
+reading::SurveyT to_wire(Task::Survey /*order*/) {
+  return {};
+}
+reading::SampleT to_wire(Task::Sample /*order*/) {
+  return {};
+}
+reading::AdoptT to_wire(const Task::Adopt& order) {
+  return {{}, order.listing};
+}
+
+reading::ReadT to_wire(const Task::Read& order) {
+  reading::ReadT out;
+  out.workspace_offset = order.workspace.offset;
+  out.workspace_bytes = order.workspace.bytes;
+  for (const TileStep& step : order.steps) {
     reading::StepT& packed = *out.steps.emplace_back(boxed(reading::StepT()));
     packed.box = boxed(to_wire(step.box));
     packed.offset = step.offset;
@@ -96,12 +100,179 @@ Frame encode_task(const ReaderTask& task) {
     packed.keep = step.keep;
     for (const BlockPlace& block : step.blocks) packed.blocks.emplace_back(block.offset, to_wire(block.box));
   }
+  return out;
+}
+
+Task::Read from_wire(const reading::ReadT& in) {
+  Task::Read order{{}, {in.workspace_offset, in.workspace_bytes}};
+  for (const auto& packed : in.steps) {
+    TileStep& step = order.steps.emplace_back(
+        TileStep{from_wire(*packed->box), packed->offset, packed->decode, {}, packed->keep});
+    for (const reading::Block& block : packed->blocks)
+      step.blocks.push_back({block.offset(), from_wire(block.box())});
+  }
+  return order;
+}
+
+reading::DeriveT to_wire(const Task::Derive& order) {
+  reading::DeriveT out;
+  out.brick = NodeId::of_brick(order.brick).bits();
+  for (const DeriveInput& input : order.inputs) {
+    out.inputs.emplace_back(NodeId::of_brick(input.chunk).bits(), static_cast<std::uint8_t>(input.from),
+                            reading::Block(input.block.offset, to_wire(input.block.box)),
+                            to_wire(input.range));
+  }
+  return out;
+}
+
+Task::Derive from_wire(const reading::DeriveT& in) {
+  Task::Derive order{NodeId(in.brick).coord(), {}};
+  for (const reading::Input& input : in.inputs) {
+    order.inputs.push_back({NodeId(input.brick()).coord(),
+                            static_cast<DeriveInput::From>(input.from()),
+                            {input.block().offset(), from_wire(input.block().box())},
+                            from_wire(input.range())});
+  }
+  return order;
+}
+
+Task::Order from_wire(const reading::OrderUnion& in) {
+  if (in.AsOpen() != nullptr) return Task::Open();
+  if (in.AsList() != nullptr) return Task::List();
+  if (const auto* recheck = in.AsRecheck()) return Task::Recheck{from_wire(recheck->files)};
+  if (in.AsSurvey() != nullptr) return Task::Survey();
+  if (in.AsSample() != nullptr) return Task::Sample();
+  if (const auto* read = in.AsRead()) return from_wire(*read);
+  if (const auto* derive = in.AsDerive()) return from_wire(*derive);
+  if (const auto* adopt = in.AsAdopt()) return Task::Adopt{adopt->listing};
+  throw Error(ErrorCode::protocol, "a reader's task is of no known kind");
+}
+
+reading::ListedT to_wire(const Outcome::Listed& listed) {
+  return {{}, listed.arrays};
+}
+reading::DoneT to_wire(Outcome::Done /*done*/) {
+  return {};
+}
+reading::StoredT to_wire(Outcome::Derived derived) {
+  return {{}, derived.stored};
+}
+reading::UnfinishedT to_wire(Outcome::Unfinished unfinished) {
+  return {{}, unfinished.bytes_left};
+}
+wire::FailureT to_wire(const Outcome::Failed& failed) {
+  return to_wire(*failed.error);
+}
+
+reading::DescribedT to_wire(const Outcome::Described& volume) {
+  reading::DescribedT out;
+  out.info = boxed(to_wire(volume.info));
+  out.state = boxed(
+      reading::State(volume.fingerprint.high, volume.fingerprint.low, 0, volume.as_of_ns, volume.by_content));
+  out.listing = volume.listing;
+  out.lazy = volume.lazy;
+  out.sparse_levels = volume.sparse_levels;
+  out.to_watch = volume.to_watch;
+  return out;
+}
+
+Outcome::Described from_wire(const reading::DescribedT& in) {
+  return {from_wire(*in.info),
+          {in.state->high(), in.state->low()},
+          in.state->as_of_ns(),
+          in.state->by_content(),
+          in.lazy,
+          in.listing,
+          in.sparse_levels,
+          in.to_watch};
+}
+
+reading::SurveyedT to_wire(const Outcome::Surveyed& surveyed) {
+  reading::SurveyedT out;
+  out.known = surveyed.written.has_value();
+  for (const NodeId node : surveyed.written.value_or(std::vector<NodeId>()))
+    out.written.push_back(node.bits());
+  return out;
+}
+
+Outcome::Surveyed from_wire(const reading::SurveyedT& in) {
+  if (!in.known) return {};
+  return {std::vector<NodeId>(in.written.begin(), in.written.end())};
+}
+
+reading::StepsT to_wire(const Outcome::Steps& steps) {
+  reading::StepsT out;
+  for (const StepResult& step : steps) {
+    reading::StepResultT& packed = *out.steps.emplace_back(boxed(reading::StepResultT()));
+    packed.zero = step.zero;
+    for (const Damage& damage : step.damage) {
+      reading::DamageT& entry = *packed.damage.emplace_back(boxed(reading::DamageT()));
+      entry.box = boxed(to_wire(damage.box));
+      entry.failure = boxed(to_wire(*damage.error));
+    }
+    for (const auto& bricks : step.bricks) {
+      reading::PastedT& block = *packed.blocks.emplace_back(boxed(reading::PastedT()));
+      for (const PastedBrick& brick : bricks)
+        block.bricks.emplace_back(brick.index, brick.nonzero, to_wire(brick.range));
+    }
+  }
+  return out;
+}
+
+Outcome::Steps from_wire(const reading::StepsT& in) {
+  Outcome::Steps steps;
+  for (const auto& packed : in.steps) {
+    StepResult& step = steps.emplace_back();
+    step.zero = packed->zero;
+    for (const auto& damage : packed->damage) {
+      step.damage.push_back({from_wire(*damage->box), std::make_shared<Error>(from_wire(*damage->failure))});
+    }
+    for (const auto& block : packed->blocks) {
+      auto& bricks = step.bricks.emplace_back();
+      for (const reading::Brick& brick : block->bricks)
+        bricks.push_back({brick.index(), brick.nonzero(), from_wire(brick.range())});
+    }
+  }
+  return steps;
+}
+
+Outcome from_wire(const reading::ResultUnion& in) {
+  if (const auto* described = in.AsDescribed()) return {from_wire(*described)};
+  if (const auto* listed = in.AsListed()) return {Outcome::Listed{listed->arrays}};
+  if (in.AsDone() != nullptr) return {Outcome::Done()};
+  if (const auto* surveyed = in.AsSurveyed()) return {from_wire(*surveyed)};
+  if (const auto* preview = in.AsPreview()) return {from_wire(*preview)};
+  if (const auto* steps = in.AsSteps()) return {from_wire(*steps)};
+  if (const auto* stored = in.AsStored()) return {Outcome::Derived{stored->stored}};
+  if (const auto* unfinished = in.AsUnfinished()) return {Outcome::Unfinished{unfinished->bytes_left}};
+  if (const auto* failure = in.AsFailure()) return Outcome::failure(from_wire(*failure));
+  throw Error(ErrorCode::protocol, "a reader's outcome is of no known kind");
+}
+
+}  // namespace
+
+Frame encode_task(const ReaderTask& task) {
+  reading::TaskT out;
+  std::visit([&](const auto& order) { out.order.Set(to_wire(order)); }, task.order);
+  if (const auto& level = task.derived) {
+    out.derived = boxed(reading::Derived(
+        level->index, static_cast<std::uint8_t>(level->type), to_wire(level->shape),
+        to_wire(level->finer_shape), to_wire(level->factor), level->missing.first, level->missing.second));
+  }
+  out.spec = boxed(to_wire(task.source.spec));
+  out.spec->caller = to_wire(task.source.caller);
+  out.state = boxed(reading::State(task.source.fingerprint.high, task.source.fingerprint.low,
+                                   task.source.epoch, task.as_of_ns, task.source.by_content));
+  out.level = task.level;
+  out.witnesses = to_wire(task.witnesses);
+  out.brick = task.brick.size;
+  out.ghost = task.brick.ghost;
   return pack(out);
 }
 
 ReaderTask decode_task(Payload payload) {
   const auto in = unpack<reading::TaskT>(payload);
-  ReaderTask task{static_cast<ReaderTask::Kind>(in.kind),
+  ReaderTask task{from_wire(in.order),
                   {from_wire(*in.spec),
                    {in.state->high(), in.state->low()},
                    in.state->epoch(),
@@ -116,96 +287,25 @@ ReaderTask decode_task(Payload payload) {
                     from_wire(level->factor()),
                     {level->missing_value(), level->other_missing_value()}};
   }
-  task.chunk = NodeId(in.chunk).coord();
-  for (const reading::Input& input : in.inputs) {
-    task.inputs.push_back({NodeId(input.chunk()).coord(),
-                           static_cast<DeriveInput::From>(input.from()),
-                           {input.block().offset(), from_wire(input.block().box())},
-                           from_wire(input.range())});
-  }
   task.level = in.level;
-  task.listing = in.listing;
-  task.workspace = {in.workspace_offset, in.workspace_bytes};
   task.as_of_ns = in.state->as_of_ns();
-  task.used = from_wire(in.used);
-  for (const auto& packed : in.steps) {
-    TileStep& step = task.steps.emplace_back(
-        TileStep{from_wire(*packed->box), packed->offset, packed->decode, {}, packed->keep});
-    for (const reading::Block& block : packed->blocks)
-      step.blocks.push_back({block.offset(), from_wire(block.box())});
-  }
+  task.witnesses = from_wire(in.witnesses);
   return task;
 }
 
 Frame encode_outcome(const ReaderOutcome& outcome) {
   reading::OutcomeT out;
-  if (outcome.result.error) out.failure = boxed(to_wire(*outcome.result.error));
-  if (outcome.info) out.info = boxed(to_wire(*outcome.info));
-  out.state = boxed(reading::State(outcome.fingerprint.high, outcome.fingerprint.low, 0, outcome.as_of_ns,
-                                   outcome.by_content));
-  out.to_watch = outcome.to_watch;
-  out.files = to_wire(outcome.files);
-  out.arrays = outcome.arrays;
-  out.listing = outcome.listing;
-  out.lazy = outcome.lazy;
-  out.sparse_levels = outcome.sparse_levels;
+  std::visit([&](const auto& body) { out.body.Set(to_wire(body)); }, outcome.body);
   out.used = to_wire(outcome.used);
-  out.unfinished = outcome.unfinished;
-  out.preview = boxed(to_wire(outcome.preview));
-  out.stored = outcome.stored;
-  out.bytes_left = outcome.bytes_left;
-  out.surveyed = outcome.written.has_value();
-  for (const NodeId node : outcome.written.value_or(std::vector<NodeId>()))
-    out.written.push_back(node.bits());
-  for (const StepResult& step : outcome.result.steps) {
-    reading::StepResultT& packed = *out.steps.emplace_back(boxed(reading::StepResultT()));
-    packed.zero = step.zero;
-    for (const Damage& damage : step.damage) {
-      reading::DamageT& entry = *packed.damage.emplace_back(boxed(reading::DamageT()));
-      entry.box = boxed(to_wire(damage.box));
-      entry.failure = boxed(to_wire(*damage.error));
-    }
-    for (const auto& bricks : step.bricks) {
-      reading::PastedT& block = *packed.blocks.emplace_back(boxed(reading::PastedT()));
-      for (const PastedBrick& brick : bricks)
-        block.bricks.emplace_back(brick.index, brick.nonzero, to_wire(brick.range));
-    }
-  }
+  out.files = to_wire(outcome.files);
   return pack(out);
 }
 
 ReaderOutcome decode_outcome(Payload payload) {
-  auto in = unpack<reading::OutcomeT>(payload);
-  ReaderOutcome outcome;
-  if (in.failure) outcome.result.error = std::make_shared<Error>(from_wire(*in.failure));
-  if (in.info) outcome.info = from_wire(*in.info);
-  outcome.fingerprint = {in.state->high(), in.state->low()};
-  outcome.as_of_ns = in.state->as_of_ns();
-  outcome.arrays = std::move(in.arrays);
-  outcome.listing = std::move(in.listing);
-  outcome.lazy = in.lazy;
-  outcome.sparse_levels = in.sparse_levels;
+  const auto in = unpack<reading::OutcomeT>(payload);
+  ReaderOutcome outcome = from_wire(in.body);
   outcome.used = from_wire(in.used);
-  outcome.unfinished = in.unfinished;
-  outcome.preview = from_wire(*in.preview);
-  outcome.stored = in.stored;
-  outcome.bytes_left = in.bytes_left;
-  outcome.by_content = in.state->by_content();
-  outcome.to_watch = std::move(in.to_watch);
   outcome.files = from_wire(in.files);
-  if (in.surveyed) outcome.written.emplace(in.written.begin(), in.written.end());
-  for (const auto& packed : in.steps) {
-    StepResult& step = outcome.result.steps.emplace_back();
-    step.zero = packed->zero;
-    for (const auto& damage : packed->damage) {
-      step.damage.push_back({from_wire(*damage->box), std::make_shared<Error>(from_wire(*damage->failure))});
-    }
-    for (const auto& block : packed->blocks) {
-      auto& bricks = step.bricks.emplace_back();
-      for (const reading::Brick& brick : block->bricks)
-        bricks.push_back({brick.index(), brick.nonzero(), from_wire(brick.range())});
-    }
-  }
   return outcome;
 }
 

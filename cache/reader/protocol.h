@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "cache/model/derive_job.h"
@@ -30,54 +31,102 @@ struct DerivedLevel {
 };
 
 struct ReaderTask {
-  enum class Kind : std::uint8_t {
-    open,     ///< Describe the volume as its file is now.
-    list,     ///< Name the arrays of the file.
-    recheck,  ///< Fail with `changed` unless the `used` files are as they were.
-    survey,   ///< List the octree nodes that have written voxels.
-    preview,  ///< Sample the volume.
-    read,     ///< Carry out the steps, from the file or from the derived level.
-    derive,   ///< Look for `chunk` or, with inputs, build it.
-    listing,  ///< Take this `listing` for the next task. It has no outcome.
+  /// Describe the volume as its files are now.
+  struct Open {};
+
+  /// Name the arrays of the file.
+  struct List {};
+
+  /// Fail with `changed` unless these files are as they were.
+  struct Recheck {
+    std::vector<UsedFile> files;
   };
 
-  Kind kind = Kind::open;
-  SourceRef source;  ///< With no fingerprint in an `open`.
+  /// List the octree nodes that have written voxels.
+  struct Survey {};
+
+  /// Make the preview.
+  struct Sample {};
+
+  /// From the file, or from the derived level.
+  struct Read {
+    std::vector<TileStep> steps;
+    ArenaSpan workspace{};
+  };
+
+  /// Look for the brick's entry or, with inputs, build it.
+  struct Derive {
+    BrickCoord brick;
+    std::vector<DeriveInput> inputs;
+  };
+
+  /// Take this `Listing` for the next task. It has no outcome.
+  struct Adopt {
+    std::string listing;
+  };
+
+  using Order = std::variant<Open, List, Recheck, Survey, Sample, Read, Derive, Adopt>;
+
+  Order order;
+  SourceRef source{};  ///< With no fingerprint in an `Open`.
   BrickFormat brick{};
   std::optional<DerivedLevel> derived{};
-  std::vector<TileStep> steps{};
-  BrickCoord chunk{};
-  std::vector<DeriveInput> inputs{};
-  std::uint16_t level = 0;       ///< Among the stored ones.
-  std::int64_t as_of_ns = 0;     ///< See `Files::go_lazy`.
-  std::vector<UsedFile> used{};  ///< In a `read`, the witnesses.
-  ArenaSpan workspace{};
-  std::string listing{};
+  std::uint16_t level = 0;    ///< Among the stored ones.
+  std::int64_t as_of_ns = 0;  ///< See `Files::go_lazy`.
+  std::vector<UsedFile> witnesses{};
 };
 
 struct ReaderOutcome {
-  ReadResult result;  ///< Its error stands for a task of any kind.
+  struct Failed {
+    SharedError error;
+    bool crashed = false;
+  };
 
-  std::optional<VolumeInfo> info;
-  std::vector<std::string> arrays;
-  Fingerprint fingerprint;
-  std::string listing;  ///< See `Listing`.
-  bool lazy = false;
-  std::int64_t as_of_ns = 0;
-  std::vector<std::uint16_t> sparse_levels;
-  std::vector<UsedFile> used;
-  bool by_content = false;
-  std::vector<std::string> to_watch;  ///< See `MemoryFiles`.
-  std::vector<FileIdentity> files;    ///< For a caller with other mounts.
+  struct Described {
+    VolumeInfo info;
+    Fingerprint fingerprint{};
+    std::int64_t as_of_ns = 0;
+    bool by_content = false;
+    bool lazy = false;
+    std::string listing{};  ///< See `Listing`.
+    std::vector<std::uint16_t> sparse_levels{};
+    std::vector<std::string> to_watch{};  ///< See `MemoryFiles`.
+  };
 
-  /// The task goes on, with `bytes_left` of a gzip stream to unpack.
-  bool unfinished = false;
-  std::uint64_t bytes_left = 0;
+  struct Listed {
+    std::vector<std::string> arrays;
+  };
 
-  std::optional<std::vector<NodeId>> written;
-  Preview preview;
+  struct Done {};
 
-  bool stored = false;
+  struct Surveyed {
+    std::optional<std::vector<NodeId>> written;
+  };
+
+  using Steps = std::vector<StepResult>;
+
+  struct Derived {
+    bool stored = false;
+  };
+
+  /// The task goes on, with so much of a gzip stream to unpack.
+  struct Unfinished {
+    std::uint64_t bytes_left = 0;
+  };
+
+  /// Each of the first seven answers the order in the same place.
+  std::variant<Described, Listed, Done, Surveyed, Preview, Steps, Derived, Unfinished, Failed> body;
+  std::vector<UsedFile> used{};
+  std::vector<FileIdentity> files{};  ///< For a caller with other mounts.
+
+  static ReaderOutcome failure(const Error& error, bool crashed = false) {
+    return {Failed{std::make_shared<Error>(error), crashed}};
+  }
+
+  SharedError error() const {
+    const auto* failed = std::get_if<Failed>(&body);
+    return failed != nullptr ? failed->error : nullptr;
+  }
 };
 
 Frame encode_task(const ReaderTask& task);

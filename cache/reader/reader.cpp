@@ -43,32 +43,26 @@ std::vector<NodeId> nodes_over(const std::vector<VoxelBox>& written, BrickFormat
 
 ReaderOutcome Reader::run(const ReaderTask& task) {
   errno = 0;  // libhdf5's failed allocations are told by it, and another file may have left ENOMEM there.
-  ReaderOutcome failed;
+  SharedError failure;
   try {
     scratch_.unpacked = false;
-    return carry_out(task);
+    return std::visit([&](const auto& order) { return carry_out(task, order); }, task.order);
   } catch (const Error& error) {
-    failed.result.error = std::make_shared<Error>(error);
+    failure = std::make_shared<Error>(error);
   } catch (const std::system_error& error) {
-    failed.result.error = std::make_shared<Error>(ErrorCode::system, error.what());
+    failure = std::make_shared<Error>(ErrorCode::system, error.what());
   }
   // What it keeps of its files may be of another state than the daemon knows.
   sources_.forget(task.source);
-  return failed;
+  return {ReaderOutcome::Failed{failure}};
 }
 
-ReaderOutcome Reader::carry_out(const ReaderTask& task) {
-  using enum ReaderTask::Kind;
-  if (task.kind == open) return describe(task);
-  if (task.kind == list) return this->list(task);
-  if (task.kind == recheck) return this->recheck(task);
-  if (task.kind == survey) return this->survey(task);
-  if (task.kind == preview) return this->preview(task);
-  if (!task.derived) return this->read(task);
-  return task.kind == read ? read_derived(task, *task.derived) : this->derive(task, *task.derived);
+ReaderOutcome Reader::carry_out(const ReaderTask& /*task*/, const ReaderTask::Adopt& order) {
+  sources_.offer(std::make_shared<Listing>(order.listing));
+  return {ReaderOutcome::Done()};
 }
 
-ReaderOutcome Reader::describe(const ReaderTask& task) {
+ReaderOutcome Reader::carry_out(const ReaderTask& task, ReaderTask::Open /*order*/) {
   SourceRef wanted = task.source;
   VolumeSpec& spec = wanted.spec;
   std::error_code lost;
@@ -78,14 +72,15 @@ ReaderOutcome Reader::describe(const ReaderTask& task) {
   spec.labels = false;
   wanted.caller.other_mounts = false;
   const OpenSources::Entry& fresh = sources_.look(wanted);
-  ReaderOutcome outcome;
+  ReaderOutcome outcome{ReaderOutcome::Described{fresh.source.info, fresh.ref.fingerprint,
+                                                 fresh.files.as_of_ns, fresh.ref.by_content,
+                                                 fresh.files.lazy()}};
+  auto& described = std::get<ReaderOutcome::Described>(outcome.body);
   if (task.source.caller.other_mounts) {
     outcome.files = fresh.files.identities();
     outcome.files.insert(outcome.files.begin(), FileIdentity::of(task.source.spec.path));
   }
-  outcome.by_content = fresh.ref.by_content;
-  if (!outcome.by_content) outcome.to_watch = fresh.files.in_memory().to_watch();
-  outcome.info = fresh.source.info;
+  if (!described.by_content) described.to_watch = fresh.files.in_memory().to_watch();
   // The daemon adds to it, and must still be able to send it.
   std::size_t text_bytes =
       fresh.source.info.spacing_unit.size() + fresh.source.info.codec.size() + fresh.ref.spec.array.size();
@@ -94,29 +89,26 @@ ReaderOutcome Reader::describe(const ReaderTask& task) {
     throw Error(ErrorCode::over_limit, "the names of its array, axes and unit are past the limit of " +
                                            size_text(16 * kMaxNameBytes));
   }
-  outcome.fingerprint = fresh.ref.fingerprint;
   if (const SharedListing& listing = fresh.files.listing();
       listing && listing->bytes().size() < kMaxListedBytes / 2)
-    outcome.listing = listing->bytes();
-  outcome.lazy = fresh.files.lazy();
-  outcome.as_of_ns = fresh.files.as_of_ns;
+    described.listing = listing->bytes();
   for (std::size_t level = 0; level < fresh.source.levels.size(); ++level) {
     if (fresh.source.levels[level]->may_be_sparse())
-      outcome.sparse_levels.push_back(static_cast<std::uint16_t>(level));
+      described.sparse_levels.push_back(static_cast<std::uint16_t>(level));
   }
   return outcome;
 }
 
-ReaderOutcome Reader::list(const ReaderTask& task) {
+ReaderOutcome Reader::carry_out(const ReaderTask& task, ReaderTask::List /*order*/) {
   struct Found {};
-  ReaderOutcome outcome;
-  outcome.arrays = {""};
+  ReaderOutcome outcome{ReaderOutcome::Listed{{""}}};
+  std::vector<std::string>& arrays = std::get<ReaderOutcome::Listed>(outcome.body).arrays;
   if (task.source.caller.other_mounts) outcome.files = {FileIdentity::of(task.source.spec.path)};
   try {
     Files files;
     open_source({task.source.spec, files, scratch_,
                  [&](const auto& names) {
-                   outcome.arrays = names;
+                   arrays = names;
                    throw Found();  // NOLINT(bugprone-std-exception-baseclass)
                  },
                  task.source.caller, [this] { sources_.forget_changed_hdf5(); }});
@@ -126,45 +118,45 @@ ReaderOutcome Reader::list(const ReaderTask& task) {
     if (error.code() != ErrorCode::ambiguous) throw;
   }
   std::size_t bytes = 0;
-  for (const std::string& name : outcome.arrays) bytes += name.size() + 16;
+  for (const std::string& name : arrays) bytes += name.size() + 16;
   if (bytes > kMaxListedBytes)
     throw Error(ErrorCode::over_limit,
                 "the names of its arrays are past the limit of " + size_text(kMaxListedBytes));
   return outcome;
 }
 
-ReaderOutcome Reader::recheck(const ReaderTask& task) {
-  if (!sources_.find(task).files.are_as_they_were(task.used)) throw_changed();
-  return {};
+ReaderOutcome Reader::carry_out(const ReaderTask& task, const ReaderTask::Recheck& order) {
+  if (!sources_.find(task).files.are_as_they_were(order.files)) throw_changed();
+  return {ReaderOutcome::Done()};
 }
 
-ReaderOutcome Reader::survey(const ReaderTask& task) {
-  ReaderOutcome outcome;
+ReaderOutcome Reader::carry_out(const ReaderTask& task, ReaderTask::Survey /*order*/) {
+  ReaderOutcome::Surveyed surveyed;
   OpenSources::Entry& open = sources_.find(task);
   if (const auto written = open.source.levels.at(task.level)->written())
-    outcome.written = nodes_over(*written, task.brick);
+    surveyed.written = nodes_over(*written, task.brick);
   open.files.require_unchanged();
-  return outcome;
+  return {surveyed};
 }
 
-ReaderOutcome Reader::read(const ReaderTask& task) {
+ReaderOutcome Reader::carry_out(const ReaderTask& task, const ReaderTask::Read& order) {
+  if (task.derived) return {read_derived(task, order, *task.derived)};
   OpenSources::Entry& open = sources_.find(task);
   std::vector<VoxelBox> tiles;
-  for (const TileStep& step : task.steps) {
+  for (const TileStep& step : order.steps) {
     if (step.decode) tiles.push_back(step.box);
   }
   Array& array = *open.source.levels.at(task.level);
   std::optional<Workspace> workspace;
-  if (task.workspace.bytes > 0 || array.level.chunk_bytes > limits_.chunk_bytes)
-    workspace.emplace(arena_.subspan(task.workspace.offset, task.workspace.bytes));
+  if (order.workspace.bytes > 0 || array.level.chunk_bytes > limits_.chunk_bytes)
+    workspace.emplace(arena_.subspan(order.workspace.offset, order.workspace.bytes));
   // What the array has fetched and not used may lie in the workspace.
   const Handle<Array*> prepared(&array, [](Array* done) { done->prepare({}); });
   array.prepare(tiles);
-  ReaderOutcome outcome;
-  for (const TileStep& step : task.steps) outcome.result.steps.push_back(read_step(task, open, step));
+  ReaderOutcome::Steps results;
+  for (const TileStep& step : order.steps) results.push_back(read_step(task, open, step));
   open.files.require_unchanged();
-  outcome.used = open.files.take_used();
-  return outcome;
+  return {std::move(results), open.files.take_used()};
 }
 
 StepResult Reader::read_step(const ReaderTask& task, OpenSources::Entry& open, const TileStep& step) {
@@ -203,12 +195,13 @@ StepResult Reader::read_step(const ReaderTask& task, OpenSources::Entry& open, c
   return result;
 }
 
-ReaderOutcome Reader::read_derived(const ReaderTask& task, const DerivedLevel& level) {
+ReaderOutcome::Steps Reader::read_derived(const ReaderTask& task, const ReaderTask::Read& order,
+                                          const DerivedLevel& level) {
   const LevelStore store = store_of(task);
   const std::size_t width = width_of(level.type);
-  ReaderOutcome outcome;
-  for (const TileStep& step : task.steps) {
-    StepResult& result = outcome.result.steps.emplace_back();
+  ReaderOutcome::Steps results;
+  for (const TileStep& step : order.steps) {
+    StepResult& result = results.emplace_back();
     const VoxelView tile{&arena_[step.offset], step.box, width};
     try {
       // Loaded even if it is in the arena, since its range is not.
@@ -226,23 +219,23 @@ ReaderOutcome Reader::read_derived(const ReaderTask& task, const DerivedLevel& l
       result.damage.push_back({step.box, std::make_shared<Error>(error)});
     }
   }
-  return outcome;
+  return results;
 }
 
-ReaderOutcome Reader::derive(const ReaderTask& task, const DerivedLevel& level) {
+ReaderOutcome Reader::carry_out(const ReaderTask& task, const ReaderTask::Derive& order) {
+  if (!task.derived) throw Error(ErrorCode::protocol, "a stored level is not derived");
   const LevelStore store = store_of(task);
-  ReaderOutcome outcome;
-  if (!task.inputs.empty()) build_chunk(store, task, level, arena_);
-  outcome.stored = !task.inputs.empty() || store.has(LevelStore::chunk_name(level.index, task.chunk));
-  return outcome;
+  if (!order.inputs.empty()) build_chunk(store, task, order, *task.derived, arena_);
+  return {ReaderOutcome::Derived{!order.inputs.empty() ||
+                                 store.has(LevelStore::chunk_name(task.derived->index, order.brick))}};
 }
 
-ReaderOutcome Reader::preview(const ReaderTask& task) {
+ReaderOutcome Reader::carry_out(const ReaderTask& task, ReaderTask::Sample /*order*/) {
   constexpr const char* kName = "preview";
   OpenSources::Entry& open = sources_.find(task);
   const LevelStore store = store_of(task);
-  ReaderOutcome outcome;
-  Preview& preview = outcome.preview;
+  ReaderOutcome outcome{Preview()};
+  auto& preview = std::get<Preview>(outcome.body);
   preview.shape = preview_shape(open.source.info.levels[0].shape);
   preview.values.resize(static_cast<std::size_t>(preview.shape.product()));
   if (store.load(kName, std::as_writable_bytes(std::span(preview.values)), sizeof(float))) return outcome;

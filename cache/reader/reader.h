@@ -29,16 +29,17 @@ class Reader {
   ReaderOutcome run(const ReaderTask& task);
 
  private:
-  ReaderOutcome describe(const ReaderTask& task);
-  ReaderOutcome list(const ReaderTask& task);
-  ReaderOutcome recheck(const ReaderTask& task);
-  ReaderOutcome survey(const ReaderTask& task);
-  ReaderOutcome preview(const ReaderTask& task);
-  ReaderOutcome read(const ReaderTask& task);
+  ReaderOutcome carry_out(const ReaderTask& task, ReaderTask::Open order);
+  ReaderOutcome carry_out(const ReaderTask& task, ReaderTask::List order);
+  ReaderOutcome carry_out(const ReaderTask& task, const ReaderTask::Recheck& order);
+  ReaderOutcome carry_out(const ReaderTask& task, ReaderTask::Survey order);
+  ReaderOutcome carry_out(const ReaderTask& task, ReaderTask::Sample order);
+  ReaderOutcome carry_out(const ReaderTask& task, const ReaderTask::Read& order);
+  ReaderOutcome carry_out(const ReaderTask& task, const ReaderTask::Derive& order);
+  ReaderOutcome carry_out(const ReaderTask& task, const ReaderTask::Adopt& order);
   StepResult read_step(const ReaderTask& task, OpenSources::Entry& open, const TileStep& step);
-  ReaderOutcome read_derived(const ReaderTask& task, const DerivedLevel& level);
-  ReaderOutcome derive(const ReaderTask& task, const DerivedLevel& level);
-  ReaderOutcome carry_out(const ReaderTask& task);
+  ReaderOutcome::Steps read_derived(const ReaderTask& task, const ReaderTask::Read& order,
+                                    const DerivedLevel& level);
   LevelStore store_of(const ReaderTask& task) const { return {scratch_.cache, task.source, task.brick}; }
 
   std::span<std::byte> arena_;

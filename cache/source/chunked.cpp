@@ -1,5 +1,7 @@
 #include "cache/source/chunked.h"
 
+#include <array>
+#include <bit>
 #include <cstring>
 
 namespace brickcache {
@@ -19,17 +21,46 @@ std::uint64_t bytes_in(const StoredIndex& shape, std::size_t width) {
   return static_cast<std::uint64_t>(bytes);
 }
 
+namespace {
+
+/// A few columns at a time, so that the cache lines of a transposed chunk serve the rows that follow.
+template <std::size_t kWidth>
+void gather_columns(const std::byte* first, VoxelCoord strides, const VoxelView& tile,
+                    const VoxelBox& region) {
+  constexpr std::int64_t kColumns = 8;
+  const VoxelCoord shape = region.shape();
+  const VoxelCoord to_strides =
+      VoxelCoord{tile.box.shape().y * tile.box.shape().x, tile.box.shape().x, 1} * VoxelCoord::all(kWidth);
+  const int inner = strides.z < strides.y && shape.z > 1 ? 0 : 1;
+  const int outer = 1 - inner;
+  const std::int64_t band = strides.x > strides[inner] ? kColumns : shape.x;
+  std::byte* const out = tile.at(region.lo);
+  for (std::int64_t i = 0; i < shape[outer]; ++i) {
+    for (std::int64_t left = 0; left < shape.x; left += band) {
+      const std::int64_t right = std::min(left + band, shape.x);
+      for (std::int64_t j = 0; j < shape[inner]; ++j) {
+        const std::byte* from = first + i * strides[outer] + j * strides[inner];
+        std::byte* to = out + i * to_strides[outer] + j * to_strides[inner];
+        for (std::int64_t x = left; x < right; ++x)
+          std::memcpy(to + x * kWidth, from + x * strides.x, kWidth);
+      }
+    }
+  }
+}
+
+}  // namespace
+
 void gather_voxels(const std::byte* first, VoxelCoord strides, const VoxelView& tile,
                    const VoxelBox& region) {
-  VoxelBox runs = region;
-  std::size_t run_bytes = tile.width;
-  if (static_cast<std::size_t>(strides.x) == tile.width) {
-    run_bytes *= static_cast<std::size_t>(runs.shape().x);
-    runs.hi.x = runs.lo.x + 1;
+  if (static_cast<std::size_t>(strides.x) != tile.width) {
+    constexpr std::array kByWidth{gather_columns<1>, gather_columns<2>, gather_columns<4>, gather_columns<8>};
+    return kByWidth.at(std::countr_zero(tile.width))(first, strides, tile, region);
   }
-  runs.for_each([&](VoxelCoord voxel) {
+  VoxelBox rows = region;
+  rows.hi.x = rows.lo.x + 1;
+  rows.for_each([&](VoxelCoord voxel) {
     const VoxelCoord in = (voxel - region.lo) * strides;
-    std::memcpy(tile.at(voxel), first + in.z + in.y + in.x, run_bytes);
+    std::memcpy(tile.at(voxel), first + in.z + in.y, static_cast<std::size_t>(region.shape().x) * tile.width);
   });
 }
 

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include "util/vectorised.h"
 
 namespace brickcache {
 namespace {
@@ -16,9 +17,26 @@ constexpr std::size_t kMaxStoredLevels = 24;
 std::uint32_t float_bits_of_half(std::uint16_t half) {
   const std::uint32_t sign = (half & 0x8000U) << 16;
   const std::uint32_t rest = half & 0x7fffU;
-  if (rest >= 0x7c00) return sign | 0x7f800000 | rest << 13;
-  if (rest >= 0x0400) return sign | ((rest << 13) + (112U << 23));
-  return sign | std::bit_cast<std::uint32_t>(static_cast<float>(rest) * 0x1p-24F);
+  // Masks, not branches, so that a loop over it is vectorised.
+  const std::uint32_t normal = (rest << 13) + (112U << 23) + (rest >= 0x7c00 ? 112U << 23 : 0);
+  const auto tiny =
+      std::bit_cast<std::uint32_t>(static_cast<float>(static_cast<std::int32_t>(rest)) * 0x1p-24F);
+  const std::uint32_t is_tiny = rest < 0x0400 ? ~0U : 0;
+  return sign | (tiny & is_tiny) | (normal & ~is_tiny);
+}
+
+/// In place, from the end.
+BRICKCACHE_VECTORISED void widen_halves(std::byte* voxels, std::size_t count) {
+  std::array<std::uint16_t, 1024> halves{};
+  while (count > 0) {
+    const std::size_t some = std::min(count, halves.size());
+    count -= some;
+    std::memcpy(halves.data(), voxels + 2 * count, 2 * some);
+    for (std::size_t i = 0; i < some; ++i) {
+      const std::uint32_t bits = float_bits_of_half(halves[i]);
+      std::memcpy(voxels + 4 * (count + i), &bits, 4);
+    }
+  }
 }
 
 class WidenedHalves final : public Array {
@@ -32,12 +50,7 @@ class WidenedHalves final : public Array {
 
   std::vector<Damage> read(const VoxelView& tile) override {
     std::vector<Damage> damage = halves_->read({tile.data, tile.box, 2});
-    for (auto i = static_cast<std::size_t>(tile.box.count()); i-- > 0;) {
-      std::uint16_t half = 0;
-      std::memcpy(&half, tile.data + 2 * i, 2);
-      const std::uint32_t bits = float_bits_of_half(half);
-      std::memcpy(tile.data + 4 * i, &bits, 4);
-    }
+    widen_halves(tile.data, static_cast<std::size_t>(tile.box.count()));
     return damage;
   }
 

@@ -19,7 +19,7 @@ namespace {
 constexpr int kWrongCall = 2;
 
 struct Ended {
-  int status = 0;
+  int status = 0;  ///< It tells nothing in a process that ignores SIGCHLD.
   std::string output;
 };
 
@@ -86,7 +86,8 @@ std::string identify_device(const DaemonWish& wish) {
   const Descriptor output(::memfd_create("brickcached", MFD_CLOEXEC));
   if (!output) throw_errno("cannot look for a GPU");
   const Ended ended = run(wish, {"--print-device"}, output);
-  if (ended.status == 0) return after_last(ended.output, "\n");
+  if (std::string name = after_last(ended.output, "\n"); name == "host" || name.starts_with("GPU-"))
+    return name;
   throw Error(ended.status == kWrongCall ? ErrorCode::bad_request : ErrorCode::device,
               after_last(ended.output, " error: "));
 }
@@ -100,7 +101,8 @@ void start_daemon(const DaemonWish& wish, const std::string& socket, bool is_def
   ::rename(path.c_str(), (path + ".old").c_str());
   const Descriptor log(::open(path.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600));
   if (!log) throw_errno("cannot write the daemon's log, " + path);
-  if (const Ended ended = run(wish, std::move(words), log); ended.status != 0) {
+  if (const Ended ended = run(wish, std::move(words), log);
+      ended.output.find(": ready at ") == std::string::npos) {
     throw Error(ended.status == kWrongCall ? ErrorCode::bad_request : ErrorCode::disconnected,
                 "the daemon did not start:\n" + ended.output);
   }

@@ -84,9 +84,23 @@ void Borrower::read(std::span<const Piece> boxes, VoxelCoord reach) {
   const VoxelCoord tile =
       tile_for(level_, layout_.width).value_or(strip_for(reach, level_.shape, layout_.width));
   cut_into_rounds(boxes, layout_, tile, level_.shape, [&](const Round& round) {
-    read_round(round, tile);
+    read_tiles(round, tile);
     if (!in_blocks_.empty()) read_from_blocks(std::exchange(in_blocks_, {}));
   });
+}
+
+/// The daemon judges damage by one box around all that is wanted of a tile. That may take in a damaged chunk
+/// between two patches, or between two steps. So then the round is asked for again, chunk by chunk.
+void Borrower::read_tiles(const Round& round, VoxelCoord tile) try {
+  read_round(round, tile);
+} catch (const Error& error) {
+  const VoxelCoord part =
+      (VoxelBox{{}, level_.chunk.value_or(VoxelCoord{1, tile.y, tile.x})} & VoxelBox{{}, tile}).hi;
+  const bool dense = layout_.step == VoxelCoord::all(1) && round.pieces.size() == round.cells.size();
+  if (error.code() != ErrorCode::unreadable || part == tile || dense) throw;
+  std::vector<Piece> pieces(round.pieces.size());
+  std::ranges::transform(round.pieces, pieces.begin(), &Round::Link::piece);
+  cut_into_rounds(pieces, layout_, part, level_.shape, [&](const Round& finer) { read_round(finer, tile); });
 }
 
 void Borrower::read_round(const Round& round, std::optional<VoxelCoord> tile) {

@@ -25,6 +25,7 @@ class Borrower {
   };
 
   void read_round(const Round& round, std::optional<VoxelCoord> tile);
+  void read_tiles(const Round& round, VoxelCoord tile);
   void borrow(const Round& round, std::optional<VoxelCoord> tile, const std::vector<std::uint32_t>& cells,
               const std::vector<Found>& known, std::vector<std::uint32_t>& lost);
 

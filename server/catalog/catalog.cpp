@@ -65,11 +65,11 @@ SourceRef Catalog::source_for(const VolumeSpec& spec, const Caller& caller, cons
 }
 
 /// The same files may be reached by another path. A URL is read with its own caller's credentials.
-Catalog::Key Catalog::key_of(const VolumeInfo& info, const ReaderOutcome& outcome, Caller caller) {
-  VolumeSpec spec = info.spec;
+Catalog::Key Catalog::key_of(const ReaderOutcome::Described& volume, Caller caller) {
+  VolumeSpec spec = volume.info.spec;
   spec.path.clear();
   caller.other_mounts = false;
-  return {outcome.fingerprint, spec, caller};
+  return {volume.fingerprint, spec, caller};
 }
 
 void Catalog::open(ClientId client, const SourceRef& wanted, std::int64_t as_of_ns, Opened opened,
@@ -78,10 +78,11 @@ void Catalog::open(ClientId client, const SourceRef& wanted, std::int64_t as_of_
   const auto enter = [this, client, wanted, as_of_ns, progress,
                       opened = std::move(opened)](const ReaderOutcome& outcome) {
     SharedEntry entry;
-    SharedError error = outcome.result.error;
+    SharedError error = outcome.error();
+    const auto* volume = std::get_if<ReaderOutcome::Described>(&outcome.body);
     try {
-      if (outcome.info) entry = entry_for(*outcome.info, outcome, wanted);
-      if (outcome.info && !entry) {
+      if (volume != nullptr) entry = entry_for(*volume, wanted);
+      if (volume != nullptr && !entry) {
         SourceRef by_content = wanted;
         by_content.by_content = true;
         return open(client, by_content, as_of_ns, opened, progress);
@@ -92,15 +93,16 @@ void Catalog::open(ClientId client, const SourceRef& wanted, std::int64_t as_of_
     opened(entry, error, outcome.files);
   };
   const auto described = [this, enter, as_of_ns, caller = wanted.caller](const ReaderOutcome& outcome) {
-    const auto known = outcome.info && (outcome.lazy || !outcome.to_watch.empty())
-                           ? entries_.find(key_of(*outcome.info, outcome, caller))
+    const auto* volume = std::get_if<ReaderOutcome::Described>(&outcome.body);
+    const auto known = volume != nullptr && (volume->lazy || !volume->to_watch.empty())
+                           ? entries_.find(key_of(*volume, caller))
                            : entries_.end();
     if (known == entries_.end()) return enter(outcome);
     const SharedEntry entry = known->second;
-    if (outcome.lazy && as_of_ns != INT64_MAX && as_of_ns <= entry->as_of_ns &&
+    if (volume->lazy && as_of_ns != INT64_MAX && as_of_ns <= entry->as_of_ns &&
         entry->used->can_be_checked()) {
       ReaderOutcome no_newer = outcome;
-      no_newer.as_of_ns = entry->as_of_ns;
+      std::get<ReaderOutcome::Described>(no_newer.body).as_of_ns = entry->as_of_ns;
       return enter(no_newer);
     }
     const auto checked = [this, enter, outcome, entry](bool unchanged) {
@@ -112,32 +114,31 @@ void Catalog::open(ClientId client, const SourceRef& wanted, std::int64_t as_of_
     });
   };
   readers_.require_room();
-  readers_.run({.kind = ReaderTask::Kind::open, .source = wanted}, described, std::move(progress), client);
+  readers_.run({ReaderTask::Open(), wanted}, described, std::move(progress), client);
 }
 
 void Catalog::list(ClientId client, const SourceRef& wanted, ReaderPool::Done done) {
   check_names(wanted);
   readers_.require_room();
-  readers_.run({.kind = ReaderTask::Kind::list, .source = wanted}, std::move(done), {}, client);
+  readers_.run({ReaderTask::List(), wanted}, std::move(done), {}, client);
 }
 
 void Catalog::recheck(const SharedEntry& entry, std::shared_ptr<std::vector<std::vector<UsedFile>>> lots,
                       std::function<void(bool)> done) {
   if (!entry->used->can_be_checked() || lots->empty()) return done(entry->used->can_be_checked());
-  ReaderTask task = task_for(ReaderTask::Kind::recheck, *entry->stored[0]);
-  task.used = std::move(lots->back());
+  const ReaderTask task = task_for(ReaderTask::Recheck{std::move(lots->back())}, *entry->stored[0]);
   lots->pop_back();
   readers_.run(task,
                [this, entry, lots = std::move(lots), done = std::move(done)](const ReaderOutcome& outcome) {
-                 outcome.result.error ? done(false) : recheck(entry, lots, done);
+                 outcome.error() ? done(false) : recheck(entry, lots, done);
                });
 }
 
 /// Null if its files have to be watched, and cannot be.
-SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outcome,
-                               const SourceRef& wanted) {
+SharedEntry Catalog::entry_for(const ReaderOutcome::Described& volume, const SourceRef& wanted) {
+  const VolumeInfo& info = volume.info;
   const bool labels = wanted.spec.labels;
-  const Key key = key_of(info, outcome, wanted.caller);
+  const Key key = key_of(volume, wanted.caller);
   const auto found = entries_.find(key);
   SharedEntry entry = found != entries_.end() ? found->second : nullptr;
   const auto next_id = [this] { return LevelId{next_level_++}; };
@@ -149,27 +150,27 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
     }
     entry = std::make_shared<CatalogEntry>(CatalogEntry{info});
     entry->id = opens_ + 1;
-    const bool watched = !outcome.to_watch.empty();
+    const bool watched = !volume.to_watch.empty();
     // The kernel's watches are few, and shared with the user's other programs.
-    if (watched && watcher_->watched() + outcome.to_watch.size() > kMaxIdleWatches)
+    if (watched && watcher_->watched() + volume.to_watch.size() > kMaxIdleWatches)
       std::erase_if(entries_, [](const auto& each) {
         return each.second.use_count() == 1 && each.second->used->watch;
       });
-    if (watched) entry->used->watch = watcher_->watch(outcome.to_watch);
+    if (watched) entry->used->watch = watcher_->watch(volume.to_watch);
     if (watched && !entry->used->watch) return nullptr;
     for (LevelInfo& level : entry->info.levels) {
       const LevelLayout layout(plan_, level, width_of(info.type));
       entry->stored.push_back(std::make_shared<Level>(next_id(), layout, plan_.max_zero_nodes));
       level = layout.describe(plan_, level);
     }
-    entry->to_survey = outcome.sparse_levels;
+    entry->to_survey = volume.sparse_levels;
     // Nothing in the cache folder can be known to be of this state, since what was used is not kept there.
-    if (std::random_device random; outcome.lazy || watched)
+    if (std::random_device random; volume.lazy || watched)
       entry->epoch = std::uniform_int_distribution<std::uint64_t>(1)(random);
     // Only this watch can vouch for watched files, so no other entry is of the same version.
-    entry->info.version.fingerprint = fmt::format("{:016x}{:016x}{}", outcome.fingerprint.high,
-                                                  outcome.fingerprint.low ^ (watched ? entry->epoch : 0),
-                                                  outcome.by_content ? kByContent : "");
+    entry->info.version.fingerprint = fmt::format("{:016x}{:016x}{}", volume.fingerprint.high,
+                                                  volume.fingerprint.low ^ (watched ? entry->epoch : 0),
+                                                  volume.by_content ? kByContent : "");
     add_derived_levels(entry->info, plan_);
     entries_.emplace(key, entry);
   }
@@ -180,11 +181,11 @@ SharedEntry Catalog::entry_for(const VolumeInfo& info, const ReaderOutcome& outc
   // The path by which it was reached before may be gone.
   entry->info.spec = info.spec;
   if (!info.arrays.empty()) entry->info.arrays = info.arrays;
-  entry->as_of_ns = std::max(entry->as_of_ns, outcome.as_of_ns);
+  entry->as_of_ns = std::max(entry->as_of_ns, volume.as_of_ns);
   for (const auto& [of_labels, levels] : entry->pyramids) {
     for (std::size_t i = 0; i < levels.size(); ++i) {
       LevelSource source{
-          {info.spec, outcome.fingerprint, entry->epoch, outcome.by_content, std::get<Caller>(key)},
+          {info.spec, volume.fingerprint, entry->epoch, volume.by_content, std::get<Caller>(key)},
           info.type,
           info.missing_values(),
           static_cast<std::uint16_t>(i),
@@ -250,10 +251,12 @@ void Catalog::survey(const SharedLevel& level) {
     if (!cancelled) stop_waiting();
   });
   // A survey that fails costs nothing but speed: the chunks are then looked up one by one.
-  readers_.run(task_for(ReaderTask::Kind::survey, *level),
+  readers_.run(task_for(ReaderTask::Survey(), *level),
                [level, patience, stop_waiting](ReaderOutcome outcome) {
                  patience->cancel();
-                 if (outcome.written) level->zeros.set_written(std::move(*outcome.written));
+                 if (auto* surveyed = std::get_if<ReaderOutcome::Surveyed>(&outcome.body);
+                     surveyed != nullptr && surveyed->written)
+                   level->zeros.set_written(std::move(*surveyed->written));
                  stop_waiting();
                });
 }

@@ -68,10 +68,10 @@ class Catalog {
  private:
   using Key = std::tuple<Fingerprint, VolumeSpec, Caller>;
 
-  static Key key_of(const VolumeInfo& info, const ReaderOutcome& outcome, Caller caller);
+  static Key key_of(const ReaderOutcome::Described& volume, Caller caller);
   void recheck(const SharedEntry& entry, std::shared_ptr<std::vector<std::vector<UsedFile>>> lots,
                std::function<void(bool unchanged)> done);
-  SharedEntry entry_for(const VolumeInfo& info, const ReaderOutcome& outcome, const SourceRef& wanted);
+  SharedEntry entry_for(const ReaderOutcome::Described& volume, const SourceRef& wanted);
   void survey(const SharedLevel& level);
   void forget_oldest_closed();
 

@@ -17,6 +17,6 @@ struct LevelSource {
 };
 
 /// A task about this level, with nothing to do yet.
-ReaderTask task_for(ReaderTask::Kind kind, const Level& level);
+ReaderTask task_for(ReaderTask::Order order, const Level& level);
 
 }  // namespace brickcache

@@ -62,7 +62,7 @@ std::vector<SharedLevel> make_pyramid(const VolumeInfo& info, const std::vector<
                                   plan.max_zero_nodes));
     if (auto& derived = levels.back()->derived) {
       derived->stage = sweep.stage_shape();
-      derived->window_bricks = sweep.stage_bricks();
+      derived->lookahead_bricks = sweep.stage_bricks();
     }
   }
   return levels;

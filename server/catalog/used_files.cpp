@@ -33,7 +33,7 @@ void UsedFiles::consider_as_witness(const UsedFile& file) {
 
 void UsedFiles::note(ReaderOutcome& outcome, const std::string& volume_path) {
   constexpr std::size_t kMaxFiles = 1 << 18;
-  if (was_written()) outcome.result = {{}, std::make_shared<Error>(changed_since_open(volume_path))};
+  if (was_written()) outcome.body = ReaderOutcome::failure(changed_since_open(volume_path)).body;
   for (UsedFile& file : outcome.used) {
     consider_as_witness(file);
     newest_ns_ = std::max(newest_ns_, file.changed_ns);
@@ -43,7 +43,7 @@ void UsedFiles::note(ReaderOutcome& outcome, const std::string& volume_path) {
       if (stamps_.size() < kMaxFiles) stamps_.emplace(std::move(file.name), file.stamp);
     } else if (found->second != file.stamp && found->second != kNoStamp && file.stamp != kNoStamp) {
       checkable_ = false;
-      outcome.result = {{}, std::make_shared<Error>(changed_since_open(volume_path))};
+      outcome.body = ReaderOutcome::failure(changed_since_open(volume_path)).body;
     }
   }
 }

@@ -35,16 +35,16 @@ void Packer::unpack(PackJob job, Done done) {
     std::atomic<std::size_t> parts_left = 0;
   };
   const auto shared = std::make_shared<Shared>();
-  const std::size_t pieces = job.sizes.size();
-  const std::size_t parts = std::clamp<std::size_t>(pieces / 64, 1, threads_);
+  const std::size_t frames = job.sizes.size();
+  const std::size_t parts = std::clamp<std::size_t>(frames / 64, 1, threads_);
   shared->job = std::move(job);
   shared->done = std::move(done);
   shared->parts_left = parts;
   for (std::size_t part = 0; part < parts; ++part) {
     boost::asio::post(pool_,
-                      [this, shared, first = part * pieces / parts, end = (part + 1) * pieces / parts] {
+                      [this, shared, first = part * frames / parts, end = (part + 1) * frames / parts] {
                         const PackJob& whole = shared->job;
-                        unpack_pieces(&arena_[whole.from], whole.sizes, first, end,
+                        unpack_frames(&arena_[whole.from], whole.sizes, first, end,
                                       arena_.subspan(whole.to, whole.plain_bytes), whole.width);
                         if (--shared->parts_left == 0) boost::asio::post(io_, [shared] { shared->done({}); });
                       });

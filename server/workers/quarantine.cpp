@@ -17,23 +17,21 @@ constexpr std::chrono::seconds kTileBan{60};
 
 Quarantine::Subject::Subject(const ReaderTask& task) : path(shown_path(task.source.spec.path)) {
   const VolumeSpec& spec = task.source.spec;
-  if (task.steps.empty()) return;
+  const auto* read = std::get_if<ReaderTask::Read>(&task.order);
+  if (read == nullptr) return;
   const std::size_t level = boost::hash_value(std::tuple(task.source.fingerprint.low, task.source.epoch,
                                                          spec.array, spec.time, spec.channel, task.level));
-  tiles.reserve(task.steps.size());
-  for (const TileStep& step : task.steps)
+  tiles.reserve(read->steps.size());
+  for (const TileStep& step : read->steps)
     tiles.push_back(boost::hash_value(std::tuple(level, step.box.lo.z, step.box.lo.y, step.box.lo.x)));
 }
 
-std::optional<ReadResult> Quarantine::verdict(const Subject& subject, TimePoint now) const {
+std::optional<ReaderOutcome> Quarantine::verdict(const Subject& subject, TimePoint now) const {
   if (debts_.empty() && suspects_.empty()) return std::nullopt;
   const auto refusal = [&](const char* cause, TimePoint until, bool crashed) {
     const auto wait = std::chrono::ceil<std::chrono::seconds>(until - now);
-    return ReadResult{
-        {},
-        std::make_shared<Error>(ErrorCode::unreadable,
-                                fmt::format("{}, and is left alone for {} s", cause, wait.count())),
-        crashed};
+    return ReaderOutcome::failure(
+        {ErrorCode::unreadable, fmt::format("{}, and is left alone for {} s", cause, wait.count())}, crashed);
   };
   if (const auto debt = debts_.find(subject.path); debt != debts_.end() && debt->second - kCredit > now)
     return refusal("it keeps crashing or hanging its readers", debt->second - kCredit, false);

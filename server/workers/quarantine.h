@@ -22,8 +22,8 @@ class Quarantine {
     std::vector<std::uint64_t> tiles;
   };
 
-  /// The result to give the task instead of a reader, if any.
-  std::optional<ReadResult> verdict(const Subject& subject, TimePoint now) const;
+  /// The outcome to give the task instead of a reader, if any.
+  std::optional<ReaderOutcome> verdict(const Subject& subject, TimePoint now) const;
 
   void note_loss(const Subject& subject, bool crashed, TimePoint now);
 

@@ -31,8 +31,8 @@ constexpr std::chrono::seconds kTimeToStart{5};
 constexpr std::chrono::seconds kTimeToDie{2};
 constexpr std::chrono::seconds kLogPause{60};
 
-ReadResult unwanted() {
-  return {{}, std::make_shared<Error>(ErrorCode::cancelled, "its client has gone")};
+ReaderOutcome unwanted() {
+  return ReaderOutcome::failure({ErrorCode::cancelled, "its client has gone"});
 }
 
 /// A copy whose number cannot be one that the child's descriptors are moved to.
@@ -133,15 +133,18 @@ ReaderCounters ReaderPool::counters() const {
 }
 
 void ReaderPool::run(const ReaderTask& task, Done done, Progress progress, std::optional<ClientId> owner) {
+  const bool reads = std::holds_alternative<ReaderTask::Read>(task.order);
   Task queued{encode_task(task),
               Quarantine::Subject(task),
-              task.kind,
+              task.order.index(),
+              reads,
+              reads || std::holds_alternative<ReaderTask::Derive>(task.order),
               std::move(done),
               std::move(progress),
               owner,
               {}};
   if (!task.derived && task.source.fingerprint != Fingerprint()) queued.opens = task.source.fingerprint;
-  (queued.scheduled() ? scheduled_ : others_).push_back(std::move(queued));
+  (queued.scheduled ? scheduled_ : others_).push_back(std::move(queued));
   assign_tasks();
 }
 
@@ -165,19 +168,16 @@ void ReaderPool::end_an_abandoned_task() {
   }
 }
 
-std::optional<ReadResult> ReaderPool::verdict(const Task& task, TimePoint now) const {
+std::optional<ReaderOutcome> ReaderPool::verdict(const Task& task, TimePoint now) const {
   for (const auto& [pid, process] : readers_) {
     if (!process.stuck || process.path != task.subject.path) continue;
-    return ReadResult{{},
-                      std::make_shared<Error>(ErrorCode::unreadable,
-                                              "a reader is stuck in it: its file system does not answer")};
+    return ReaderOutcome::failure(
+        {ErrorCode::unreadable, "a reader is stuck in it: its file system does not answer"});
   }
   return quarantine_.verdict(task.subject, now);
 }
 
-void ReaderPool::refuse_later(Task task, ReadResult result) {
-  ReaderOutcome outcome;
-  outcome.result = std::move(result);
+void ReaderPool::refuse_later(Task task, ReaderOutcome outcome) {
   boost::asio::post(
       io_, [this, task = std::move(task), outcome = std::move(outcome)] { complete(task, outcome); });
 }
@@ -186,10 +186,10 @@ void ReaderPool::assign_tasks() {
   const TimePoint now = std::chrono::steady_clock::now();
   std::size_t reads = 0;
   std::size_t quick = 0;
-  std::vector<std::pair<ReaderTask::Kind, std::string>> running;
+  std::vector<std::pair<std::size_t, std::string>> running;
   for (const auto& [pid, process] : readers_) {
     if (!process.task || process.stuck) continue;
-    if (process.task->scheduled()) {
+    if (process.task->scheduled) {
       ++reads;
     } else {
       quick += now - process.busy_since < kSlowOpen ? 1 : 0;
@@ -231,7 +231,7 @@ void ReaderPool::start(Task task) {
   try {
     if (idle_.empty()) idle_.push_back(spawn());
   } catch (const Error& error) {
-    return refuse_later(std::move(task), {{}, std::make_shared<Error>(error)});
+    return refuse_later(std::move(task), ReaderOutcome::failure(error));
   }
   // One that has the file open, or else the one whose caches are warmest.
   const auto same_file = std::find_if(
@@ -267,17 +267,20 @@ void ReaderPool::on_outcome(pid_t pid, Payload payload) {
   Process& process = readers_.at(pid);
   if (!std::exchange(process.ready, true)) return;
   ReaderOutcome outcome = decode_outcome(payload);
-  if (const auto& task = process.task; task && outcome.unfinished) {
+  const auto* unfinished = std::get_if<ReaderOutcome::Unfinished>(&outcome.body);
+  if (const auto& task = process.task; task && unfinished != nullptr) {
     wake_after(pid, task_timeout_);
-    if (task->progress) task->progress(outcome.bytes_left);
+    if (task->progress) task->progress(unfinished->bytes_left);
     return;
   }
-  if (!process.task || (!outcome.result.error &&
-                        (outcome.result.steps.size() != process.task->subject.tiles.size() ||
-                         outcome.info.has_value() != (process.task->kind == ReaderTask::Kind::open)))) {
+  const auto* steps = std::get_if<ReaderOutcome::Steps>(&outcome.body);
+  if (!process.task || (!outcome.error() && outcome.body.index() != process.task->kind) ||
+      (steps != nullptr && steps->size() != process.task->subject.tiles.size())) {
     throw Error(ErrorCode::protocol, "a reader's outcome does not match its task");
   }
-  if (!outcome.listing.empty()) listings_.keep(outcome.fingerprint, std::move(outcome.listing), pid);
+  if (auto* volume = std::get_if<ReaderOutcome::Described>(&outcome.body);
+      volume != nullptr && !volume->listing.empty())
+    listings_.keep(volume->fingerprint, std::move(volume->listing), pid);
   const Task task = std::move(*process.task);
   process.task.reset();
   idle_.push_back(pid);
@@ -288,11 +291,11 @@ void ReaderPool::on_outcome(pid_t pid, Payload payload) {
 
 void ReaderPool::complete(const Task& task, ReaderOutcome outcome) {
   const std::string& path = task.subject.path;
+  auto* failed = std::get_if<ReaderOutcome::Failed>(&outcome.body);
   const auto name_file = [&](SharedError& error) {
-    if (!error) return;
     // A failed open is the caller's business, and a changed file or a lost chunk mends itself.
     const bool lasting = error->code() != ErrorCode::changed && error->code() != ErrorCode::not_found;
-    if (lasting && task.scheduled() && !outcome.result.crashed) {
+    if (lasting && task.scheduled && (failed == nullptr || !failed->crashed)) {
       const TimePoint now = std::chrono::steady_clock::now();
       std::erase_if(logged_, [&](const auto& each) { return now - each.second > kLogPause; });
       if (logged_.emplace(path, now).second)
@@ -301,9 +304,11 @@ void ReaderPool::complete(const Task& task, ReaderOutcome outcome) {
     }
     error = std::make_shared<Error>(error->code(), path + ": " + error->what());
   };
-  name_file(outcome.result.error);
-  for (StepResult& step : outcome.result.steps) {
-    for (Damage& damage : step.damage) name_file(damage.error);
+  if (failed != nullptr) name_file(failed->error);
+  if (auto* steps = std::get_if<ReaderOutcome::Steps>(&outcome.body)) {
+    for (StepResult& step : *steps) {
+      for (Damage& damage : step.damage) name_file(damage.error);
+    }
   }
   task.done(std::move(outcome));
 }
@@ -334,8 +339,7 @@ void ReaderPool::on_timer(pid_t pid) {
       "ended",
       pid, process.path);
   // Only a read can still write to the arena, from the system call that it is in.
-  if (process.task && process.task->kind != ReaderTask::Kind::read)
-    lose_task(process, "its file system does not answer");
+  if (process.task && !process.task->writes_arena) lose_task(process, "its file system does not answer");
   assign_tasks();
 }
 
@@ -381,7 +385,7 @@ void ReaderPool::lose_task(Process& process, const std::string& cause) {
   quarantine_.note_loss(task.subject, !process.hung, std::chrono::steady_clock::now());
   spdlog::warn("{:?}: {}. If that goes on, check the file, its storage and the memory limit", process.path,
                cause);
-  const ReadResult result{{}, std::make_shared<Error>(ErrorCode::unreadable, cause), !process.hung};
+  const ReaderOutcome result = ReaderOutcome::failure({ErrorCode::unreadable, cause}, !process.hung);
   // Opens and previews that waited behind a hung one would only hang in their turn.
   if (process.hung && task.owner) {
     others_.remove_if([&](const Task& other) {

@@ -62,15 +62,14 @@ class ReaderPool {
   struct Task {
     Frame frame;
     Quarantine::Subject subject;
-    ReaderTask::Kind kind{};
+    std::size_t kind = 0;  // Its order's place among the orders.
+    bool writes_arena = false;
+    bool scheduled = false;  // The policy limits how many of these there are.
     Done done;
     Progress progress;
     std::optional<ClientId> owner;
     std::optional<Fingerprint> opens;  // The volume, unless it needs none of its files or takes a first look.
     bool abandoned = false;
-
-    /// The policy limits how many of these there are.
-    bool scheduled() const { return kind == ReaderTask::Kind::read || kind == ReaderTask::Kind::derive; }
   };
 
   struct Process {
@@ -84,9 +83,9 @@ class ReaderPool {
     bool stuck = false;  // It has outlived SIGKILL, in a system call that cannot be interrupted.
   };
 
-  std::optional<ReadResult> verdict(const Task& task, TimePoint now) const;
+  std::optional<ReaderOutcome> verdict(const Task& task, TimePoint now) const;
   void start(Task task);
-  void refuse_later(Task task, ReadResult result);
+  void refuse_later(Task task, ReaderOutcome outcome);
   void on_timer(pid_t pid);
   void lose_task(Process& process, const std::string& cause);
   void assign_tasks();

@@ -68,6 +68,25 @@ TEST_P(Reading, ADamagedChunkFailsTheCallAndLeavesNoLoan) {
   EXPECT_TRUE(same_bytes(read_of(volume, VoxelBox{{}, {9, 9, 200}}), expected.voxels({{}, {9, 9, 200}})));
 }
 
+TEST_P(Reading, DamageBetweenTwoPatchesOrTwoStepsFailsNeither) {
+  start();
+  const TestVolume expected{VoxelCoord::all(32)};
+  {
+    const TestArray array(
+        create_file(folder_ / "v.h5").get(), dims_of(expected.shape),
+        {H5T_NATIVE_UINT16, {8, 8, 8}, [](hid_t creation) { H5Pset_deflate(creation, 1); }});
+    array.write_box(expected, expected.box());
+    array.write_chunk(VoxelCoord::all(8), Voxels(100, std::byte{7}));
+  }
+  const Volume volume = connect().open({folder_ / "v.h5"});
+  const std::array corners{VoxelCoord::all(0), VoxelCoord::all(20)};
+  for (const Patches& patches :
+       {Patches{corners, VoxelCoord::all(4)}, {{corners.data(), 1}, {32, 32, 2}, {1, 1, 16}}})
+    EXPECT_TRUE(same_bytes(read_of(volume, patches), DenseVolume(expected).patches(patches)));
+  EXPECT_TRUE(fails_with([&] { read_of(volume, {{corners.data(), 1}, {32, 32, 3}, {1, 1, 15}}); },
+                         ErrorCode::unreadable));
+}
+
 TEST_P(Reading, AReadDecodesTheChunksThatItTouchesOnceAndUploadsNothing) {
   start();
   const TestVolume expected{{100, 130, 150}};
@@ -203,6 +222,17 @@ TEST_F(ClientCalls, OnlyBoxesWithinOneTileOfTheLevelAreLent) {
     EXPECT_TRUE(fails_with([&] { borrow(box); }, ErrorCode::bad_request));
   for (const VoxelCoord tile : {VoxelCoord{}, {16, 32, 32}, {INT64_MAX, 1, 1}})
     EXPECT_TRUE(fails_with([&] { borrow({{}, {1, 1, 1}}, tile); }, ErrorCode::bad_request));
+}
+
+TEST_F(ClientCalls, AClientThatReturnsNoLoanSoonGetsNoMore) {
+  start({"--host-memory", "16M"});
+  RawClient client(daemon_->socket());
+  wire::BorrowT message =
+      borrow_message(client.prepare(path_).volume, VoxelCoord::all(32), {{{}, {1, 1, 1}}});
+  std::uint64_t loans = 0;
+  for (; loans < 1000 && client.ask<wire::AnswersT>(message).refusals.empty(); ++loans)
+    message.timeout_ms = 100;
+  EXPECT_EQ(loans, figure("/host/capacity_bytes") / 2 / 65536);
 }
 
 TEST_F(ClientCalls, ClientsThatNeverReturnTheirLoansKeepNobodyFromReading) {

@@ -107,6 +107,29 @@ TEST_F(Readers, AFileThatHangsThemAtEveryTimePointLeavesBlocksForOthers) {
   EXPECT_TRUE(holds(healthy.acquire({{1, 1, 1}}, {.timeout = std::chrono::seconds(20)}), other));
 }
 
+TEST_F(Readers, AHungReadHoldsUpNoOtherOfItsProcessNotEvenOneOfTheLargestChunksForAHeap) {
+  start_with_faults({"--host-memory", "96M"});
+  const TestVolume large{{256, 256, 512}};
+  const TestVolume other{{124, 128, 128}};
+  const std::string hung_path = file_of(large, VoxelCoord{16, 256, 256});
+  const Client client = connect();
+  const Volume hung = client.open({hung_path});
+  const Volume healthy = client.open({file_of(other, other.shape)});
+  const auto reads_right = [](const Volume& volume, const TestVolume& expected) {
+    const VoxelCoord corner;
+    Voxels got(volume.bytes_of({{&corner, 1}, expected.shape}));
+    volume.read({{&corner, 1}, expected.shape}, got);
+    return same_bytes(got, expected.voxels(expected.box()));
+  };
+  set_trap(Trap::hang, hung_path, 1 << 20);
+  auto waiting = std::async(std::launch::async, reads_right, hung, large);
+  ASSERT_TRUE(something_hangs());
+  EXPECT_TRUE(reads_right(healthy, other));
+  EXPECT_EQ(figure("/readers/lost"), 0U) << "it did not have to wait for the timeout";
+  faults().trap = Trap::none;
+  EXPECT_TRUE(waiting.get());
+}
+
 TEST_F(Readers, TheHungOpensOfAClientThatHasGoneHoldUpNobody) {
   start_with_faults();
   set_trap(Trap::hang, path_);

@@ -45,26 +45,26 @@ void read_tile(Reader& reader, ReaderTask task, const LevelLayout& layout, Brick
   const BlockLayout block = layout.block(layout.block_of(NodeId::of_brick(brick)));
   const VoxelBox box = layout.tile_box(block, layout.tiles_of(block, brick).lo);
   const Bytes tile = arena.subspan(block.bytes, static_cast<std::size_t>(box.count()) * layout.width());
-  task.steps = {{box, block.bytes, true, {{0, block.box}}}};
+  task.order = ReaderTask::Read{{{box, block.bytes, true, {{0, block.box}}}}};
   std::vector<std::byte> first;
   for (const std::byte stain : {std::byte{0x5a}, std::byte{0xa5}}) {
     std::ranges::fill(tile, stain);
-    const ReadResult result = run(reader, task).result;
-    if (result.error || !result.steps.at(0).damage.empty()) return;
+    const ReaderOutcome outcome = run(reader, task);
+    if (outcome.error() || !std::get<ReaderOutcome::Steps>(outcome.body).at(0).damage.empty()) return;
     if (first.empty()) first.assign(tile.begin(), tile.end());
   }
   invariant(std::ranges::equal(first, tile), "a tile reads the same twice");
 }
 
-void read_volume(Reader& reader, const ReaderOutcome& opened, const VolumeInfo& info, Bytes arena) {
+void read_volume(Reader& reader, const ReaderOutcome::Described& opened, Bytes arena) {
+  const VolumeInfo& info = opened.info;
   static const MemoryPlan plan = plan_memory(kBrick, {kMiB, 64 * kMiB});
   std::vector<LevelLayout> layouts;
   for (const LevelInfo& level : info.levels)
     layouts.emplace_back(plan, level, width_of(info.type)).describe(plan, level);
-  ReaderTask task{ReaderTask::Kind::survey, {info.spec, opened.fingerprint, 0, opened.by_content}, kBrick};
+  ReaderTask task{ReaderTask::Survey(), {info.spec, opened.fingerprint, 0, opened.by_content}, kBrick};
   task.as_of_ns = opened.as_of_ns;
   if (!opened.sparse_levels.empty()) run(reader, task);
-  task.kind = ReaderTask::Kind::read;
   for (const std::size_t level : {std::size_t{0}, layouts.size() - 1}) {
     task.level = static_cast<std::uint16_t>(level);
     const LevelLayout& layout = layouts[level];
@@ -80,14 +80,15 @@ void read_volume(Reader& reader, const ReaderOutcome& opened, const VolumeInfo& 
 
 void read_files(std::string_view input) {
   static std::vector<std::byte> arena(16 * kMiB);
-  ReaderTask open{.kind = ReaderTask::Kind::open, .source = {{write_files(input)}, {}}};
+  ReaderTask open{.order = ReaderTask::Open(), .source = {{write_files(input)}, {}}};
   Reader reader(arena, {.cache = {scratch_folder() + "/cache", 4 * kMiB}, .max_whole_stream_bytes = kKiB},
                 {});
   for (;;) {
     const ReaderOutcome opened = run(reader, open);
-    if (!opened.info) throw Error(*opened.result.error);
-    const VolumeInfo& info = *opened.info;
-    read_volume(reader, opened, info, arena);
+    if (opened.error()) throw Error(*opened.error());
+    const auto& volume = std::get<ReaderOutcome::Described>(opened.body);
+    const VolumeInfo& info = volume.info;
+    read_volume(reader, volume, arena);
     VolumeSpec& spec = open.source.spec;
     if (spec.time + spec.channel > 0 || (info.time_points == 1 && info.channels == 1)) return;
     spec.time = info.time_points - 1;

@@ -240,17 +240,18 @@ void decode_reply(std::string_view input) {
   answers.loans.resize(2);
   answers.refusals.emplace_back(std::make_unique<wire::RefusalT>())->failure =
       std::make_unique<wire::FailureT>(to_wire(error));
-  ReaderOutcome outcome;
-  outcome.info = info;
-  outcome.preview = preview;
-  outcome.used = {{"0.0.0"}};
-  outcome.written = {NodeId()};
-  outcome.result.steps = {{{{{}, std::make_shared<Error>(error)}}, {{PastedBrick()}}}};
+  const std::array<ReaderOutcome, 4> outcomes{
+      {{ReaderOutcome::Steps{{{{{}, std::make_shared<Error>(error)}}, {{PastedBrick()}}}}, {{"0.0.0"}}},
+       {ReaderOutcome::Described{info}},
+       {preview},
+       {ReaderOutcome::Surveyed{std::vector{NodeId()}}}}};
+  const auto first = static_cast<unsigned char>(input.empty() ? 0 : input[0]);
+  const ReaderOutcome& outcome = outcomes.at(first / 64);
   const std::array sound{encode_outcome(outcome),   encode(1, to_wire(DaemonInfo())),
                          encode(1, to_wire(info)),  encode(1, to_wire(preview)),
                          encode(1, to_wire(error)), encode(1, answers)};
 
-  const std::size_t which = input.empty() ? 0 : static_cast<unsigned char>(input[0]) % sound.size();
+  const std::size_t which = first % sound.size();
   Frame frame = sound[which];
   frame.resize(std::max(frame.size(), input.size() + 7));
   for (std::size_t i = 1; i < input.size(); ++i) frame[i + 7] ^= static_cast<std::byte>(input[i]);

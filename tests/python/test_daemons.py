@@ -132,6 +132,13 @@ def test_a_daemon_that_cannot_start_says_why(home, options, kind, words):
         brickcache.open("v.h5", **options)
 
 
+def test_it_says_so_too_in_a_process_that_ignores_its_children(home):
+    script = "import signal, brickcache; signal.signal(signal.SIGCHLD, signal.SIG_IGN); "
+    script += "brickcache.stats(brickcache.Daemon(host_memory='1M'))"
+    done = subprocess.run([sys.executable, "-Bc", script], capture_output=True, text=True, check=False)
+    assert "did not start" in done.stderr and "--host-memory" in done.stderr
+
+
 def test_a_default_folder_that_others_can_write_is_not_used(home):
     home.mkdir()
     home.chmod(0o777)

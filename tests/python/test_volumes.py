@@ -151,3 +151,23 @@ def test_a_copy_is_flagged_as_one_for_dlpack(cache, tmp_path):
     read_only, copied = 1, 2
     assert flags(brick.__dlpack__(max_version=(1, 0), dl_device=(1, 0), copy=True)) == copied
     assert flags(brick.__dlpack__(max_version=(1, 0))) == read_only
+
+
+def test_hundreds_of_volumes_stay_open_while_they_live_and_few_after(cache, tmp_path):
+    data = noise((600, 4, 4, 4))
+    data.tofile(tmp_path / "series.raw")
+
+    def opens():
+        return sum(cache.stats()["latency"]["open"]["counts"])
+
+    options = {"shape": data.shape, "dtype": data.dtype, "axes": "tzyx"}
+    volumes = [opened(cache, tmp_path / "series.raw", time=time, **options) for time in range(600)]
+    before = opens()
+    np.testing.assert_array_equal([volume[...] for volume in volumes], data)
+    assert opens() == before
+    first = pickle.dumps(volumes[0])
+    while volumes:
+        volumes.pop(0)
+    opened(cache, tmp_path / "series.raw", **options)
+    np.testing.assert_array_equal(pickle.loads(first), data[0])
+    assert opens() == before + 2

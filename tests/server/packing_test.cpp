@@ -16,16 +16,16 @@ DenseVolume camera_image(VoxelCoord shape) {
 
 TEST(BlockCodec, AnyPartOfAPackedBlockUnpacksAtEveryWidth) {
   for (const VoxelType type : {VoxelType::uint8, VoxelType::int16, VoxelType::float32, VoxelType::uint64}) {
-    // Some pieces shrink and some do not, and the last is short.
+    // Some frames shrink and some do not, and the last is short.
     const Voxels plain = DenseVolume(TestVolume{{41, 130, 130}, type, 1, {{3, 0, 0}, {25, 130, 130}}}).bytes;
     Voxels packed = plain;
     const PackedSizes sizes = pack_in_place(packed, width_of(type));
     ASSERT_GT(sizes.size(), 3U);
     EXPECT_LT(std::ranges::min(sizes), 1000U);
-    EXPECT_EQ(std::ranges::max(sizes), kPackedPieceBytes);
+    EXPECT_EQ(std::ranges::max(sizes), kPackedFrameBytes);
     Voxels unpacked(plain.size(), std::byte{0xdd});
-    unpack_pieces(packed.data(), sizes, 3, sizes.size(), unpacked, width_of(type));
-    unpack_pieces(packed.data(), sizes, 0, 3, unpacked, width_of(type));
+    unpack_frames(packed.data(), sizes, 3, sizes.size(), unpacked, width_of(type));
+    unpack_frames(packed.data(), sizes, 0, 3, unpacked, width_of(type));
     EXPECT_TRUE(same_bytes(unpacked, plain));
   }
 }

@@ -14,11 +14,11 @@ __device__ Voxel plain_voxel(const CutList& list, unsigned index) {
 /// Undoes the byte shuffle on the way, so the block is never written out plain.
 template <class Voxel>
 __device__ Voxel shuffled_voxel(const CutList& list, unsigned index) {
-  constexpr unsigned kPieceVoxels = brickcache::kPackedPieceBytes / sizeof(Voxel);
-  const unsigned piece = index / kPieceVoxels;
-  const unsigned voxels = min(kPieceVoxels, list.shuffled_voxels - piece * kPieceVoxels);
+  constexpr unsigned kFrameVoxels = brickcache::kPackedFrameBytes / sizeof(Voxel);
+  const unsigned frame = index / kFrameVoxels;
+  const unsigned voxels = min(kFrameVoxels, list.shuffled_voxels - frame * kFrameVoxels);
   const std::uint8_t* bytes =
-      reinterpret_cast<const std::uint8_t*>(plain_voxel<std::uint64_t>(list, piece)) + index % kPieceVoxels;
+      reinterpret_cast<const std::uint8_t*>(plain_voxel<std::uint64_t>(list, frame)) + index % kFrameVoxels;
   Voxel voxel = 0;
 #pragma unroll
   for (unsigned byte = 0; byte < sizeof(Voxel); ++byte)

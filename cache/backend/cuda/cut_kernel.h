@@ -12,8 +12,8 @@ inline constexpr unsigned kCutsPerLaunch = 256;
 /// engine.
 struct CutList {
   std::uint64_t
-      block;  ///< Device address: of the voxels, or of the addresses of a packed block's decoded pieces.
-  std::uint32_t shuffled_voxels;  ///< In all of those pieces. 0 for a plain block.
+      block;  ///< Device address: of the voxels, or of the addresses of a packed block's decoded frames.
+  std::uint32_t shuffled_voxels;  ///< In all of those frames. 0 for a plain block.
   std::uint32_t block_row_voxels;
   std::uint32_t block_plane_voxels;
   std::uint32_t edge;

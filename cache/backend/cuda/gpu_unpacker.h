@@ -1,4 +1,4 @@
-// Sends a packed block across the link and decodes its pieces on the GPU, with nvCOMP.
+// Sends a packed block across the link and decodes its frames on the GPU, with nvCOMP.
 //
 // nvCOMP is not safe on every damaged stream, so it only ever sees bytes that the daemon packed itself.
 #pragma once
@@ -19,11 +19,11 @@ class GpuUnpacker {
   GpuUnpacker& operator=(const GpuUnpacker&) = delete;
   virtual ~GpuUnpacker() = default;
 
-  /// Returns where, once the stream gets there, the staging has the address of each shuffled piece.
+  /// Returns where, once the stream gets there, the staging has the address of each shuffled frame.
   virtual CUdeviceptr start(const std::byte* packed, const PackedSizes& sizes, std::uint64_t plain_bytes,
                             CUdeviceptr staging, CUstream stream) = 0;
 
-  /// After the stream has finished. Throws `device` unless every piece decoded to its full length.
+  /// After the stream has finished. Throws `device` unless every frame decoded to its full length.
   virtual void check() const = 0;
 };
 

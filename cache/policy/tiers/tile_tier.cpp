@@ -26,6 +26,7 @@ std::size_t TileTier::KeyHash::operator()(const Key& key) const noexcept {
 
 TileTier::TileTier(const MemoryPlan& plan, ExtentPool& pool, Seals& seals)
     : min_tile_bytes_(plan.min_tile_bytes),
+      pool_bytes_(plan.pool.bytes()),
       shares_(plan),
       pool_(pool),
       passage_(plan.passage, seals, [this](Extent& extent) { evicted(extent); }) {}
@@ -161,12 +162,22 @@ std::uint64_t TileTier::extent_bytes(const Tile& tile, const LevelLayout& layout
   return round_up(std::max(layout.bytes_of(tile.key.box), min_tile_bytes_), kAlignmentBytes);
 }
 
-bool TileTier::find_room(Tile& tile, const LevelLayout& layout) {
+/// 0 if the chunk is to be decoded in a reader's heap. One that would wait there for a stalled file goes into
+/// the pool instead, while such jobs leave half of that.
+std::uint64_t TileTier::room_in_pool(const LevelLayout& layout) const {
+  if (shares_.stalled_files().empty() || shares_.can_decode(layout.heap_chunk_bytes()))
+    return layout.large_job_bytes();
+  std::uint64_t bytes = layout.pooled_job_bytes();
+  for (const auto& [id, job] : jobs_) bytes += job.pooled_bytes;
+  return bytes <= pool_bytes_ / 2 ? layout.pooled_job_bytes() : 0;
+}
+
+bool TileTier::find_room(Tile& tile, const LevelLayout& layout, std::uint64_t pooled_bytes) {
   const auto place_in = [&](ExtentPool& home, std::uint64_t bytes) {
     tile.home = &home;
     return home.place(tile, bytes, tile.for_reads && tile.scan);
   };
-  if (layout.large_job_bytes() > 0) return place_in(pool_, layout.large_job_bytes());
+  if (pooled_bytes > 0) return place_in(pool_, pooled_bytes);
   const std::uint64_t bytes = extent_bytes(tile, layout);
   return shares_.can_decode(layout.heap_chunk_bytes()) &&
          ((tile.for_reads && !large_job_waits_ && place_in(pool_, bytes)) || place_in(passage_, bytes));
@@ -189,11 +200,13 @@ bool TileTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
     if (!job.tiles.empty() && (tile.suspect || job.tiles.front()->suspect)) break;
     const bool decode = !tile.placed;
     if (decode) {
-      if (!find_room(tile, layout)) break;
-      decoding_bytes = layout.heap_chunk_bytes();
+      const std::uint64_t pooled_bytes = room_in_pool(layout);
+      if (!find_room(tile, layout, pooled_bytes)) break;
+      job.pooled_bytes = pooled_bytes;
+      decoding_bytes = pooled_bytes > 0 ? 0 : layout.heap_chunk_bytes();
       job_bytes += std::max(layout.bytes_of(tile.key.box), layout.heap_chunk_bytes());
-      if (const std::uint64_t own_bytes = extent_bytes(tile, layout); layout.large_job_bytes() > 0)
-        order.workspace = {tile.offset + own_bytes, layout.large_job_bytes() - own_bytes};
+      if (const std::uint64_t own_bytes = extent_bytes(tile, layout); pooled_bytes > 0)
+        order.workspace = {tile.offset + own_bytes, pooled_bytes - own_bytes};
     }
     tile.home->hold(tile);
     queue.tiles.remove(tile);

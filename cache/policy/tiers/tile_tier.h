@@ -148,6 +148,7 @@ class TileTier {
   struct Job {
     LevelId level{};
     std::vector<Tile*> tiles;
+    std::uint64_t pooled_bytes = 0;
   };
 
   Tile& tile_of(const Level& level, const VoxelBox& box);
@@ -155,7 +156,8 @@ class TileTier {
   void dequeue_if_unwanted(Tile& tile);
   void lend(Waiter& waiter, Tile& tile);
   LevelQueue* most_urgent_level(std::optional<LevelId> paused);
-  bool find_room(Tile& tile, const LevelLayout& layout);
+  std::uint64_t room_in_pool(const LevelLayout& layout) const;
+  bool find_room(Tile& tile, const LevelLayout& layout, std::uint64_t pooled_bytes);
   bool start_job(LevelQueue& queue, std::vector<ReadJob>& jobs);
   void finish_step(Tile& tile, StepResult step, std::vector<PastedShare>& pasted);
   void put_back(Tile& tile);
@@ -163,6 +165,7 @@ class TileTier {
   std::uint64_t extent_bytes(const Tile& tile, const LevelLayout& layout) const;
 
   std::uint64_t min_tile_bytes_;
+  std::uint64_t pool_bytes_;
   ReaderShares shares_;
   std::unordered_map<Key, Tile, KeyHash> tiles_;
   ExtentPool& pool_;

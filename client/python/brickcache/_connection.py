@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections import OrderedDict
+import weakref
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,7 +12,8 @@ from . import _native
 from ._daemon import Daemon, reach
 from ._errors import DisconnectedError
 
-_KEPT_HANDLES = 256
+_KEPT_HANDLES = 2048
+_KEPT_WITHOUT_VOLUME = 256
 
 T = TypeVar("T")
 
@@ -50,7 +52,8 @@ class Source:
 class Connection:
     def __init__(self, daemon: Daemon) -> None:
         self.client, self.daemon = reach(daemon)
-        self._handles: OrderedDict[str, _native.Volume] = OrderedDict()
+        self._handles: OrderedDict[str, tuple[_native.Volume, weakref.ref[Source]]] = OrderedDict()
+        self._dropped: deque[str] = deque()
         self._lock = threading.RLock()
         self._gpu: int | None = None
 
@@ -62,16 +65,24 @@ class Connection:
 
     def keep(self, source: Source, handle: _native.Volume) -> None:
         """Here and not in the volume, since a Dask worker unpickles that anew for each task."""
+        token, dropped = source.token, self._dropped
         with self._lock:
-            self._handles[source.token] = handle
-            self._handles.move_to_end(source.token)
+            self._handles[token] = handle, weakref.ref(source, lambda _: dropped.append(token))
+            self._handles.move_to_end(token)
             if len(self._handles) > _KEPT_HANDLES:
                 self._handles.popitem(last=False)
+            while len(dropped) > _KEPT_WITHOUT_VOLUME:
+                oldest = dropped.popleft()
+                if oldest in self._handles and self._handles[oldest][1]() is None:
+                    del self._handles[oldest]
 
     def handle_of(self, source: Source) -> _native.Volume:
-        handle = self._handles.get(source.token)
-        if handle is None:
-            handle = source.spec.open_on(self.client, source.version)
+        with self._lock:
+            known = self._handles.get(source.token)
+            if known and known[1]() is not None:
+                self._handles.move_to_end(source.token)
+                return known[0]
+        handle = known[0] if known else source.spec.open_on(self.client, source.version)
         self.keep(source, handle)
         return handle
 

@@ -107,14 +107,14 @@ TEST_P(BackendContract, APackedBlockIsUnpackedAndCutAtEveryWidth) {
     for (const VoxelType type : kTypeOfEachWidth) {
       SCOPED_TRACE(testing::Message() << brick.size << ", " << traits_of(type).name);
       Staged staged = stage(seed_ % 3, {4, 3, 3}, type, true);
-      // Zeros shrink, and the planes of noise between them do not. Neither does the short last piece, by
+      // Zeros shrink, and the planes of noise between them do not. Neither does the short last frame, by
       // turns.
       const VoxelCoord shape = staged.block.shape;
       staged.block = {
           shape, type, seed_, {{shape.z / 2, 0, 0}, shape - VoxelCoord{seed_ % 2 == 0 ? 0 : 9, 0, 0}}};
       Voxels block = staged.block.voxels(staged.block.box());
       staged.upload.packed = pack_in_place(block, width_of(type));
-      ASSERT_GT(std::ranges::count(staged.upload.packed, kPackedPieceBytes), 0);
+      ASSERT_GT(std::ranges::count(staged.upload.packed, kPackedFrameBytes), 0);
       std::ranges::copy(block, arena_.mapping.data() + staged.upload.copies[0].block_offset);
       expect_copied(staged);
     }

@@ -74,7 +74,7 @@ std::size_t Simulation::add_coarser(std::size_t finer, VoxelCoord factor) {
   const LevelLayout layout(plan.brick, coarse.shape, width_of(coarse.type), 1,
                            VoxelCoord::all(plan.brick.size));
   const SharedLevel level = derive_level(LevelId{volumes.size()}, below.level, factor, layout, 1000);
-  if (auto& derived = level->derived) derived->window_bricks = 24;
+  if (auto& derived = level->derived) derived->lookahead_bricks = 24;
   // A chunk fails with any of its children.
   const BrickBox failed =
       (below.level->derived ? plan.brick.covering(below.damage) : plan.brick.touching(below.damage)) &
