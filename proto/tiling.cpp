@@ -38,7 +38,7 @@ VoxelCoord strip_for(VoxelCoord wanted, VoxelCoord level_shape, std::size_t widt
                                                     : std::bit_ceil((length + 1) / 2));
   });
   const auto clipped = [&] { return (VoxelBox{{}, strip} & VoxelBox{{}, level_shape}).hi; };
-  while (claimed_bytes({1, strip.y, clipped().x}, width) < kMinRunBytes / 2 && strip.y < level_shape.y)
+  while (2 * claimed_bytes({1, strip.y, clipped().x}, width) < kMinRunBytes && strip.y < level_shape.y)
     strip.y *= 2;
   for (int axis = 0; axis < kAxes; ++axis) {
     while (claimed_bytes(clipped(), width) > kMaxStripBytes && strip[axis] > 1) strip[axis] /= 2;

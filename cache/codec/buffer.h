@@ -32,7 +32,7 @@ class Workspace {
 
 template <class T>
 struct WorkspaceAllocator {
-  using value_type = T;
+  using value_type = T;  // NOLINT(readability-identifier-naming)
 
   WorkspaceAllocator() = default;
   template <class Other>

@@ -43,10 +43,10 @@ void map_code_and_heap() {
         for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
           const std::uintptr_t start =
               round_down(library->dlpi_addr + segment.p_vaddr, static_cast<std::uint64_t>(::getpagesize()));
-          // NOLINTNEXTLINE(performance-no-int-to-ptr)
+          void* const address = reinterpret_cast<void*>(start);  // NOLINT(performance-no-int-to-ptr)
           if (segment.p_type == PT_LOAD && segment.p_filesz < 8 * kMiB)
-            ::madvise(reinterpret_cast<void*>(start),
-                      library->dlpi_addr + segment.p_vaddr + segment.p_filesz - start, MADV_POPULATE_READ);
+            ::madvise(address, library->dlpi_addr + segment.p_vaddr + segment.p_filesz - start,
+                      MADV_POPULATE_READ);
         }
         return 0;
       },

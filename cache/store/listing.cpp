@@ -125,15 +125,17 @@ std::vector<std::string_view> Listing::keys() const {
 
 Stamp Listing::stamp(std::string_view wanted) const {
   const auto indices = boost::irange(size());
-  const auto found =
-      std::partition_point(indices.begin(), indices.end(), [&](std::size_t i) { return key(i) < wanted; });
+  const auto is_before = [&](std::size_t i) { return key(i) < wanted; };
+  // NOLINTNEXTLINE(modernize-use-ranges): Boost's iterators do not meet the concepts.
+  const auto found = std::partition_point(indices.begin(), indices.end(), is_before);
   return found != indices.end() && key(*found) == wanted ? entry(*found).stamp : kAbsent;
 }
 
 bool Listing::has_absent() const {
-  const auto indices = boost::irange(size());
-  return std::any_of(indices.begin(), indices.end(),
-                     [&](std::size_t i) { return entry(i).stamp == kAbsent; });
+  for (std::size_t i = 0; i < size(); ++i) {
+    if (entry(i).stamp == kAbsent) return true;
+  }
+  return false;
 }
 
 }  // namespace brickcache

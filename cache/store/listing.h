@@ -31,7 +31,7 @@ class Listing {
 
   /// In the order of their names.
   std::vector<std::string_view> keys() const;
-  Stamp stamp(std::string_view key) const;
+  Stamp stamp(std::string_view wanted) const;
 
   /// True if one is a link that leads nowhere, or has gone since it was found.
   bool has_absent() const;

@@ -41,7 +41,8 @@ void Promoter::note(HostArena::Source source, std::span<const Sent> sent) {
   for (const auto& [brick, voxels] : sent) {
     if (sent_voxels_.size() == kMaxCountedBricks) sent_voxels_.clear();
     const Key key{source.volume << 8 | source.level, NodeId::of_brick(brick).bits()};
-    if ((sent_voxels_[key] += voxels) <= slot_voxels || message.wants.size() == room) continue;
+    const std::int64_t in_all = sent_voxels_[key] += voxels;
+    if (in_all <= slot_voxels || message.wants.size() == room) continue;
     sent_voxels_.erase(key);
     message.wants.emplace_back(key.node, source.level, kPrefetchPriority);
   }

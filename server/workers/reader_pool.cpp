@@ -234,9 +234,8 @@ void ReaderPool::start(Task task) {
     return refuse_later(std::move(task), ReaderOutcome::failure(error));
   }
   // One that has the file open, or else the one whose caches are warmest.
-  const auto same_file = std::find_if(
-      idle_.rbegin(), idle_.rend(), [&](pid_t each) { return readers_.at(each).path == task.subject.path; });
-  const pid_t pid = same_file == idle_.rend() ? idle_.back() : *same_file;
+  pid_t pid = idle_.back();
+  for (const pid_t each : idle_) pid = readers_.at(each).path == task.subject.path ? each : pid;
   std::erase(idle_, pid);
   Process& process = readers_.at(pid);
   if (const Frame* listing = task.opens ? listings_.message_for(*task.opens, pid) : nullptr)

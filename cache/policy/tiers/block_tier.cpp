@@ -40,7 +40,9 @@ void BlockTier::hold(Block& block, const SharedLevel& level) {
 }
 
 void BlockTier::end_hold(Block& block) {
-  if ((holdings_.at(block.key.level).bytes -= block.layout.bytes) == 0) holdings_.erase(block.key.level);
+  std::uint64_t& held_bytes = holdings_.at(block.key.level).bytes;
+  held_bytes -= block.layout.bytes;
+  if (held_bytes == 0) holdings_.erase(block.key.level);
   block.level.reset();
 }
 

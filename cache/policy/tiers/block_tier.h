@@ -103,7 +103,7 @@ class BlockTier {
   const std::map<LevelId, Holding>& holdings() const { return holdings_; }
 
   template <class Visit>
-  void for_each(Visit visit) const {
+  void for_each(const Visit& visit) const {
     for (const auto& [key, block] : blocks_) visit(block);
   }
 

@@ -90,7 +90,10 @@ std::vector<std::string> all_keys_of(std::span<const ZarrFormat> formats,
     StoredIndex place(grid.size());
     for (auto left = static_cast<std::size_t>(count); left > 0; --left) {
       keys.push_back(prefixes[level] + format.key(place, format.separators[0]));
-      for (std::size_t i = grid.size(); i-- > 0 && ++place[i] == grid[i];) place[i] = 0;
+      for (std::size_t i = grid.size(); i-- > 0;) {
+        place[i] = (place[i] + 1) % grid[i];
+        if (place[i] > 0) break;
+      }
     }
   }
   return keys;
