@@ -188,8 +188,12 @@ void Connection::open(const wire::Message& message) {
     self->volumes_.emplace(opened.volume, OpenVolume{entry, labels, opened.as_of_ns, count_handle(*entry)});
     self->channel_->send(encode(id, opened));
   };
-  engine_.catalog().open(id_, Catalog::source_for(spec, from_wire(order.caller), earlier),
-                         earlier.fingerprint.empty() ? INT64_MAX : earlier.as_of_ns, reply,
+  const SourceRef wanted = Catalog::source_for(spec, from_wire(order.caller), earlier);
+  if (const SharedEntry known = engine_.catalog().take_up(wanted, earlier)) {
+    ++opening_;
+    return reply(known, nullptr, {});
+  }
+  engine_.catalog().open(id_, wanted, earlier.fingerprint.empty() ? INT64_MAX : earlier.as_of_ns, reply,
                          [weak = weak_from_this(), id = message.id()](std::uint64_t bytes_left) {
                            wire::ProgressT progress;
                            progress.bytes_to_read = bytes_left;

@@ -33,7 +33,7 @@ bool Courier::wait_if_underived(Request& request) {
 
 void Courier::skip(Request& request) {
   Answer skipped{.skipped = true, .range = request.level()->range_of(request.key.node)};
-  if (allowances_of(request.purpose).borrows) skipped.loan.emplace();
+  if (allowances_of(request.purpose).borrows) skipped.loan = Answer::Loan();
   counters_.gpu.misses += request.purpose == Purpose::look_up ? 1 : 0;
   parts_.batches.answer(request, std::move(skipped));
 }
@@ -177,7 +177,7 @@ void Courier::grant(Request& request, std::optional<SlotId> slot, bool zero) {
   Answer granted{.zero = zero,
                  .skipped = !zero && !slot && allowed.needs_slot,
                  .range = request.level()->range_of(request.key.node)};
-  if (allowed.borrows) granted.loan.emplace();
+  if (allowed.borrows) granted.loan = Answer::Loan();
   if (slot && allowed.leases) {
     granted.lease = parts_.accounts.lease(*request.batch->account, *slot);
     granted.offset = parts_.slots.offset(*slot);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
+#include <charconv>
 #include <random>
 
 #include "cache/policy/deriver.h"
@@ -22,6 +23,7 @@ constexpr std::size_t kMaxIdleWatches = 4096;
 constexpr std::size_t kMaxClosedVolumes = 4096;
 
 constexpr std::size_t kMaxVolumes = 16384;
+constexpr std::size_t kMaxWaysToAsk = 4;
 
 constexpr std::size_t kMaxVariablesBytes = 64 * kKiB;
 
@@ -117,6 +119,27 @@ void Catalog::open(ClientId client, const SourceRef& wanted, std::int64_t as_of_
   readers_.run({ReaderTask::Open(), wanted}, described, std::move(progress), client);
 }
 
+SharedEntry Catalog::take_up(const SourceRef& wanted, const VolumeVersion& earlier) {
+  constexpr std::size_t kDigits = 16;
+  const std::string& text = earlier.fingerprint;
+  if (text.size() != 2 * kDigits || wanted.caller.other_mounts) return nullptr;
+  Fingerprint files;
+  std::from_chars(text.data(), &text[kDigits], files.high, 16);
+  std::from_chars(&text[kDigits], text.data() + text.size(), files.low, 16);
+  VolumeSpec spec = wanted.spec;
+  spec.path.clear();
+  for (auto each = entries_.lower_bound({files, {}, {}});
+       each != entries_.end() && std::get<Fingerprint>(each->first) == files; ++each) {
+    const SharedEntry& entry = each->second;
+    if (entry->asked_as.contains(spec) && entry->info.spec.path == wanted.spec.path &&
+        std::get<Caller>(each->first) == wanted.caller) {
+      entry->last_opened = ++opens_;
+      return entry;
+    }
+  }
+  return nullptr;
+}
+
 void Catalog::list(ClientId client, const SourceRef& wanted, ReaderPool::Done done) {
   check_names(wanted);
   readers_.require_room();
@@ -195,6 +218,10 @@ SharedEntry Catalog::entry_for(const ReaderOutcome::Described& volume, const Sou
       levels[i]->file = std::hash<std::string>()(info.spec.path);
       levels[i]->source = std::make_shared<LevelSource>(std::move(source));
     }
+  }
+  if (VolumeSpec asked = wanted.spec; !volume.listing.empty() && entry->asked_as.size() < kMaxWaysToAsk) {
+    asked.path.clear();
+    entry->asked_as.insert(std::move(asked));
   }
   entry->last_opened = ++opens_;
   return entry;

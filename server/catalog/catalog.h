@@ -27,6 +27,9 @@ struct CatalogEntry {
   std::uint64_t last_opened = 0;
   std::uint64_t id = 0;
   std::uint64_t handles = 0;
+
+  /// Of a volume whose files were listed, the ways in which it has been asked for, without their paths.
+  std::set<VolumeSpec> asked_as{};
 };
 
 /// Counts as one of the entry's handles while it lives.
@@ -50,6 +53,10 @@ class Catalog {
   /// again. INT64_MAX asks for the present.
   void open(ClientId client, const SourceRef& wanted, std::int64_t as_of_ns, Opened opened,
             ReaderPool::Progress progress);
+
+  /// The entry for a handle that is to be as old as an earlier one, if it can be had with no look at a Zarr's
+  /// many files. Reads look at those that they use.
+  SharedEntry take_up(const SourceRef& wanted, const VolumeVersion& earlier);
 
   /// Has a reader name the arrays of a file.
   void list(ClientId client, const SourceRef& wanted, ReaderPool::Done done);

@@ -277,9 +277,9 @@ void ReaderPool::on_outcome(pid_t pid, Payload payload) {
       (steps != nullptr && steps->size() != process.task->subject.tiles.size())) {
     throw Error(ErrorCode::protocol, "a reader's outcome does not match its task");
   }
-  if (auto* volume = std::get_if<ReaderOutcome::Described>(&outcome.body);
+  if (const auto* volume = std::get_if<ReaderOutcome::Described>(&outcome.body);
       volume != nullptr && !volume->listing.empty())
-    listings_.keep(volume->fingerprint, std::move(volume->listing), pid);
+    listings_.keep(volume->fingerprint, volume->listing, pid);
   const Task task = std::move(*process.task);
   process.task.reset();
   idle_.push_back(pid);

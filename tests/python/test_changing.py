@@ -265,3 +265,16 @@ def test_a_folder_that_is_swapped_in_a_zarr_of_very_many_files(cache, tmp_path, 
     with pytest.raises(brickcache.ChangedError):
         before[-1]
     assert (opened(cache, tmp_path / "v")[-1] == NEW).all()
+
+
+def test_a_worker_takes_up_a_zarr_with_no_look_at_its_chunks_and_still_never_mixes(cache, tmp_path):
+    array = zarr.create_array(tmp_path / "v", shape=(3, 200, 200), chunks=(1, 200, 200), dtype="u2")
+    array[...] = OLD
+    volume = opened(cache, tmp_path / "v")
+    assert volume[0, 0, 0] == OLD
+    array[:2] = NEW
+    brickcache.disconnect()
+    assert (volume[0, 0, 0], volume[2, 0, 0]) == (OLD, OLD)
+    with pytest.raises(brickcache.ChangedError):
+        volume[1, 0, 0]
+    assert opened(cache, tmp_path / "v")[0, 0, 0] == NEW
