@@ -148,7 +148,7 @@ TEST_P(Reading, ABrickEarnsASlotWhenMoreOfItHasBeenSentThanASlotHolds) {
   for (std::int64_t z = 0; z < 64; ++z) send({{z, 0, 0}, {z + 1, 64, 64}});
   EXPECT_EQ(figure("/gpu/used_bytes"), 0U);
   send(expected.box());
-  ASSERT_TRUE(reaches("/gpu/bricks", 8));
+  ASSERT_TRUE(reaches("/gpu/bricks", 8) && reaches("/requests/open", 0));
   send(expected.box());
   EXPECT_EQ(figure("/gpu/hits"), 8U);
   EXPECT_EQ(figure("/tiles/misses"), 8U);

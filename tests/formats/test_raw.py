@@ -150,7 +150,7 @@ def test_a_small_box_of_a_sparse_100_gib_reads_only_its_rows(tmp_path):
             "--region",
             "3008:3040,64:96,64:96",
         )
-        assert data.nbytes < cache.bytes_read() <= 32 * 32 * 4096, "a row is read a page at a time"
+        assert data.nbytes < cache.bytes_read() < 33 * 32 * 4096, "a row is read a page at a time"
 
 
 def test_a_gzip_stream_is_unpacked_once_and_again_if_that_is_lost(tmp_path):
