@@ -2,8 +2,9 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <map>
-#include <memory>
+#include <utility>
 
 #include "proto/byte_size.h"
 #include "proto/error.h"
@@ -76,6 +77,26 @@ std::byte* Workspace::allocate(std::size_t bytes) {
 
 void Workspace::free(std::byte* memory) {
   if (workspace_state().taken.erase(memory) == 0) delete[] memory;
+}
+
+Buffer& Buffer::operator=(Buffer&& other) noexcept {
+  memory_ = std::move(other.memory_);
+  size_ = std::exchange(other.size_, 0);
+  capacity_ = std::exchange(other.capacity_, 0);
+  return *this;
+}
+
+void Buffer::reserve(std::size_t bytes) {
+  if (bytes <= capacity_) return;
+  decltype(memory_) larger(Workspace::allocate(bytes));
+  std::ranges::copy(*this, larger.get());
+  memory_ = std::move(larger);
+  capacity_ = bytes;
+}
+
+void Buffer::resize(std::size_t bytes) {
+  if (bytes > capacity_) reserve(std::max(bytes, 2 * size_));
+  size_ = bytes;
 }
 
 }  // namespace brickcache

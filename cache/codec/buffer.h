@@ -1,8 +1,10 @@
 // Bytes, and memory for those of a chunk while it is decoded.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -30,25 +32,39 @@ class Workspace {
   static void free(std::byte* memory);
 };
 
-template <class T>
-struct WorkspaceAllocator {
-  using value_type = T;  // NOLINT(readability-identifier-naming)
+/// Bytes that are not cleared.
+class Buffer {
+ public:
+  Buffer() = default;
+  explicit Buffer(std::size_t bytes) { resize(bytes); }
+  explicit Buffer(ConstBytes bytes) : Buffer(bytes.size()) { std::ranges::copy(bytes, data()); }
+  Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+  Buffer& operator=(Buffer&& other) noexcept;
+  ~Buffer() = default;
 
-  WorkspaceAllocator() = default;
-  template <class Other>
-  explicit WorkspaceAllocator(WorkspaceAllocator<Other> /*other*/) {}
+  std::byte* data() { return memory_.get(); }
+  const std::byte* data() const { return memory_.get(); }
+  std::byte* begin() { return data(); }
+  const std::byte* begin() const { return data(); }
+  std::byte* end() { return data() + size_; }
+  const std::byte* end() const { return data() + size_; }
+  std::byte& operator[](std::size_t at) { return data()[at]; }
+  const std::byte& operator[](std::size_t at) const { return data()[at]; }
+  std::size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
 
-  static T* allocate(std::size_t count) {
-    return reinterpret_cast<T*>(Workspace::allocate(count * sizeof(T)));
-  }
-  static void deallocate(T* memory, std::size_t /*count*/) {
-    Workspace::free(reinterpret_cast<std::byte*>(memory));
-  }
-  static void construct(T* /*place*/) {}
-  friend bool operator==(WorkspaceAllocator, WorkspaceAllocator) = default;
+  /// Both keep the bytes that are there, as far as they fit.
+  void resize(std::size_t bytes);
+  void reserve(std::size_t bytes);
+
+ private:
+  struct Free {
+    void operator()(std::byte* memory) const { Workspace::free(memory); }
+  };
+
+  std::unique_ptr<std::byte, Free> memory_;
+  std::size_t size_ = 0;
+  std::size_t capacity_ = 0;
 };
-
-/// It is not cleared when it grows.
-using Buffer = std::vector<std::byte, WorkspaceAllocator<std::byte>>;
 
 }  // namespace brickcache

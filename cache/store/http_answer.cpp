@@ -90,7 +90,7 @@ void HttpAnswer::decode(Buffer& body, std::uint64_t most_bytes) const {
     if (decoder == nullptr)
       throw Error(ErrorCode::unsupported, fmt::format("its Content-Encoding, {}, is not supported", name));
     Buffer decoded(most_bytes);
-    body.assign(decoded.data(), decoded.data() + decoder(body, decoded));
+    body = Buffer(ConstBytes(decoded).first(decoder(body, decoded)));
   }
 }
 

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "cache/codec/blosc_range.h"
 #include "cache/codec/checksum.h"
 #include "cache/codec/decompress.h"
 #include "cache/codec/shuffle.h"
@@ -14,6 +15,27 @@
 #include "tests/fuzz/targets.h"
 
 namespace brickcache::fuzz {
+namespace {
+
+/// From a third of the way on. If the whole chunk decodes too, they must agree.
+void decode_part_of_blosc(ConstBytes in, std::size_t chunk_bytes) {
+  const auto read = [&](std::uint64_t offset, std::uint64_t bytes) {
+    invariant(offset + bytes <= in.size(), "only the chunk's own bytes are asked for");
+    return Buffer(in.subspan(offset, bytes));
+  };
+  std::vector<std::byte> part(chunk_bytes / 3 + 1);
+  std::vector<std::byte> whole(chunk_bytes);
+  try {
+    decode_blosc_range({in.size(), read}, chunk_bytes, chunk_bytes / 3, part);
+    decode_blosc(in, whole);
+  } catch (const Error&) {
+    return;
+  }
+  invariant(std::ranges::equal(part, std::span(whole).subspan(chunk_bytes / 3, part.size())),
+            "a range is that of the whole");
+}
+
+}  // namespace
 
 void decode_chunk(std::string_view input) {
   ConstBytes in = std::as_bytes(std::span(input));
@@ -23,6 +45,7 @@ void decode_chunk(std::string_view input) {
   std::array<unsigned, 5> settings{};
   for (unsigned& setting : std::span(settings).last(3))
     setting = static_cast<unsigned>(take_big_endian(in, 4));
+  if (which == 3 && room > 0) decode_part_of_blosc(in, room);
   const auto decode = [&](Bytes out) -> std::size_t {
     const std::array plain{inflate_zlib, inflate_gzip,     decode_zstd,    decode_blosc,
                            decode_lzf,   decode_sized_lz4, decode_hdf5_lz4};

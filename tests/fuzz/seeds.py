@@ -214,6 +214,7 @@ def chunks():
     yield seed(0, zlib.compress(V))
     for which, codec in ((1, numcodecs.GZip), (2, numcodecs.Zstd), (3, numcodecs.Blosc), (5, numcodecs.LZ4)):
         yield seed(which, codec().encode(V))
+    yield seed(3, numcodecs.Blosc("zstd", blocksize=128).encode(V))
     yield seed(4, stored(compression="lzf"))
     yield seed(6, stored(**hdf5plugin.LZ4(nbytes=128)))
     for name, code in (("none", 0), ("lz4", 2), ("zstd", 3)):

@@ -14,7 +14,7 @@ Voxels range_of(const Voxels& stored, std::size_t chunk_bytes, std::size_t offse
   const auto read = [&](std::uint64_t from, std::uint64_t count) {
     EXPECT_LE(from + count, stored.size());
     const auto part = std::span(stored).subspan(from, count);
-    return Buffer(part.begin(), part.end());
+    return Buffer(part);
   };
   Voxels out(bytes);
   decode_blosc_range({stored.size(), read}, chunk_bytes, offset, out);
