@@ -23,6 +23,9 @@ using std::chrono::steady_clock;
 // Some tables reach their full size only after the warm-up.
 constexpr std::uint64_t kHeapSlackBytes = 2 * kMiB;
 
+// On a slow machine one call, such as a read of a level that is not derived yet, may outlast a short soak.
+constexpr std::chrono::minutes kPatience{1};
+
 /// What the daemon holds with no client and nothing cached.
 struct AtRest {
   std::uint64_t leases = 0;
@@ -47,7 +50,7 @@ class Soak {
     const std::chrono::seconds time(call_.seconds);
     crowd(std::max<steady_clock::duration>(time / 10, std::chrono::seconds(2)));
     const AtRest before = come_to_rest();
-    crowd(time);
+    crowd(time, kPatience);
     const AtRest after = come_to_rest();
 
     nlohmann::ordered_json report{{"device", observer_.daemon().device.name},
@@ -90,7 +93,14 @@ class Soak {
   nlohmann::json stats() const { return nlohmann::json::parse(observer_.stats_json()); }
   std::string log_of(std::size_t index) const { return folder_ / fmt::format("client-{}", index); }
 
-  void crowd(steady_clock::duration time) {
+  bool each_kind_was_served() const {
+    const auto kinds =
+        std::span(board_->checked_bricks).first(std::min<std::size_t>(kSoakPatterns.size(), call_.clients));
+    return std::ranges::all_of(kinds, [](const SoakBoard::Count& count) { return count > 0; });
+  }
+
+  /// It goes on into `overtime` for as long as some kind of client has got nothing.
+  void crowd(steady_clock::duration time, steady_clock::duration overtime = {}) {
     std::vector<std::unique_ptr<ChildProcess>> clients(call_.clients);
     const auto replace = [&](std::size_t index) {
       clients[index].reset();
@@ -102,7 +112,8 @@ class Soak {
     };
     for (std::size_t index = 0; index < clients.size(); ++index) replace(index);
     const auto end = steady_clock::now() + time;
-    for (auto tick = steady_clock::now(); tick < end && faults_.empty();) {
+    for (auto tick = steady_clock::now();
+         faults_.empty() && tick < (each_kind_was_served() ? end : end + overtime);) {
       std::this_thread::sleep_until(tick += std::chrono::seconds(1));
       throw_if_interrupted();
       if (!daemon_.process().running())
