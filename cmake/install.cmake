@@ -2,6 +2,7 @@
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION brickcache)
   install(TARGETS brickcache brickcached RUNTIME DESTINATION brickcache/bin)
+  install(TARGETS brickcache_dicom LIBRARY DESTINATION brickcache/lib/brickcache)
   return()
 endif()
 
@@ -9,6 +10,7 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 install(TARGETS brickcache brickcached)
+install(TARGETS brickcache_dicom LIBRARY DESTINATION ${CMAKE_INSTALL_BINDIR}/../lib/brickcache)
 install(TARGETS brickcache_c brickcache_cxx EXPORT libraries INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES client/c/brickcache.h TYPE INCLUDE)
 install(FILES ${client_headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/brickcache/client)

@@ -55,7 +55,7 @@ constexpr std::size_t width_of(VoxelType type) {
 
 /// One 3D array of a file, at one time point and channel.
 struct VolumeSpec {
-  std::string path;     ///< Of a file or a folder, or the URL of a Zarr.
+  std::string path;     ///< Of a file or a folder, or a URL.
   std::string array{};  ///< May be empty if the file has one candidate.
   std::string axes{};   ///< A letter of "tczyx" for each stored axis. May be empty for a 3D array.
   std::uint64_t time = 0;
@@ -142,6 +142,8 @@ struct VolumeInfo {
   std::vector<std::string> axis_names;  ///< Of the stored axes, as the file has them.
   std::optional<Transform> transform;
   std::string world;  ///< "RAS" or "LPS" if its x, y and z point to those sides of a body. Otherwise empty.
+
+  std::string note{};  ///< What a user should know to make sense of the voxels, as a sentence. Usually empty.
 
   /// Voxels are served as they are stored. What they stand for is `stored * value_scale + value_offset`.
   double value_scale = 1;

@@ -114,6 +114,7 @@ wire::OpenedT to_wire(const VolumeInfo& info) {
   opened.fingerprint = info.version.fingerprint;
   opened.as_of_ns = info.version.as_of_ns;
   opened.world = info.world;
+  opened.note = info.note;
   // Within a message's limit, whatever the file has.
   for (const std::string& name : info.arrays) {
     if (opened.arrays.size() < 256) opened.arrays.push_back(name.substr(0, kMaxNameBytes));
@@ -152,6 +153,7 @@ VolumeInfo from_wire(const wire::OpenedT& opened) {
   info.format = opened.format;
   info.version = {opened.fingerprint, opened.as_of_ns};
   info.world = opened.world;
+  info.note = opened.note;
   info.arrays = opened.arrays;
   info.axis_names = opened.axis_names;
   if (opened.transform.size() * sizeof(double) == sizeof(Transform))

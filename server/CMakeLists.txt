@@ -19,4 +19,5 @@ set_source_files_properties(monitor/status_page.cpp PROPERTIES
 
 add_executable(brickcached main.cpp)
 target_link_libraries(brickcached PRIVATE brickcache_server)
+add_dependencies(brickcached brickcache_dicom)
 compile_quickly_if_sanitized(brickcache_server brickcached)

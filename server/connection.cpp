@@ -168,7 +168,7 @@ void Connection::open(const wire::Message& message) {
   const auto order = body_of<wire::OpenT>(message);
   const VolumeSpec spec = from_wire(order);
   const VolumeVersion earlier{order.fingerprint, order.as_of_ns};
-  const auto reply = [weak = weak_from_this(), id = message.id(), labels = spec.labels, earlier,
+  const auto reply = [weak = weak_from_this(), id = message.id(), asks_labels = spec.labels, earlier,
                       began = std::chrono::steady_clock::now()](const SharedEntry& entry,
                                                                 const SharedError& error,
                                                                 const std::vector<FileIdentity>& files) {
@@ -183,6 +183,7 @@ void Connection::open(const wire::Message& message) {
     wire::OpenedT opened = to_wire(entry->info);
     opened.as_of_ns = again ? std::min(earlier.as_of_ns, entry->as_of_ns) : entry->as_of_ns;
     opened.volume = self->next_handle_++;
+    const bool labels = asks_labels || entry->info.spec.labels;
     opened.spec->labels = labels;
     opened.files = to_wire(files);
     self->volumes_.emplace(opened.volume, OpenVolume{entry, labels, opened.as_of_ns, count_handle(*entry)});

@@ -109,6 +109,7 @@ target_link_libraries(sum_region PRIVATE brickcache::c)
 
 add_executable(fuzz fuzz/decoders.cpp fuzz/files.cpp fuzz/main.cpp fuzz/messages.cpp fuzz/texts.cpp)
 target_link_libraries(fuzz PRIVATE brickcache_drawing brickcache_server PkgConfig::xxhash)
+add_dependencies(fuzz brickcache_dicom)
 if(BRICKCACHE_SANITIZE MATCHES fuzzer)
   target_compile_definitions(fuzz PRIVATE BRICKCACHE_LIBFUZZER)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)

@@ -1,6 +1,7 @@
 #include "util/text.h"
 
 #include <algorithm>
+#include <boost/beast/core/detail/base64.hpp>
 #include <locale>
 
 namespace brickcache {
@@ -19,6 +20,13 @@ std::string_view trimmed(std::string_view text) {
 
 std::string_view without_bom(std::string_view text) {
   return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+}
+
+std::string from_base64(std::string_view text) {
+  namespace base64 = boost::beast::detail::base64;
+  std::string bytes(base64::decoded_size(text.size()) + 2, '\0');
+  bytes.resize(base64::decode(bytes.data(), text.data(), text.size()).first);
+  return bytes;
 }
 
 std::vector<std::string> words_of(std::string_view text, std::string_view separators) {

@@ -34,6 +34,10 @@ ConstBytes take_bytes(ConstBytes& in, std::size_t bytes) {
   return taken;
 }
 
+std::uint64_t take_little_endian(ConstBytes& in, std::size_t bytes) {
+  return __builtin_bswap64(take_big_endian(in, bytes)) >> (64 - 8 * bytes);
+}
+
 std::uint64_t take_big_endian(ConstBytes& in, std::size_t bytes) {
   std::uint64_t value = 0;
   for (const std::byte byte : take_bytes(in, bytes))

@@ -16,6 +16,7 @@ using ConstBytes = std::span<const std::byte>;
 /// These advance `in`, and throw `unreadable` at its end.
 ConstBytes take_bytes(ConstBytes& in, std::size_t bytes);
 std::uint64_t take_big_endian(ConstBytes& in, std::size_t bytes);
+std::uint64_t take_little_endian(ConstBytes& in, std::size_t bytes);
 
 /// While it lives, large buffers come out of this memory and not the heap, and must not outlive it. One that
 /// finds no room there throws `over_limit`. A reader decodes on one thread.

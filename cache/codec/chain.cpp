@@ -23,8 +23,16 @@ std::size_t Codec::decode(ConstBytes in, Bytes out) const {
       return decode_zstd(in, out);
     case Kind::blosc:
       return decode_blosc(in, out);
+    case Kind::bzip2:
+      return decode_bzip2(in, out);
+    case Kind::xz:
+      return decode_xz(in, out);
+    case Kind::java_lz4:
+      return decode_java_lz4(in, out);
     case Kind::lzf:
       return decode_lzf(in, out);
+    case Kind::lz4:
+      return decode_lz4_block(in, out);
     case Kind::sized_lz4:
       return decode_sized_lz4(in, out);
     case Kind::hdf5_lz4:
@@ -41,7 +49,18 @@ std::size_t Codec::decode(ConstBytes in, Bytes out) const {
   }
 }
 
-void decode_chain(std::span<const Codec* const> codecs, Buffer stored, Bytes out) {
+namespace {
+
+ConstBytes without_checksum(const Codec& codec, ConstBytes bytes) {
+  using enum Codec::Kind;
+  if (codec.kind == fletcher32) return without_fletcher32(bytes);
+  const SumPlace place = codec.parameters.empty() ? SumPlace::end : SumPlace::start;
+  return (codec.kind == crc32c  ? without_crc32c
+          : codec.kind == crc32 ? without_crc32
+                                : without_adler32)(bytes, place);
+}
+
+void undo_codecs(std::span<const Codec* const> codecs, Buffer stored, Bytes out, std::size_t header_bytes) {
   using enum Codec::Kind;
   // Where memory is short, the last step needs no second copy of the chunk.
   const Codec* in_place = Workspace::in_use() && !codecs.empty() && codecs[0]->kind == shuffle &&
@@ -49,11 +68,11 @@ void decode_chain(std::span<const Codec* const> codecs, Buffer stored, Bytes out
                               ? codecs[0]
                               : nullptr;
   if (in_place != nullptr) codecs = codecs.subspan(1);
-  ConstBytes data = stored;
+  ConstBytes data = ConstBytes(stored).subspan(header_bytes);
   for (; !codecs.empty(); codecs = codecs.first(codecs.size() - 1)) {
     const Codec& codec = *codecs.back();
-    if (codec.kind == crc32c || codec.kind == fletcher32) {
-      data = (codec.kind == crc32c ? without_crc32c : without_fletcher32)(data);
+    if (codec.is_checksum()) {
+      data = without_checksum(codec, data);
       continue;
     }
     // Codecs further in may have made the chunk a little longer.
@@ -69,6 +88,24 @@ void decode_chain(std::span<const Codec* const> codecs, Buffer stored, Bytes out
   if (data.data() != out.data()) std::ranges::copy(data, out.begin());
   stored = Buffer();
   if (in_place != nullptr) unshuffle_in_place(out, in_place->parameters[0]);
+}
+
+}  // namespace
+
+void decode_chain(std::span<const Codec* const> codecs, Buffer stored, Bytes out) {
+  undo_codecs(codecs, std::move(stored), out, 0);
+}
+
+void decode_chain(const std::vector<Codec>& codecs, Buffer stored, Bytes out, std::size_t header_bytes) {
+  std::vector<const Codec*> chain(codecs.size());
+  std::ranges::transform(codecs, chain.begin(), [](const Codec& codec) { return &codec; });
+  undo_codecs(chain, std::move(stored), out, header_bytes);
+}
+
+std::string names_of(const std::vector<Codec>& codecs) {
+  std::string names;
+  for (const Codec& codec : codecs) names += (names.empty() ? "" : "+") + codec.name;
+  return names.empty() ? "none" : names;
 }
 
 }  // namespace brickcache

@@ -1,19 +1,21 @@
 #include "cache/codec/checksum.h"
 
+#include <libdeflate.h>
+
 #include <algorithm>
 #include <boost/crc.hpp>
-#include <boost/endian/conversion.hpp>
 
 #include "proto/error.h"
 
 namespace brickcache {
 namespace {
 
-std::uint32_t take_last_word(ConstBytes& bytes) {
+std::uint64_t take_sum(ConstBytes& bytes, SumPlace place) {
   if (bytes.size() < 4) throw Error(ErrorCode::unreadable, "it is too short to have its checksum");
-  const ConstBytes word = bytes.last(4);
+  if (place == SumPlace::start) return take_little_endian(bytes, 4);
+  ConstBytes word = bytes.last(4);
   bytes = bytes.first(bytes.size() - 4);
-  return boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(word.data()));
+  return take_little_endian(word, 4);
 }
 
 }  // namespace
@@ -37,7 +39,7 @@ std::uint32_t fletcher32(ConstBytes in) {
 }
 
 ConstBytes without_fletcher32(ConstBytes bytes) {
-  const std::uint32_t stored = take_last_word(bytes);
+  const std::uint64_t stored = take_sum(bytes, SumPlace::end);
   const std::uint32_t sum = fletcher32(bytes);
   // Before 1.6.3, libhdf5 summed little-endian words. It still accepts that.
   if (stored != sum && stored != ((sum & 0x00ff00ff) << 8 | (sum >> 8 & 0x00ff00ff)))
@@ -45,8 +47,22 @@ ConstBytes without_fletcher32(ConstBytes bytes) {
   return bytes;
 }
 
-ConstBytes without_crc32c(ConstBytes bytes) {
-  const std::uint32_t stored = take_last_word(bytes);
+ConstBytes without_crc32(ConstBytes bytes, SumPlace place) {
+  const std::uint64_t stored = take_sum(bytes, place);
+  if (libdeflate_crc32(0, bytes.data(), bytes.size()) != stored)
+    throw Error(ErrorCode::unreadable, "its CRC-32 checksum is wrong");
+  return bytes;
+}
+
+ConstBytes without_adler32(ConstBytes bytes, SumPlace place) {
+  const std::uint64_t stored = take_sum(bytes, place);
+  if (libdeflate_adler32(1, bytes.data(), bytes.size()) != stored)
+    throw Error(ErrorCode::unreadable, "its Adler-32 checksum is wrong");
+  return bytes;
+}
+
+ConstBytes without_crc32c(ConstBytes bytes, SumPlace place) {
+  const std::uint64_t stored = take_sum(bytes, place);
   boost::crc_optimal<32, 0x1edc6f41, 0xffffffff, 0xffffffff, true, true> crc;
   crc.process_bytes(bytes.data(), bytes.size());
   if (crc.checksum() != stored) throw Error(ErrorCode::unreadable, "its CRC-32C checksum is wrong");

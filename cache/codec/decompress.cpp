@@ -1,17 +1,20 @@
 #include "cache/codec/decompress.h"
 
 #include <blosc.h>
+#include <bzlib.h>
 #include <fmt/format.h>
 #include <libdeflate.h>
 #include <lz4.h>
 #include <lzf.h>
+#include <lzma.h>
+#include <xxhash.h>
 #include <zstd.h>
 extern "C" {
 #include <szlib.h>
 }
 
 #include <algorithm>
-#include <boost/endian/conversion.hpp>
+#include <array>
 #include <climits>
 #include <vector>
 
@@ -86,6 +89,12 @@ std::size_t inflate_gzip_member(ConstBytes& in, Bytes out) {
   return bytes;
 }
 
+std::uint64_t gzip_length(ConstBytes in) {
+  if (in.size() < 4) damaged_stream("gzip");
+  in = in.last(4);
+  return take_little_endian(in, 4);
+}
+
 std::size_t inflate_gzip(ConstBytes in, Bytes out) {
   return inflate_gzip_member(in, out);
 }
@@ -101,6 +110,27 @@ std::size_t decode_blosc(ConstBytes in, Bytes out) {
   if (blosc_cbuffer_validate(in.data(), in.size(), &bytes) != 0 || bytes > out.size() ||
       blosc_decompress_ctx(in.data(), out.data(), out.size(), 1) != static_cast<int>(bytes))
     damaged_stream("Blosc");
+  return bytes;
+}
+
+std::size_t decode_bzip2(ConstBytes in, Bytes out) {
+  auto bytes = static_cast<unsigned>(clamped_size(out));
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): it only reads them.
+  char* const stored = const_cast<char*>(reinterpret_cast<const char*>(in.data()));
+  if (BZ2_bzBuffToBuffDecompress(reinterpret_cast<char*>(out.data()), &bytes, stored, clamped_size(in), 0,
+                                 0) != BZ_OK)
+    damaged_stream("bzip2");
+  return bytes;
+}
+
+std::size_t decode_xz(ConstBytes in, Bytes out) {
+  std::uint64_t most_memory_bytes = 80 << 20;  // The strongest preset needs 65 MiB.
+  std::size_t used = 0;
+  std::size_t bytes = 0;
+  if (lzma_stream_buffer_decode(&most_memory_bytes, 0, nullptr,
+                                reinterpret_cast<const std::uint8_t*>(in.data()), &used, in.size(),
+                                reinterpret_cast<std::uint8_t*>(out.data()), &bytes, out.size()) != LZMA_OK)
+    damaged_stream("xz");
   return bytes;
 }
 
@@ -124,9 +154,27 @@ std::size_t decode_sized_lz4(ConstBytes in, Bytes out) {
   return decode_lz4_block(in.subspan(4), out);
 }
 
+std::size_t decode_java_lz4(ConstBytes in, Bytes out) {
+  constexpr std::uint64_t kMagic = 0x4c5a34426c6f636b;
+  constexpr std::uint32_t kSeed = 0x9747b28c;
+  constexpr std::uint32_t kChecksumBits = 0x0fffffff;
+  const auto word = [&] { return take_little_endian(in, 4); };
+  for (Bytes rest = out;;) {
+    if (take_big_endian(in, 8) != kMagic) damaged_stream("LZ4");
+    const bool plain = take_big_endian(in, 1) >> 4 == 1;
+    const auto [stored_bytes, bytes, checksum] = std::array{word(), word(), word()};
+    if (bytes == 0) return out.size() - rest.size();
+    const ConstBytes stored = take_bytes(in, stored_bytes);
+    if (bytes > rest.size() || (plain ? stored.size() : decode_lz4_block(stored, rest)) != bytes)
+      damaged_stream("LZ4");
+    if (plain) std::ranges::copy(stored, rest.begin());
+    if (((XXH32(rest.data(), bytes, kSeed) ^ checksum) & kChecksumBits) != 0) damaged_stream("LZ4");
+    rest = rest.subspan(bytes);
+  }
+}
+
 std::size_t decode_szip(ConstBytes in, Bytes out, std::span<const unsigned> parameters) {
-  const std::size_t bytes =
-      boost::endian::load_little_u32(reinterpret_cast<const unsigned char*>(take_bytes(in, 4).data()));
+  const std::size_t bytes = take_little_endian(in, 4);
   const auto within = [&](std::size_t i, unsigned most) {
     return parameters[i] >= 1 && parameters[i] <= most;
   };

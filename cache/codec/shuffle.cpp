@@ -8,6 +8,7 @@
 
 #include "proto/error.h"
 #include "util/vectorised.h"
+#include "util/voxels/dispatch.h"
 
 namespace brickcache {
 namespace {
@@ -109,6 +110,22 @@ void swap_byte_order(Bytes voxels, std::size_t width) {
   if (width == 2) reverse_each<std::uint16_t>(voxels);
   if (width == 4) reverse_each<std::uint32_t>(voxels);
   if (width == 8) reverse_each<std::uint64_t>(voxels);
+}
+
+void unpack_samples(ConstBytes in, unsigned bits, std::size_t row_samples, VoxelType type, Bytes out) {
+  const std::size_t row_bytes = (row_samples * bits + 7) / 8;
+  with_voxel_type(type, [&]<class Voxel>(Voxel /*kind*/) {
+    using Wide = std::conditional_t<std::is_signed_v<Voxel>, std::int64_t, std::uint64_t>;
+    for (std::byte* to = out.data(); to != out.data() + out.size();) {
+      const std::byte* from = take_bytes(in, row_bytes).data();
+      std::uint64_t pending = 0;
+      for (std::size_t x = 0, held = 0; x < row_samples; ++x, held -= bits, to += sizeof(Voxel)) {
+        for (; held < bits; held += 8) pending = pending << 8 | std::to_integer<std::uint64_t>(*from++);
+        const auto voxel = static_cast<Voxel>(static_cast<Wide>(pending << (64 - held)) >> (64 - bits));
+        std::memcpy(to, &voxel, sizeof voxel);
+      }
+    }
+  });
 }
 
 }  // namespace brickcache

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/codec/buffer.h"
+#include "proto/volume.h"
 
 namespace brickcache {
 
@@ -18,6 +19,9 @@ void unshuffle_in_place(Bytes bytes, std::size_t element_bytes);
 
 /// `in` has a row of bits for each bit of an element, lowest first.
 void unshuffle_bits(ConstBytes in, Bytes out, std::size_t element_bytes);
+
+/// Widens integers of so many bits, highest bit first, in rows of `row_samples` that each start on a byte.
+void unpack_samples(ConstBytes in, unsigned bits, std::size_t row_samples, VoxelType type, Bytes out);
 
 void swap_byte_order(Bytes voxels, std::size_t width);
 

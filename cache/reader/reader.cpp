@@ -76,6 +76,7 @@ ReaderOutcome Reader::carry_out(const ReaderTask& task, ReaderTask::Open /*order
                                                  fresh.files.as_of_ns, fresh.ref.by_content,
                                                  fresh.files.lazy()}};
   auto& described = std::get<ReaderOutcome::Described>(outcome.body);
+  described.info.spec.labels = fresh.source.holds_labels;
   if (task.source.caller.other_mounts) {
     outcome.files = fresh.files.identities();
     outcome.files.insert(outcome.files.begin(), FileIdentity::of(task.source.spec.path));

@@ -71,6 +71,12 @@ std::string stored_shape_text(const StoredIndex& shape) {
   return shape.empty() ? "a scalar" : fmt::format("{}", fmt::join(shape, " x "));
 }
 
+Axes separate_volumes(const VolumeSpec& spec, std::uint64_t time_points, std::uint64_t channels) {
+  if (!spec.axes.empty() && spec.axes != "tczyx")
+    throw Error(ErrorCode::bad_request, "the file says which axis is which: leave out --axes");
+  return {{time_points, channels, 2, 2, 2}, spec, "tc???"};
+}
+
 Axes::Axes(const StoredIndex& shape, const VolumeSpec& spec, const std::string& declared)
     : shape_(shape),
       names_(spec.axes.empty() ? infer_names(shape, declared) : checked_names(shape, spec.axes)),

@@ -48,6 +48,9 @@ class Axes {
   std::array<std::size_t, kAxes> spatial_{};  // npos where the axis is not stored.
 };
 
+/// For a layout that keeps each time point and channel in an array of its own.
+Axes separate_volumes(const VolumeSpec& spec, std::uint64_t time_points, std::uint64_t channels);
+
 std::string stored_shape_text(const StoredIndex& shape);
 
 }  // namespace brickcache

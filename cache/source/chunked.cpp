@@ -72,6 +72,20 @@ void copy_from_chunk(const std::byte* decoded, const StoredIndex& chunk_shape, c
   gather_voxels(decoded, axes.spatial(strides, 0), tile, region);
 }
 
+void paste_pixels(VoxelCoord extent, std::size_t samples, std::size_t sample,
+                  const std::function<void(Bytes)>& decode, const VoxelBox& chunk, const VoxelView& tile) {
+  const VoxelBox pixels{chunk.lo, chunk.lo + extent};
+  const VoxelBox region = pixels & tile.box;
+  // Whole planes of the tile need no copy.
+  if (samples == 1 && region == pixels && extent.y == tile.box.shape().y && extent.x == tile.box.shape().x)
+    return decode({tile.at(pixels.lo), static_cast<std::size_t>(pixels.count()) * tile.width});
+  const auto step = static_cast<std::int64_t>(samples * tile.width);
+  Buffer decoded(static_cast<std::size_t>(pixels.count() * step));
+  decode(decoded);
+  gather_voxels(&decoded[pixels.index_of(region.lo) * step + sample * tile.width],
+                {extent.y * extent.x * step, extent.x * step, step}, tile, region);
+}
+
 std::vector<Damage> read_chunks(VoxelCoord chunk_shape, const VoxelBox& tile,
                                 const std::function<void(const VoxelBox&)>& read) {
   // Past this, the rest of the tile fails with them, which bounds the report.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "cache/codec/buffer.h"
 #include "cache/model/read_job.h"
 #include "cache/source/axes.h"
 #include "util/voxels/copy.h"
@@ -24,6 +25,11 @@ void gather_voxels(const std::byte* first, VoxelCoord strides, const VoxelView& 
 /// neighbouring voxels.
 void copy_from_chunk(const std::byte* decoded, const StoredIndex& chunk_shape, const StoredIndex& strides,
                      const Axes& axes, const VoxelBox& chunk, const VoxelView& tile);
+
+/// `decode` fills pixels of this extent, which start where the chunk does and have their samples side by
+/// side. This copies one sample of the tile's part.
+void paste_pixels(VoxelCoord extent, std::size_t samples, std::size_t sample,
+                  const std::function<void(Bytes)>& decode, const VoxelBox& chunk, const VoxelView& tile);
 
 /// Calls `read(chunk)` for each chunk of the tile. One that throws is damage, and the others are still read.
 std::vector<Damage> read_chunks(VoxelCoord chunk_shape, const VoxelBox& tile,

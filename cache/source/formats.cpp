@@ -4,8 +4,12 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
-#include "cache/store/gzip_stream.h"
+#include "cache/source/bdv_xml.h"
+#include "cache/source/dicom/file.h"
+#include "cache/source/objects/metadata.h"
+#include "cache/source/slices/folder.h"
 #include "util/text.h"
 
 namespace brickcache {
@@ -26,68 +30,174 @@ bool is_hdf5(const std::string& path) {
   return false;
 }
 
-void refuse_known_formats(std::string_view head) {
-  constexpr const char* kClassic =
-      "MINC 1 (mincconvert -2 converts it) or other classic NetCDF (nccopy -k nc4 does)";
-  const std::array<std::pair<std::string_view, const char*>, 6> known{{{"CDF\x01"sv, kClassic},
-                                                                       {"CDF\x02"sv, kClassic},
-                                                                       {"\x0e\x03\x13\x01"sv, "HDF4"},
-                                                                       {"PK\x03\x04"sv, "a ZIP archive"},
-                                                                       {"ZISRAW"sv, "Zeiss CZI"},
-                                                                       {"\x93NUMPY"sv, "a NumPy file"}}};
-  for (const auto& [signature, name] : known) {
-    if (head.starts_with(signature))
-      throw Error(ErrorCode::unsupported, fmt::format("it is {}, which is not supported", name));
+constexpr std::array kZarrNames{"zarr.json", ".zarray", ".zgroup", ".zattrs"};
+
+enum class StoreFormat : std::uint8_t { zarr, n5, precomputed };
+
+StoreOpener opener_for(const std::string& path, const Caller& caller) {
+  return [=](Files& files) {
+    return is_url(path) ? open_http_store(path, caller, files) : open_folder_store(path, files);
+  };
+}
+
+Source open_as(StoreFormat format, const Opening& opening, const StoreOpener& store,
+               const BdvXml* xml = nullptr) try {
+  return format == StoreFormat::zarr ? open_zarr(opening, store)
+         : format == StoreFormat::n5 ? open_n5(opening, store, xml)
+                                     : open_precomputed(opening, store);
+} catch (const nlohmann::json::exception& error) {
+  const std::string_view cause = error.what();
+  throw Error(ErrorCode::unreadable,
+              fmt::format("its {} metadata is damaged:{}",
+                          std::array{"Zarr", "N5", "precomputed"}.at(static_cast<std::size_t>(format)),
+                          cause.substr(cause.find(']') + 1, 400)));
+}
+
+/// By the metadata at its root. An N5 group need have none, but then a dataset is near.
+std::optional<StoreFormat> format_in(const StoreOpener& open_store, const std::string& array,
+                                     bool with_zarr) {
+  std::vector<std::pair<std::string, StoreFormat>> signs;
+  for (const char* name : std::span(kZarrNames).first(with_zarr ? kZarrNames.size() : 0))
+    signs.emplace_back(name, StoreFormat::zarr);
+  signs.emplace_back("info", StoreFormat::precomputed);
+  for (const char* below : {"", "s0/", "c0/s0/", "setup0/"})
+    signs.emplace_back(fmt::format("{}attributes.json", below), StoreFormat::n5);
+  if (!array.empty()) signs.emplace_back(prefix_of(array) + "attributes.json", StoreFormat::n5);
+  Files searched;
+  const auto store = open_store(searched);
+  for (const auto& [key, format] : signs) {
+    const Object object = std::move(store->fetch({{key, kMaxMetadataBytes}})[0]);
+    // Other programs may have a file named info too.
+    if (format == StoreFormat::precomputed ? trimmed(without_bom(object.text())).starts_with('{')
+                                           : object.stamp != kAbsent || (object.error && !store->remote()))
+      return format;
   }
-  if (head.size() > 132 && head.substr(128, 4) == "DICM")
-    throw Error(ErrorCode::unsupported, "it is DICOM, which is not supported");
+  return std::nullopt;
+}
+
+/// Most are Zarr, which so waits for no other answers.
+Source open_url(const Opening& opening) {
+  const StoreOpener store = opener_for(opening.spec.path, opening.caller);
+  try {
+    return open_as(StoreFormat::zarr, opening, store);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::not_found && error.code() != ErrorCode::denied) throw;
+    const auto format = format_in(store, opening.spec.array, false);
+    if (!format) throw;
+    return open_as(*format, opening, store);
+  }
+}
+
+Source open_zip(const Opening& opening) {
+  if (lower_case(opening.spec.path).ends_with(".npz"))
+    throw Error(ErrorCode::unsupported,
+                "it is a NumPy .npz archive, which is not supported: unzip it, and open a .npy file");
+  const StoreOpener store = zip_store_opener(opening.spec.path);
+  const auto format = format_in(store, opening.spec.array, true);
+  if (!format)
+    throw Error(ErrorCode::unsupported,
+                "it is a ZIP archive, but not of a Zarr, an N5 or a precomputed volume: unzip it");
+  return open_as(*format, opening, store);
+}
+
+Source open_bdv_xml(const Opening& opening) {
+  refuse_array_name(opening.spec);
+  const BdvXml xml(opening.spec.path, opening.files);
+  if (xml.format == "bdv.n5") return open_as(StoreFormat::n5, opening, opener_for(xml.data_path, {}), &xml);
+  if (xml.format != "bdv.hdf5")
+    throw Error(
+        ErrorCode::unsupported,
+        fmt::format("the BigDataViewer format '{:.80}' is not supported: only bdv.hdf5 and bdv.n5 are",
+                    xml.format));
+  opening.before_libhdf5();
+  return open_bdv_hdf5(opening, xml);
 }
 
 Source open_file(const Opening& opening) {
   const std::string& path = opening.spec.path;
   opening.files.add_header(path);
   if (!opening.spec.shape.empty() || !opening.spec.dtype.empty()) return open_bare_raw(opening);
-  std::string head = read_head(path, kHeadBytes);
-  if (head.empty()) throw Error(ErrorCode::unsupported, "it is empty");
-  if (head.starts_with("II*\0"sv) || head.starts_with("MM\0*"sv) || head.starts_with("II+\0"sv) ||
-      head.starts_with("MM\0+"sv))
-    return open_tiff(opening);
+  const FileHead start(path, kHeadBytes);
+  const std::string_view head = start.stream ? std::string_view() : start.bytes;
+  const auto has = [&](std::string_view text) { return head.find(text) != std::string_view::npos; };
+  if (head.empty() && !start.stream) throw Error(ErrorCode::unsupported, "it is empty");
+  if (is_tiff(head)) return open_tiff(opening);
   if (lower_case(without_bom(head).substr(0, 4)) == "nrrd") return open_nrrd(opening);
-  if (const bool hdf5 = is_hdf5(path); hdf5 || head.find("<SpimData") != std::string::npos) {
+  if (start.bytes.starts_with("\x93NUMPY")) return open_npy(opening, start);
+  if (head.starts_with("\x89PNG")) return open_png_slices(opening, {path});
+  if (head.starts_with("PK\x03\x04")) return open_zip(opening);
+  if (is_hdf5(path)) {
     opening.before_libhdf5();
-    return hdf5 ? open_hdf5(opening) : open_bdv_xml(opening);
+    return open_hdf5(opening);
   }
-  const bool gzipped = head.starts_with("\x1f\x8b\x08");
-  if (gzipped) head = read_gzip_head(path, kHeadBytes);
-  if (auto source = open_nifti(opening, head, gzipped)) return std::move(*source);
-  if (auto source = open_mrc(opening, head, gzipped)) return std::move(*source);
-  refuse_known_formats(head);
-  throw Error(ErrorCode::unsupported,
-              "it is not HDF5, BigDataViewer XML, Zarr, TIFF, NRRD, NIfTI or MRC. For bare voxels, give "
-              "--shape and --dtype");
+  if (has("<SpimData")) return open_bdv_xml(opening);
+  if (has("<VTKFile")) return open_vti(opening);
+  if (is_ome(head)) return open_ome_companion(opening);
+  // DICOM from before its signature starts like an MRC file of 8 columns.
+  const bool dicom = is_dicom(head);
+  if (dicom && head.substr(128, 4) == "DICM") return open_dicom_file(opening);
+  for (const auto open : {open_mgh, open_nifti, open_mrc}) {
+    if (auto source = open(opening, start)) return std::move(*source);
+  }
+  if (is_metaimage(head)) return open_metaimage(opening);
+  if (dicom) return open_dicom_file(opening);
+  refuse_format(path, start);
+}
+
+/// A stray picture does not hide the slices that it lies among.
+Source open_slices(const Opening& opening) {
+  std::vector<std::string> tiffs;
+  std::vector<std::string> pngs;
+  std::vector<std::string> others;
+  for (const std::string& path : list_folder(opening.spec.path)) {
+    const std::string ending = lower_case(std::filesystem::path(path).extension().string());
+    (ending == ".tif" || ending == ".tiff" ? tiffs : ending == ".png" ? pngs : others).push_back(path);
+  }
+  if (tiffs.size() > std::max<std::size_t>(others.size(), 1))
+    return open_tiff_slices(opening, in_slice_order(tiffs));
+  std::vector<std::string> dicoms = dicom_among(others);
+  std::erase_if(dicoms, [](const std::string& path) { return path.ends_with("/DICOMDIR"); });
+  if (dicoms.size() > std::max(tiffs.size(), pngs.size())) return open_dicom_folder(opening, dicoms);
+  if (tiffs.size() > 1 || (!tiffs.empty() && pngs.size() <= 1))
+    return open_tiff_slices(opening, in_slice_order(tiffs));
+  if (!pngs.empty()) return open_png_slices(opening, in_slice_order(pngs));
+  dicoms = dicom_among(list_tree(opening.spec.path));
+  if (!dicoms.empty()) return open_dicom_folder(opening, dicoms);
+  throw Error(
+      ErrorCode::unsupported,
+      "it is a folder with no Zarr, N5 or precomputed volume in it, and no TIFF, PNG or DICOM slices");
+}
+
+Source open_folder(const Opening& opening) {
+  const StoreOpener store = opener_for(opening.spec.path, {});
+  auto format = format_in(store, opening.spec.array, true);
+  if (!format && opening.spec.path.ends_with(".n5")) format = StoreFormat::n5;
+  return format ? open_as(*format, opening, store) : open_slices(opening);
 }
 
 }  // namespace
+
+bool is_tiff(std::string_view head) {
+  return head.starts_with("II*\0"sv) || head.starts_with("MM\0*"sv) || head.starts_with("II+\0"sv) ||
+         head.starts_with("MM\0+"sv);
+}
 
 void prepare_formats() {
   prepare_hdf5();
 }
 
 Source open_source(const Opening& opening) {
-  namespace fs = std::filesystem;
-  const fs::path path = opening.spec.path;
-  if (is_url(opening.spec.path)) return open_zarr(opening);
-  std::error_code shows_later;
-  const std::array zarr_names{"zarr.json", ".zarray", ".zgroup", ".zattrs"};
-  if (std::ranges::count(zarr_names, path.filename().string()) > 0) {
-    VolumeSpec folder = opening.spec;
-    folder.path = path.parent_path();
-    return open_zarr({folder, opening.files, opening.scratch, opening.found});
-  }
-  if (!fs::is_directory(path, shows_later)) return open_file(opening);
-  const bool zarr =
-      std::ranges::any_of(zarr_names, [&](const char* name) { return fs::exists(path / name, shows_later); });
-  return zarr ? open_zarr(opening) : open_tiff_folder(opening);
+  if (is_url(opening.spec.path)) return open_url(opening);
+  const std::filesystem::path path = opening.spec.path;
+  if (std::error_code shows_later; std::filesystem::is_directory(path, shows_later))
+    return open_folder(opening);
+  const std::string name = path.filename();
+  if (std::ranges::count(kZarrNames, name) == 0 &&
+      ((name != "attributes.json" && name != "info") || !opening.spec.shape.empty()))
+    return open_file(opening);
+  VolumeSpec folder = opening.spec;
+  folder.path = path.parent_path();
+  return open_folder({folder, opening.files, opening.scratch, opening.found});
 }
 
 void refuse_array_name(const VolumeSpec& spec) {

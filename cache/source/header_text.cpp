@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 #include <filesystem>
+#include <utility>
 
 #include "proto/error.h"
 #include "util/text.h"
@@ -55,6 +56,20 @@ Number parse_whole(std::string_view text, std::string_view what, const char* kin
 }
 
 }  // namespace
+
+HeaderLines::HeaderLines(std::string_view text)
+    : text_(text),
+      line_end_(text.substr(std::min(text.find_first_of("\r\n"), text.size()), 3).find('\n') ==
+                        std::string_view::npos
+                    ? '\r'
+                    : '\n') {}
+
+std::optional<std::string_view> HeaderLines::next() {
+  if (offset_ >= text_.size()) return std::nullopt;
+  const std::size_t end = std::min(text_.find(line_end_, offset_), text_.size());
+  const std::size_t start = std::exchange(offset_, end + 1);
+  return trimmed(text_.substr(start, end - start));
+}
 
 double number_in(std::string_view text, std::string_view what) {
   return parse_whole<double>(text, what, "a number");

@@ -52,6 +52,7 @@ struct Source {
 
   VolumeInfo info;
   std::vector<std::unique_ptr<Array>> levels;
+  bool holds_labels = false;  ///< The file says so, and a mean of them would be another label.
 };
 
 /// What a format is opened with. The files and the scratch outlive the source.

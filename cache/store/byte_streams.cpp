@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "proto/byte_size.h"
 #include "proto/error.h"
 #include "util/os/descriptor.h"
 
@@ -43,7 +44,33 @@ class FileBytes final : public ByteStream {
   std::uint64_t size_ = 0;
 };
 
+class BytesInMemory final : public ByteStream {
+ public:
+  explicit BytesInMemory(Buffer bytes) : bytes_(std::move(bytes)) {}
+
+  std::uint64_t size() const override { return bytes_.size(); }
+
+  void read(std::uint64_t offset, Bytes out) override {
+    ConstBytes rest = bytes_;
+    take_bytes(rest, offset);
+    std::ranges::copy(take_bytes(rest, out.size()), out.begin());
+  }
+
+ private:
+  Buffer bytes_;
+};
+
 }  // namespace
+
+std::unique_ptr<ByteStream> bytes_in_memory(Buffer bytes) {
+  return std::make_unique<BytesInMemory>(std::move(bytes));
+}
+
+std::string read_text_file(const std::string& path, std::size_t most_bytes) {
+  if (FileBytes(path).size() > most_bytes)
+    throw Error(ErrorCode::over_limit, fmt::format("{} is longer than {}", path, size_text(most_bytes)));
+  return read_head(path, most_bytes);
+}
 
 std::unique_ptr<ByteStream> open_bytes(const std::string& path) {
   return std::make_unique<FileBytes>(path);

@@ -1,4 +1,4 @@
-// Bytes that can be read at any offset: a file's, or those of a gzip stream in it.
+// Bytes that can be read at any offset: a file's, or those that are unpacked from it.
 #pragma once
 
 #include <memory>
@@ -23,6 +23,11 @@ class ByteStream {
 
 /// Throws `not_found` if there is no such file, and `unreadable` for any other failure.
 std::unique_ptr<ByteStream> open_bytes(const std::string& path);
+
+std::unique_ptr<ByteStream> bytes_in_memory(Buffer bytes);
+
+/// A text file, whole. Throws `over_limit` if it is longer than that.
+std::string read_text_file(const std::string& path, std::size_t most_bytes);
 
 /// Up to so many of the first bytes.
 std::string read_head(const std::string& path, std::size_t bytes);

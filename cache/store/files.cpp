@@ -143,7 +143,8 @@ bool Files::all_unchanged() const {
 }
 
 bool Files::is_alone_and_unchanged(const std::string& path) const {
-  if (count() != 1 || lazy() || headers_ != std::vector{path} || !in_memory_.empty()) return false;
+  if (count() != 1 || searched_folder || lazy() || headers_ != std::vector{path} || !in_memory_.empty())
+    return false;
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   struct stat status{};
   return ::fstat(file.get(), &status) == 0 && stamp_of(status) == stamps_.at(path);

@@ -85,6 +85,7 @@ class Files {
   std::size_t count() const { return stamps_.size() + (listing_ ? listing_->size() : 0); }
 
   bool open_in_libhdf5 = false;
+  bool searched_folder = false;   ///< So a file that is put there may join the volume.
   SharedListing earlier_listing;  ///< Of this state of the volume, to be taken in place of a new look.
   std::int64_t as_of_ns = 0;
   std::vector<UsedFile> witnesses;  ///< Parts that earlier reads used, for a store to look at again.

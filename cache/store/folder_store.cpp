@@ -1,12 +1,8 @@
-#include <fmt/format.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 
 #include "cache/store/byte_streams.h"
 #include "cache/store/object_store.h"
-#include "proto/byte_size.h"
 
 namespace brickcache {
 namespace {
@@ -23,7 +19,7 @@ bool behind_broken_link(std::filesystem::path path) {
   return false;
 }
 
-class FolderStore final : public ZarrStore {
+class FolderStore final : public ObjectStore {
  public:
   FolderStore(const std::string& folder, Files& files) : root_(folder + "/"), files_(files) {}
 
@@ -42,15 +38,12 @@ class FolderStore final : public ZarrStore {
   }
 
   bool remote() const override { return false; }
+  bool favours_ranges() const override { return true; }
 
   std::optional<std::string> read_text(const std::string& key) override {
     if (stamp_of_file(root_ + key) == kAbsent) return std::nullopt;
     files_.add_header(root_ + key);
-    std::string text = read_head(root_ + key, kMaxZarrMetadataBytes);
-    if (text.size() == kMaxZarrMetadataBytes)
-      throw Error(ErrorCode::over_limit,
-                  fmt::format("its {} is longer than {}", key, size_text(text.size())));
-    return text;
+    return read_text_file(root_ + key, kMaxMetadataBytes);
   }
 
   SharedListing watch(const std::vector<std::string>& prefixes, const AllKeys& all_keys,
@@ -91,11 +84,16 @@ class FolderStore final : public ZarrStore {
     }
   }
 
-  std::vector<std::string> nodes() override {
-    std::vector<std::string> found;
-    add_nodes("", found);
-    std::ranges::sort(found);
-    return found;
+  std::optional<std::vector<std::string>> folders_in(const std::string& prefix) override {
+    std::vector<std::string> names;
+    std::error_code unlisted;
+    for (std::filesystem::directory_iterator entry(root_ + prefix, unlisted), end; entry != end;
+         entry.increment(unlisted)) {
+      if (std::error_code broken; entry->is_directory(broken)) names.push_back(entry->path().filename());
+    }
+    if (unlisted == std::errc::permission_denied) return std::nullopt;
+    std::ranges::sort(names);
+    return names;
   }
 
  private:
@@ -110,7 +108,9 @@ class FolderStore final : public ZarrStore {
   /// Null if there are too many files, or some cannot be found.
   SharedListing list(const std::vector<std::string>& prefixes, const AllKeys& all_keys) const {
     // If every chunk is there, no folder need be read. Nested keys have up to several folders for each.
-    if (std::vector<std::string> expected = all_keys(kMaxWatchedFiles); seem_present(expected)) {
+    if (std::vector<std::string> expected =
+            all_keys ? all_keys(kMaxWatchedFiles) : std::vector<std::string>();
+        seem_present(expected)) {
       const auto listing = std::make_shared<Listing>(root_, std::move(expected));
       if (!listing->has_absent()) return listing;
     }
@@ -126,38 +126,12 @@ class FolderStore final : public ZarrStore {
     const std::string path = root_ + request.key;
     Object object{{}, stamp_of_file(path)};
     const auto file = open_bytes(path);
-    const bool whole = request.part == ObjectRequest::Part::whole;
-    if (whole ? file->size() > request.bytes
-              : file->size() < request.bytes || file->size() - request.bytes < request.offset)
-      throw Error(ErrorCode::unreadable,
-                  fmt::format("it has {} bytes, which is too {}", file->size(), whole ? "many" : "few"));
-    object.bytes.resize(whole ? file->size() : request.bytes);
-    object.offset = request.part == ObjectRequest::Part::tail ? file->size() - request.bytes : request.offset;
+    object.offset = start_of(request, file->size());
+    object.bytes.resize(request.part == ObjectRequest::Part::whole ? file->size() : request.bytes);
     object.size = file->size();
     file->read(object.offset, object.bytes);
     if (object.stamp == kAbsent) object.stamp = kNoStamp;
     return object;
-  }
-
-  void add_nodes(const std::string& prefix, std::vector<std::string>& found) const {
-    std::error_code unlisted;
-    if (std::ranges::count(prefix, '/') > 8) return;
-    for (std::filesystem::directory_iterator entry(root_ + prefix, unlisted), end;
-         entry != end && found.size() < 1000; entry.increment(unlisted)) {
-      if (std::error_code broken; !entry->is_directory(broken)) continue;
-      const auto text = [&](const char* name) {
-        const std::string path = entry->path() / name;
-        return ::access(path.c_str(), R_OK) != 0 ? "" : read_head(path, kMaxZarrMetadataBytes);
-      };
-      const std::string name = prefix + entry->path().filename().string();
-      const std::string metadata = text("zarr.json") + text(".zarray") + text(".zgroup") + text(".zattrs");
-      if (metadata.find("\"multiscales\"") != std::string::npos ||
-          metadata.find("\"fill_value\"") != std::string::npos) {
-        found.push_back(name);
-      } else if (!metadata.empty()) {
-        add_nodes(name + "/", found);
-      }
-    }
   }
 
   std::string root_;
@@ -167,7 +141,7 @@ class FolderStore final : public ZarrStore {
 
 }  // namespace
 
-std::shared_ptr<ZarrStore> open_folder_store(const std::string& folder, Files& files) {
+std::shared_ptr<ObjectStore> open_folder_store(const std::string& folder, Files& files) {
   return std::make_shared<FolderStore>(folder, files);
 }
 

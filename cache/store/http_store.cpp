@@ -6,7 +6,7 @@
 namespace brickcache {
 namespace {
 
-class HttpStore final : public ZarrStore {
+class HttpStore final : public ObjectStore {
  public:
   HttpStore(const std::string& url, const Caller& caller, Files& files)
       : fetcher_(url, caller), files_(files) {
@@ -40,7 +40,7 @@ class HttpStore final : public ZarrStore {
     if (!object.forbidden && !object.found()) tells_absence_ = true;
     if (tells_absence_) require_no_refusal();
     if (object.forbidden || !object.found()) return std::nullopt;
-    std::string text(reinterpret_cast<const char*>(object.bytes.data()), object.bytes.size());
+    std::string text = object.text();
     files_.add_text(text);
     files_.add_text(std::to_string(validator_of(object)));
     if (metadata_.name.empty()) metadata_ = {key, validator_of(object)};
@@ -66,8 +66,6 @@ class HttpStore final : public ZarrStore {
     if (!object.error) files_.touch_lazily({key, object.stamp, object.changed_ns});
   }
 
-  std::vector<std::string> nodes() override { return {}; }
-
  private:
   static constexpr std::chrono::seconds kDateSettles{2};
 
@@ -85,7 +83,7 @@ class HttpStore final : public ZarrStore {
   }
 
   Object fetch_metadata(const std::string& key) {
-    Object object = std::move(fetcher_.fetch({{key, kMaxZarrMetadataBytes}})[0]);
+    Object object = std::move(fetcher_.fetch({{key, kMaxMetadataBytes}})[0]);
     if (object.error)
       object.error =
           std::make_shared<Error>(object.error->code(), "cannot fetch " + key + ": " + object.error->what());
@@ -119,7 +117,7 @@ class HttpStore final : public ZarrStore {
 
 }  // namespace
 
-std::shared_ptr<ZarrStore> open_http_store(const std::string& url, const Caller& caller, Files& files) {
+std::shared_ptr<ObjectStore> open_http_store(const std::string& url, const Caller& caller, Files& files) {
   return std::make_shared<HttpStore>(url, caller, files);
 }
 

@@ -92,6 +92,15 @@ Listing::Listing(const std::string& root, std::vector<std::string> keys) {
     if (present) wait_out_tick(status);
     entries[i].stamp = present ? stamp_of(status) : kAbsent;
   });
+  pack(keys, std::move(entries));
+}
+
+Listing::Listing(std::vector<std::string> keys, Stamp stamp) {
+  std::ranges::sort(keys);
+  pack(keys, std::vector<Entry>(keys.size(), {stamp, 0}));
+}
+
+void Listing::pack(const std::vector<std::string>& keys, std::vector<Entry> entries) {
   std::string text;
   for (std::size_t i = 0; i < keys.size(); ++i) entries[i].key_end = text.append(keys[i]).size();
   const std::uint64_t count = keys.size();

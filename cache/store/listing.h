@@ -24,6 +24,9 @@ class Listing {
 
   /// Looks at the files, and waits until a write to any of them would show.
   Listing(const std::string& root, std::vector<std::string> keys);
+
+  /// For the members of one archive, which has this stamp.
+  Listing(std::vector<std::string> keys, Stamp stamp);
   explicit Listing(std::string bytes) : bytes_(std::move(bytes)) {}
 
   const std::string& bytes() const { return bytes_; }
@@ -42,6 +45,7 @@ class Listing {
     std::uint64_t key_end;  // In the text after the entries.
   };
 
+  void pack(const std::vector<std::string>& keys, std::vector<Entry> entries);
   Entry entry(std::size_t index) const;
   std::string_view key(std::size_t index) const;
 

@@ -160,7 +160,7 @@ void Catalog::recheck(const SharedEntry& entry, std::shared_ptr<std::vector<std:
 /// Null if its files have to be watched, and cannot be.
 SharedEntry Catalog::entry_for(const ReaderOutcome::Described& volume, const SourceRef& wanted) {
   const VolumeInfo& info = volume.info;
-  const bool labels = wanted.spec.labels;
+  const bool labels = wanted.spec.labels || info.spec.labels;
   const Key key = key_of(volume, wanted.caller);
   const auto found = entries_.find(key);
   SharedEntry entry = found != entries_.end() ? found->second : nullptr;

@@ -416,3 +416,9 @@ def test_a_fill_value_and_another_missing_value_are_both_left_out_of_means(cache
     with netCDF4.Dataset(tmp_path / "v.nc", "a") as file:
         file["v"].missing_value = np.array([32766, 32765], "i2")
     assert "more than two" in cache.refusal(tmp_path / "v.nc")
+
+
+def test_info_says_that_matlabs_axes_are_reversed(cache, tmp_path):
+    with h5py.File(tmp_path / "v.mat", "w", userblock_size=512) as file:
+        file.create_dataset("A", data=noise((3, 4, 5))).attrs["MATLAB_class"] = np.bytes_("uint16")
+    assert "MATLAB stores its axes reversed" in cache.output("info", tmp_path / "v.mat")

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import shutil
 import struct
@@ -72,7 +73,7 @@ def test_nrrd_headers_as_people_save_them(cache, tmp_path, header):
 @pytest.mark.parametrize(
     ("old", "new", "word"),
     [
-        ("raw", "bzip2", "bzip2"),
+        ("raw", "hex", "hex"),
         ("7 6 4", "7 6", "sizes"),
         ("7 6 4", "7 6 5", "truncated"),
         ("1 2 3", "1,5 2 3", "1,5"),
@@ -269,3 +270,117 @@ def test_no_file_is_written_under_another_formats_ending(cache, tmp_path, comman
     mrcfile.write(tmp_path / "v.mrc", noise((4, 4, 4)))
     done = cache.run(command, tmp_path / "v.mrc", "-o", tmp_path / name)
     assert done.returncode == 2 and "end the name in" in done.stderr and not (tmp_path / name).exists()
+
+
+@pytest.mark.parametrize("encoding", ["bzip2", "ascii"])
+@pytest.mark.parametrize("shape", [(9, 40, 70), (2, 9, 40, 70)])
+@pytest.mark.parametrize("dtype", ["u1", "i8", "f4"])
+def test_nrrd_in_bzip2_and_as_text(cache, tmp_path, encoding, shape, dtype):
+    data = (noise(shape, "f8") / -7 + 20).astype(dtype)
+    path = tmp_path / "v.nrrd"
+    nrrd.write(str(path), data, {"encoding": encoding}, index_order="C")
+    choice = ["--axes", "tzyx", "--time", 1] * (len(shape) - 3)
+    cache.check(data[1] if choice else data, path, *choice)
+    path.write_bytes(path.read_bytes()[:-50])
+    assert "truncated" in cache.refusal(path, *choice)
+
+
+def test_numbers_as_people_write_them(cache, tmp_path):
+    start = "NRRD0004\ntype: {}\ndimension: 2\nsizes: 3 2\nencoding: text\n\n"
+    path = tmp_path / "v.nrrd"
+    path.write_text(start.format("float") + " +1.5,\t-inf, 1e-60\r\n\r\nNaN 2E3 .5")
+    cache.check(np.array([[[1.5, -np.inf, 0], [np.nan, 2000, 0.5]]], "f4"), path)
+    for word in ("256", "-1", "1.5", "nan"):
+        path.write_text(start.format("uchar") + f"1 2.0 3 4e1 {word} 6")
+        assert f'"{word}" is no uint8' in cache.refusal(path)
+
+
+def test_bzip2_streams_of_many_members(cache, tmp_path):
+    data = noise((9, 40, 70), "f4")
+    mrcfile.write(tmp_path / "v.mrc", data)
+    nibabel.save(nibabel.Nifti1Image(data.T, AFFINE), tmp_path / "v.nii")
+    for name in ("v.mrc", "v.nii"):
+        whole = (tmp_path / name).read_bytes()
+        packed = bytearray(bz2.compress(whole[:5000]) + bz2.compress(whole[5000:]))
+        (tmp_path / f"{name}.bz2").write_bytes(packed)
+        cache.check(data, tmp_path / f"{name}.bz2")
+        packed[-500] ^= 1
+        (tmp_path / f"{name}.bz2").write_bytes(packed)
+        assert "bzip2" in cache.refusal(tmp_path / f"{name}.bz2")
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", [(70, 90, 130), (1, 40, 70), (40, 70), (5, 1, 1), (3, 40, 9, 7, 2)])
+@pytest.mark.parametrize(("dtype", "version"), [("u1", (1, 0)), (">i2", (2, 0)), ("f8", (3, 0))])
+def test_npy_is_served_as_numpy_indexes_it(cache, tmp_path, order, shape, dtype, version):
+    data = np.asarray(noise(shape, dtype), order=order)
+    with open(tmp_path / "v.npy", "wb") as file:
+        np.lib.format.write_array(file, data, version)
+    (tmp_path / "v.npy.gz").write_bytes(gzip.compress((tmp_path / "v.npy").read_bytes(), 1))
+    for name in ("v.npy", "v.npy.gz"):
+        if len(shape) == 5:
+            cache.check(data[2, ..., 1], tmp_path / name, "--axes", "tzyxc", "--time", 2, "--channel", 1)
+        else:
+            cache.check(data.reshape(-1, *shape[-2:]), tmp_path / name)
+
+
+def test_what_read_writes_is_read_again(cache, tmp_path):
+    data = noise((9, 40, 70), "f2")
+    np.save(tmp_path / "v.npy", data)
+    cache.output("read", tmp_path / "v.npy", "-o", tmp_path / "w.npy")
+    cache.check(data.astype("f4"), tmp_path / "w.npy")
+    (tmp_path / "w.npy").write_bytes((tmp_path / "w.npy").read_bytes()[:-1])
+    assert "truncated" in cache.refusal(tmp_path / "w.npy")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "words"), [("c8", "complex"), ("O", "|O"), ("u1,f4", "records"), ("M8[s]", "M8")]
+)
+def test_npy_that_holds_no_voxels(cache, tmp_path, dtype, words):
+    np.save(tmp_path / "v.npy", np.zeros((2, 3, 4), dtype))
+    assert words in cache.refusal(tmp_path / "v.npy")
+
+
+@pytest.mark.parametrize("name", ["v.mgh", "v.mgz"])
+@pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "f4"])
+def test_mgh(cache, tmp_path, name, dtype):
+    data = noise((2, 9, 41, 70), dtype)
+    nibabel.save(nibabel.MGHImage(data.T, AFFINE), tmp_path / name)
+    cache.check(data[1], tmp_path / name, "--time", 1)
+    info = cache.info(tmp_path / name)
+    assert (info["spacing"], np.array(info["transform"]), info["world"]) == ([3, 1.5, 2], zyx(AFFINE), "RAS")
+
+
+@pytest.mark.parametrize("ending", ["", ".gz"])
+@pytest.mark.parametrize("endianness", ["<", ">"])
+def test_analyze_has_no_sides(cache, tmp_path, ending, endianness):
+    data = noise((9, 40, 70), "i2")
+    header = nibabel.AnalyzeHeader(endianness=endianness)
+    header.set_data_dtype("i2")
+    nibabel.save(nibabel.AnalyzeImage(data.T, np.diag([-2, 1.5, 3, 1]), header), tmp_path / "v.img")
+    with open(tmp_path / "v.hdr", "r+b") as file:
+        file.seek(112)
+        file.write(struct.pack(f"{endianness}f", 0.5))  # SPM's scale.
+    for path in list(tmp_path.iterdir()) if ending else []:
+        path.with_name(path.name + ending).write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    for name in ("v.hdr", "v.img"):
+        cache.check(data, tmp_path / f"{name}{ending}")
+    info = cache.info(tmp_path / f"v.hdr{ending}")
+    assert (info["spacing"], info["world"], info["value_scale"]) == ([3, 1.5, 2], None, 0.5)
+    assert "sides are unknown" in cache.output("info", tmp_path / f"v.hdr{ending}")
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "words"),
+    [
+        ("v", b"ZISRAWFILE", "CZI, which is not supported: bioformats2raw"),
+        ("v", b"\xda\xce\xbe\x0a", "ND2, which is not supported: bioformats2raw"),
+        ("v.LIF", b"\x70\0\0\0", "LIF, which is not supported: bioformats2raw"),
+        ("v.mat", b"MATLAB 5.0 MAT-file", "-v7.3"),
+        ("v.npz", b"PK\x03\x04", ".npy"),
+    ],
+)
+def test_other_formats_are_refused_with_a_way_out(cache, tmp_path, name, start, words):
+    (tmp_path / name).write_bytes(start + bytes(2000))
+    assert words in cache.refusal(tmp_path / name)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 from conftest import noise
+from PIL import Image
 
 LAYOUTS = [
     {},
@@ -136,11 +137,6 @@ def test_a_truncated_stack_is_an_error(cache, tmp_path, options):
     assert "v.tif" in cache.refusal(path)
 
 
-def test_bilevel_pages_are_refused_by_name(cache, tmp_path):
-    tifffile.imwrite(tmp_path / "v.tif", noise((5, 8, 8)) > 60)
-    assert "1-bit" in cache.refusal(tmp_path / "v.tif")
-
-
 def slices_named(folder, names):
     data = noise((len(names), 8, 8))
     for name, plane in zip(names, data, strict=True):
@@ -249,3 +245,60 @@ def test_a_strip_that_was_never_written_is_of_a_write_that_was_cut_off(cache, tm
             tag = file.pages[0].tags[name]
             tag.overwrite((tag.value[0], 0))
     assert "rows 8 to 16" in cache.refusal(tmp_path / "v.tif")
+
+
+@pytest.mark.parametrize(
+    ("bits", "options"),
+    [
+        (1, {}),
+        (1, {"compression": "zlib", "tile": (16, 16)}),
+        (4, {"rowsperstrip": 3}),
+        (12, {}),
+        (12, {"tile": (16, 32)}),
+        (14, {"rowsperstrip": 7}),
+        (18, {}),
+    ],
+)
+def test_samples_that_are_not_whole_bytes(cache, tmp_path, bits, options):
+    data = np.random.default_rng(0).integers(0, 2**bits, (5, 20, 37)).astype(np.min_scalar_type(2**bits - 1))
+    stored = {"data": data > 0} if bits == 1 else {"data": data, "bitspersample": bits}
+    tifffile.imwrite(tmp_path / "v.tif", **stored, photometric="minisblack", **options)
+    cache.check(data, tmp_path / "v.tif")
+
+
+def test_a_fax_page(cache, tmp_path):
+    data = noise((1, 40, 70), "u1") // 100
+    Image.fromarray(data[0] > 0).save(tmp_path / "v.tif", compression="group4")
+    cache.check(data, tmp_path / "v.tif")
+    whole = (tmp_path / "v.tif").read_bytes()
+    (tmp_path / "v.tif").write_bytes(whole[:100] + bytes(40) + whole[140:])
+    assert "rows 0 to" in cache.refusal(tmp_path / "v.tif")
+
+
+@pytest.mark.parametrize("holder", ["set.companion.ome", "a0.ome.tif"])
+def test_an_ome_set_opens_by_any_member(cache, tmp_path, holder):
+    data = {"a": noise((3, 20, 30)), "b": noise((3, 20, 30), seed=1)}
+    images = "".join(
+        f'<Image Name="{name}"><Pixels DimensionOrder="XYZCT" SizeZ="3" SizeC="1" SizeT="1">'
+        + "".join(
+            f'<TiffData FirstZ="{2 - n}" IFD="0"><UUID FileName="{name}{n}.ome.tif">id:{name}{n}</UUID></TiffData>'
+            for n in range(3)
+        )
+        + "</Pixels></Image>"
+        for name in data
+    )
+    xml = f'<OME UUID="id:a0">{images}</OME>'
+    (tmp_path / holder).write_text("\ufeff" + xml)
+    for name, n in ((name, n) for name in data for n in range(3)):
+        path = tmp_path / f"{name}{n}.ome.tif"
+        pointer = f'<OME UUID="id:{name}{n}"><BinaryOnly MetadataFile="{holder}" UUID="id:a0"/></OME>'
+        tifffile.imwrite(
+            path, data[name][2 - n], description=xml if path.name == holder else pointer, metadata=None
+        )
+    cache.check(data["a"], tmp_path / holder, "--array", "a")
+    cache.check(data["b"], tmp_path / "b1.ome.tif")
+    (tmp_path / "b1.ome.tif").rename(tmp_path / "other.ome.tif")
+    assert "old name" in cache.refusal(tmp_path / "other.ome.tif")
+    assert "b1.ome.tif" in cache.refusal(tmp_path / "b2.ome.tif")
+    (tmp_path / holder).unlink()
+    assert f"{holder}, which is missing" in cache.refusal(tmp_path / "a1.ome.tif")

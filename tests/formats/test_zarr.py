@@ -1,12 +1,14 @@
 import base64
 import json
 import struct
+import zipfile
 
 import numcodecs
 import numpy as np
 import pytest
 import zarr
 from conftest import daemon, noise
+from web_server import serving
 from zarr import codecs
 
 V2 = [
@@ -328,3 +330,97 @@ def test_a_plane_of_a_large_blosc_chunk_costs_one_section_of_its_own_channel(tmp
         assert "Blosc" in cache.refusal(*words, "--region", "255:256,:,:")
         chunk.write_bytes(sound[:-1])
         assert "Blosc" in cache.refusal(*words, "--region", "0:1,:,:")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("BZ2", {}),
+        ("LZMA", {}),
+        ("Fletcher32", {}),
+        ("Adler32", {}),
+        ("Adler32", {"location": "end"}),
+        ("CRC32", {}),
+        ("CRC32C", {"location": "start"}),
+    ],
+)
+def test_more_of_numcodecs(cache, tmp_path, version, name, settings):
+    data = noise((9, 10, 11))
+    codec = getattr(numcodecs if version == 2 else codecs.numcodecs, name)(**settings)
+    zarr.create_array(tmp_path, data=data, chunks=(9, 10, 6), zarr_format=version, compressors=[codec])
+    cache.check(data, tmp_path)
+    chunk = tmp_path / ("0.0.1" if version == 2 else "c/0/0/1")
+    damaged = bytearray(chunk.read_bytes())
+    damaged[100] ^= 4
+    chunk.write_bytes(damaged)
+    assert "cannot read the chunk" in cache.refusal(tmp_path)
+
+
+@pytest.mark.parametrize(("letter", "order"), [("F", (2, 1, 0)), ("C", (0, 1, 2))])
+def test_the_transpose_of_early_version_3(cache, tmp_path, letter, order):
+    data = noise((9, 10, 11))
+    zarr.create_array(tmp_path, data=data, chunks=(4, 5, 6), filters=[codecs.TransposeCodec(order=order)])
+    metadata = json.loads((tmp_path / "zarr.json").read_text())
+    metadata["codecs"][0]["configuration"]["order"] = letter
+    (tmp_path / "zarr.json").write_text(json.dumps(metadata))
+    cache.check(data, tmp_path)
+
+
+def test_a_delta_after_a_transpose(cache, tmp_path):
+    data = noise((9, 10, 11), "i4")
+    for name, order in (("v", (1, 0, 2)), ("reversed", (2, 1, 0))):
+        filters = [codecs.TransposeCodec(order=order), codecs.numcodecs.Delta(dtype="int32")]
+        zarr.create_array(tmp_path / name, data=data, chunks=(4, 4, 4), filters=filters)
+    cache.check(data, tmp_path / "v")
+    assert "reversed axes" in cache.refusal(tmp_path / "reversed")
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+@pytest.mark.parametrize("options", [{"zarr_format": 2}, {"compressors": None}, {"shards": (8, 10, 12)}])
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_a_zip_store_has_the_last_of_each_name(cache, tmp_path, compression, options):
+    data = noise((16, 10, 11))
+    data[8:] = 0
+    with zarr.storage.ZipStore(tmp_path / "v.zip", mode="w", compression=compression) as store:
+        array = zarr.create_array(
+            store, name="a/b", shape=data.shape, dtype="u2", chunks=(4, 5, 6), **options
+        )
+        array[:8] = 9
+        array[:8] = data[:8]
+    cache.check(data, tmp_path / "v.zip")
+
+
+def test_a_zipped_folder_and_damage_to_it(cache, tmp_path):
+    data = noise((9, 10, 11))
+    zarr.create_array(tmp_path / "v.zarr", data=data, chunks=(9, 10, 6), compressors=None)
+    with zipfile.ZipFile(tmp_path / "v.zip", "w") as archive:
+        archive.writestr("__MACOSX/v.zarr/._zarr.json", "x")
+        for path in (tmp_path / "v.zarr").rglob("*"):
+            archive.write(path, path.relative_to(tmp_path))
+    cache.check(data, tmp_path / "v.zip")
+    whole = (tmp_path / "v.zip").read_bytes()
+    (tmp_path / "v.zip").write_bytes(whole.replace(data[4, 4, :6].tobytes(), bytes(12)))
+    assert "CRC" in cache.refusal(tmp_path / "v.zip")
+    (tmp_path / "v.zip").write_bytes(whole[:-100])
+    assert "truncated" in cache.refusal(tmp_path / "v.zip")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_plate_lists_its_images(cache, tmp_path, version):
+    def mark(path, **ome):
+        zarr.open_group(tmp_path / path, zarr_format=version).attrs.update(
+            ome if version == 2 else {"ome": ome}
+        )
+
+    data = noise((4, 5, 6))
+    mark("v", plate={"wells": [{"path": "A/1"}, {"path": "B/3"}]})
+    for number, well in enumerate(("v/A/1", "v/B/3")):
+        mark(well, well={"images": [{"path": "0"}]})
+        mark(f"{well}/0", multiscales=[{"datasets": [{"path": "s"}]}])
+        zarr.create_array(tmp_path / well / "0/s", data=data + number, zarr_format=version)
+    with serving(tmp_path) as server:
+        for name in (tmp_path / "v", server.url):
+            assert "\n  A/1/0\n  B/3/0" in cache.refusal(name)
+            cache.check(data + 1, name, "--array", "B/3/0")
+    cache.check(data, tmp_path / "v/A/1")

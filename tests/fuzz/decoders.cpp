@@ -39,7 +39,7 @@ void decode_part_of_blosc(ConstBytes in, std::size_t chunk_bytes) {
 
 void decode_chunk(std::string_view input) {
   ConstBytes in = std::as_bytes(std::span(input));
-  const std::uint64_t which = take_big_endian(in, 1) % 10;
+  const std::uint64_t which = take_big_endian(in, 1) % 11;
   const std::size_t room = take_big_endian(in, 2);
   if (which == 9) return load_cache_entry(input.substr(3));
   std::array<unsigned, 5> settings{};
@@ -50,6 +50,7 @@ void decode_chunk(std::string_view input) {
     const std::array plain{inflate_zlib, inflate_gzip,     decode_zstd,    decode_blosc,
                            decode_lzf,   decode_sized_lz4, decode_hdf5_lz4};
     if (which < plain.size()) return plain.at(which)(in, out);
+    if (which == 10) return decode_java_lz4(in, out);
     if (which == 7) return decode_bitshuffle(in, out, settings);
     const std::size_t bytes = std::min(in.size(), out.size());
     fletcher32(in);

@@ -1,7 +1,8 @@
-"""Writes small sound inputs for each fuzz target: seeds.py FOLDER"""
+"""Writes small sound inputs for each fuzz target: python -m fuzz.seeds FOLDER, from tests/"""
 
 import json
 import os
+import shutil
 import struct
 import sys
 import tempfile
@@ -10,14 +11,20 @@ from pathlib import Path
 
 import h5py
 import hdf5plugin
+import imagecodecs
 import mrcfile
 import netCDF4
 import nibabel
 import nrrd
 import numcodecs
 import numpy as np
+import SimpleITK as sitk
 import tifffile
 import zarr
+from formats import test_n5, test_precomputed
+from formats.dicom_files import write_enhanced, write_series
+from formats.test_itk_and_vtk import write_vti
+from pydicom import uid
 
 V = (np.arange(3 * 4 * 18) % 23 + 1).astype("u2").reshape(3, 4, 18)
 V5 = np.stack([np.stack([V[:, :, :5]] * 2)] * 2)
@@ -34,7 +41,7 @@ def nrrds():
         "space origin": [1, 2, 3],
         "space units": ["mm"] * 3,
     }
-    for encoding in ("raw", "gzip"):
+    for encoding in ("raw", "gzip", "bzip2", "ascii"):
         for name in ("v.nrrd", "v.nhdr"):
             nrrd.write(name, V, {**header, "encoding": encoding})
             yield name
@@ -93,6 +100,8 @@ def tiffs():
         words = {"axes": "CZYX", "PhysicalSizeX": 0.5, "PhysicalSizeZ": 2, "PhysicalSizeZUnit": "nm"}
         file.write(V5[0], subifds=1, metadata=words, photometric="minisblack")
         file.write(V5[0, :, :, ::2, ::2], subfiletype=1, photometric="minisblack")
+    yield "v.tif"
+    tifffile.imwrite("v.tif", V, photometric="minisblack", bitspersample=12)
     yield "v.tif"
     for z in range(3):
         tifffile.imwrite(f"slice{5 * z}.tif", V[z])
@@ -191,14 +200,90 @@ def bdvs():
     yield "v.xml"
 
 
+def small_raws():
+    for data in (V, np.asfortranarray(V.astype(">f4"))):
+        np.save("v.npy", data)
+        yield "v.npy"
+    for name in ("v.mgh", "v.mgz"):
+        nibabel.save(nibabel.MGHImage(V.astype("i2"), np.eye(4)), name)
+        yield name
+    nibabel.save(nibabel.AnalyzeImage(V.astype("i2"), np.eye(4)), "v.hdr")
+    yield "v.hdr"
+
+
+def metaimages():
+    for name, compressed in (("v.mha", False), ("v.mha", True), ("v.mhd", False)):
+        sitk.WriteImage(sitk.GetImageFromArray(V), name, compressed)
+        yield name
+    for rest in (
+        "HeaderSize = -1\nElementDataFile = s%d 0 2 1\n",
+        "BinaryData = False\nElementDataFile = LIST\ns0\ns1\ns2\n",
+    ):
+        for z in range(3):
+            np.savetxt(f"s{z}", V[z], "%d")
+        Path("v.mhd").write_text(f"NDims = 3\nDimSize = 18 4 3\nElementType = MET_SHORT\n{rest}")
+        yield "v.mhd"
+
+
+def vtis():
+    for mode in ("SetDataModeToAscii", "SetDataModeToBinary", "EncodeAppendedDataOff"):
+        for compressor in ("None", "ZLib", "LZ4"):
+            write_vti("v.vti", V.shape, [mode, f"SetCompressorTypeTo{compressor}"], {"v": V})
+            yield "v.vti"
+
+
+def pngs():
+    for data in (V, np.ones((3, 4, 5, 3), "u1")):
+        for z in range(3):
+            imagecodecs.imwrite(f"{z}.png", data[z])
+        yield "."
+
+
+def dicoms():
+    for syntax in (uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.RLELossless):
+        write_series(Path(), V, syntax=syntax, each=lambda z: {"RescaleSlope": z + 1})
+        yield "."
+    for syntax in (uid.ExplicitVRBigEndian, uid.RLELossless, uid.JPEGLSLossless):
+        write_enhanced(Path("v.dcm"), V5[0], list(np.ndindex(2, 3)), syntax=syntax, fragments=2)
+        yield "v.dcm"
+
+
+def n5s():
+    for name in ("raw", "gzip", "bzip2"):
+        test_n5.write(Path.cwd(), V, (2, 4, 16), {"type": name}, resolution=[1, 2, 3], axes=list("xyz"))
+        yield "."
+    for view in ("c0", "setup0/timepoint0"):
+        test_n5.annotate(
+            Path(), scales=[[1, 1, 1], [2, 2, 1]], pixelResolution={"unit": "um", "dimensions": [1, 1, 2]}
+        )
+        test_n5.write_pyramid(Path.cwd() / view, V)
+        yield "."
+
+
+def precomputeds():
+    for dtype, scale in (("u2", {}), ("u1", {"encoding": "jpeg"}), ("u8", test_precomputed.LABELS)):
+        for shards in ({}, test_precomputed.sharding(True, (0, 1, 1), "raw")):
+            test_precomputed.write(
+                Path.cwd(), V[None].astype(dtype), chunk_size=[16, 4, 2], **scale, **shards
+            )
+            yield "."
+
+
+def zips():
+    for options in ({}, {"shards": (4, 4, 32)}):
+        with zarr.storage.ZipStore("v.zip", mode="w") as store:
+            zarr.create_array(store, name="a", data=V, chunks=(2, 4, 16), compressors=None, **options)
+        yield "v.zip"
+
+
 def packed(writer):
     """What the writer has put into the working folder at each of its steps, as the fuzzer takes it."""
     for first in writer():
         files = sorted(path for path in Path().rglob("*") if path.is_file())
         parts = {first: b""} | {str(path): path.read_bytes() for path in files}
         yield b"\n@@@".join(name.encode() + b"\n" + data for name, data in parts.items())
-        for path in files:
-            path.unlink()
+        for path in list(Path().iterdir()):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def chunks():
@@ -220,6 +305,7 @@ def chunks():
     for name, code in (("none", 0), ("lz4", 2), ("zstd", 3)):
         yield seed(7, stored(**hdf5plugin.Bitshuffle(nelems=64, cname=name)), (2, 64, code))
     yield seed(8, V.tobytes())
+    yield seed(10, test_n5.java_lz4(V.tobytes()))
     yield b"\x09" + bytes(10) + numcodecs.LZ4().encode(bytes(64))[4:]
 
 
@@ -231,6 +317,14 @@ FORMATS = {
     "zarr": zarrs,
     "hdf5": hdf5s,
     "bdv": bdvs,
+    "raw": small_raws,
+    "metaimage": metaimages,
+    "vti": vtis,
+    "png": pngs,
+    "dicom": dicoms,
+    "n5": n5s,
+    "precomputed": precomputeds,
+    "zip": zips,
 }
 TARGETS = {name: packed(writer) for name, writer in FORMATS.items()} | {
     "codecs": chunks(),

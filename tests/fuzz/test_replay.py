@@ -21,7 +21,7 @@ def outcomes(target, paths):
 @pytest.fixture(scope="module")
 def seeds(tmp_path_factory):
     folder = tmp_path_factory.mktemp("seeds")
-    subprocess.run([sys.executable, "-B", HERE / "seeds.py", folder], check=True)
+    subprocess.run([sys.executable, "-B", "-m", "fuzz.seeds", folder], cwd=HERE.parent, check=True)
     return folder
 
 

@@ -39,6 +39,7 @@ void print_json(const OpenLevel& level) {
                   {"spacing_unit", info.spacing ? Json(info.spacing_unit) : Json()},
                   {"transform", info.transform ? Json(*info.transform) : Json()},
                   {"world", info.world.empty() ? Json() : Json(info.world)},
+                  {"note", info.note.empty() ? Json() : Json(info.note)},
                   {"value_scale", info.value_scale},
                   {"value_offset", info.value_offset},
                   {"missing_value", info.missing_value},
@@ -86,6 +87,7 @@ void print_text(const OpenLevel& level) {
   for (const double marker : {info.missing_value, info.other_missing_value}) {
     if (!std::isnan(marker)) row("missing", fmt::format("{:g}, as stored", marker));
   }
+  if (!info.note.empty()) row("note", info.note);
   row("codec", info.codec);
   for (std::size_t i = 0; i < info.levels.size(); ++i) {
     const LevelInfo& each = info.levels[i];

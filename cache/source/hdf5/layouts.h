@@ -26,7 +26,4 @@ std::vector<AxisMeaning> hdf5_axes(const Hdf5File& file, const Hdf5Array& array,
 /// The array that a NeXus file marks as the one to show, or "".
 std::string nexus_signal(const Hdf5File& file, const std::vector<std::string>& candidates);
 
-/// For a layout that keeps each time point and channel in an array of its own.
-Axes separate_volumes(const VolumeSpec& spec, std::uint64_t time_points, std::uint64_t channels);
-
 }  // namespace brickcache

@@ -100,6 +100,9 @@ Source open_hdf5(const Opening& opening) {
   }
   describe_axes(source.info, spec, axes, meanings);
   source.info.format = H5Aexists(file.id(), "_NCProperties") > 0 ? "NetCDF-4" : "HDF5";
+  if (H5Aexists(array.dataset.get(), "MATLAB_class") > 0)
+    source.info.note =
+        "MATLAB stores its axes reversed: its A(i, j, k) is at z = k - 1, y = j - 1, x = i - 1.";
   // NetCDF has a default marker for each type but bytes, which it makes the dataset's fill value.
   double fill = NAN;
   H5D_fill_value_t defined{};
@@ -113,12 +116,6 @@ Source open_hdf5(const Opening& opening) {
   source.add_level(cut_short ? open_filled_out(std::move(array), shape, source.info.spec, opening.files)
                              : open_hdf5_voxels(std::move(array), axes, opening.files));
   return source;
-}
-
-Axes separate_volumes(const VolumeSpec& spec, std::uint64_t time_points, std::uint64_t channels) {
-  if (!spec.axes.empty() && spec.axes != "tczyx")
-    throw Error(ErrorCode::bad_request, "the file says which axis is which: leave out --axes");
-  return {{time_points, channels, 2, 2, 2}, spec, "tc???"};
 }
 
 }  // namespace brickcache

@@ -20,7 +20,7 @@ constexpr int kImodStandardOrigin = 4;
 constexpr int kImodFourBits = 16;
 
 bool has_mrc_ending(std::filesystem::path path) {
-  if (path.extension() == ".gz") path.replace_extension();
+  if (path.extension() == ".gz" || path.extension() == ".bz2") path.replace_extension();
   return std::ranges::count(words_of(".mrc .mrcs .map .rec .st .ali .ccp4"),
                             lower_case(path.extension().string())) > 0;
 }
@@ -31,7 +31,8 @@ bool is_mrc(const std::string& path, std::string_view head) {
   return head.size() >= kMrcHeaderBytes && (head.substr(208, 3) == "MAP" || has_mrc_ending(path));
 }
 
-std::optional<Source> open_mrc(const Opening& opening, std::string_view head, bool gzipped) {
+std::optional<Source> open_mrc(const Opening& opening, const FileHead& start) {
+  const std::string_view head = start.bytes;
   if (!is_mrc(opening.spec.path, head)) return std::nullopt;
   // The machine stamp is often missing or wrong. The axis numbers and the mode are small in one byte order
   // only.
@@ -61,8 +62,7 @@ std::optional<Source> open_mrc(const Opening& opening, std::string_view head, bo
   RawLayout layout{{},
                    stored_type(fmt::format("{}{}", big_endian ? '>' : '<', mode->second)),
                    {},
-                   {{opening.spec.path, std::int64_t{kMrcHeaderBytes} + word(23),
-                     gzipped ? std::optional<std::uint64_t>(0) : std::nullopt}}};
+                   {{opening.spec.path, std::int64_t{kMrcHeaderBytes} + word(23), start.stream}}};
 
   // Which of X, Y and Z the columns, rows and sections run along.
   std::array<int, kAxes> along{word(16), word(17), word(18)};

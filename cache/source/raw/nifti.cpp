@@ -1,13 +1,12 @@
-// NIfTI-1 and NIfTI-2, in one file or as a .hdr with its .img.
+// NIfTI-1 and NIfTI-2, in one file or as a .hdr with its .img, and Analyze 7.5, whose header NIfTI-1 extends.
 #include <fmt/format.h>
 
 #include <filesystem>
 #include <map>
 
 #include "cache/source/formats.h"
+#include "cache/source/header_text.h"
 #include "cache/source/raw/raw_array.h"
-#include "cache/store/byte_streams.h"
-#include "cache/store/gzip_stream.h"
 #include "util/text.h"
 
 namespace brickcache {
@@ -91,7 +90,7 @@ class NiftiHeader {
 };
 
 /// x is fastest, then y, z, time and the components of a vector. Those of a colour come before x.
-RawLayout nifti_layout(const NiftiHeader& header) {
+RawLayout nifti_layout(const NiftiHeader& header, const std::string& unit) {
   const std::map<int, const char*> types{{2, "u1"},     {4, "i2"},     {8, "i4"},    {16, "f4"},
                                          {32, "c8"},    {64, "f8"},    {128, "u1"},  {256, "i1"},
                                          {512, "u2"},   {768, "u4"},   {1024, "i8"}, {1280, "u8"},
@@ -111,7 +110,7 @@ RawLayout nifti_layout(const NiftiHeader& header) {
       throw Error(ErrorCode::unreadable, fmt::format("its header gives axis {} a length of {}", i, length));
     if (i > kAxes && length == 1) continue;
     layout.shape.push_back(static_cast<std::uint64_t>(length));
-    layout.axes.push_back({names[i - 1], std::abs(header.pixdim(i)), 0, header.unit()});
+    layout.axes.push_back({names[i - 1], std::abs(header.pixdim(i)), 0, unit});
   }
   if (type->first == 128 || type->first == 2304) {
     layout.shape.push_back(type->first == 128 ? 3 : 4);
@@ -120,15 +119,17 @@ RawLayout nifti_layout(const NiftiHeader& header) {
   return layout;
 }
 
-/// The other file of a pair, gzipped or not. Empty if there is none.
+/// The other file of a pair, compressed or not. Empty if there is none.
 std::string partner_of(std::filesystem::path path, const char* own, const char* other) {
-  if (lower_case(path.extension().string()) == ".gz") path.replace_extension();
+  if (const std::string ending = lower_case(path.extension().string()); ending == ".gz" || ending == ".bz2")
+    path.replace_extension();
   if (lower_case(path.extension().string()) != own) return "";
   std::string upper = other;
   std::ranges::transform(upper, upper.begin(), [](char letter) {
     return letter == '.' ? letter : static_cast<char>(letter - 'a' + 'A');
   });
-  for (const std::string& ending : {std::string(other), upper, std::string(other) + ".gz"}) {
+  for (const std::string& ending :
+       {std::string(other), upper, std::string(other) + ".gz", std::string(other) + ".bz2"}) {
     std::error_code absent;
     if (std::string name = std::filesystem::path(path).replace_extension().concat(ending);
         std::filesystem::exists(name, absent))
@@ -139,12 +140,13 @@ std::string partner_of(std::filesystem::path path, const char* own, const char* 
 
 }  // namespace
 
-std::optional<Source> open_nifti(const Opening& opening, std::string_view head, bool gzipped) {
+std::optional<Source> open_nifti(const Opening& opening, const FileHead& start) {
   std::string data = opening.spec.path;
+  std::string_view head = start.bytes;
   std::string paired_head;
   if (const std::string header = partner_of(data, ".img", ".hdr"); !header.empty()) {
     opening.files.add_header(header);
-    head = paired_head = header.ends_with(".gz") ? read_gzip_head(header, 540) : read_head(header, 540);
+    head = paired_head = FileHead(header, 540).bytes;
   }
   if (head.size() < 348) return std::nullopt;
   const bool big_endian = head[0] == 0;
@@ -156,28 +158,43 @@ std::optional<Source> open_nifti(const Opening& opening, std::string_view head, 
       (magic == "n+" || magic == "ni") && version[0] >= '1' && version[0] <= '9' && version[1] == 0;
   // An MRC file starts with its number of columns.
   if (!signed_as_nifti && paired_head.empty() && is_mrc(opening.spec.path, head)) return std::nullopt;
-  if (!signed_as_nifti)
-    throw Error(ErrorCode::unsupported,
-                "it is Analyze 7.5, which does not say which side is left and is not supported");
-  if (magic == "ni" && paired_head.empty()) {
+  const bool analyze = !signed_as_nifti;
+  if (analyze && size != 348) return std::nullopt;
+  std::optional<PackedStream> stream = start.stream;
+  if ((analyze || magic == "ni") && paired_head.empty()) {
     data = partner_of(data, ".hdr", ".img");
     if (data.empty())
       throw Error(ErrorCode::not_found,
-                  "it is a NIfTI header, and the .img file of the same name is missing");
-    gzipped = data.ends_with(".gz");
+                  fmt::format("it is {} header, and the .img file of the same name is missing",
+                              analyze ? "an Analyze" : "a NIfTI"));
+    opening.files.add_part(data);
+    stream = as_stream(packing_of(read_head(data, 16)));
   }
 
   const NiftiHeader header(head, size == 540, big_endian);
-  RawLayout layout = nifti_layout(header);
+  // Where NIfTI has its intent, Analyze has the name of a unit. Nearly all leave that empty, and mean
+  // millimeters.
+  const std::string named_unit(head.substr(56, std::min<std::size_t>(head.find('\0', 56) - 56, 4)));
+  RawLayout layout = nifti_layout(header, !analyze                      ? header.unit()
+                                          : unit_length(named_unit) > 0 ? named_unit
+                                                                        : "millimeter");
   if (std::clamp(header.voxel_offset(), 0.0, 1e15) != header.voxel_offset())
     throw Error(ErrorCode::unreadable, "its vox_offset is impossible");
   // Some writers leave it 0, for voxels that follow the header.
-  const auto offset =
-      std::max<std::int64_t>(static_cast<std::int64_t>(header.voxel_offset()), magic == "n+" ? size + 4 : 0);
-  layout.parts = {{data, offset, gzipped ? std::optional<std::uint64_t>(0) : std::nullopt}};
-  Source source = open_raw(opening, size == 540 ? "NIfTI-2" : "NIfTI-1", std::move(layout));
-  if (const auto transform = header.transform()) set_transform(source.info, *transform, header.unit(), "RAS");
-  // Colours are never scaled.
+  const auto offset = std::max<std::int64_t>(static_cast<std::int64_t>(header.voxel_offset()),
+                                             !analyze && magic == "n+" ? size + 4 : 0);
+  layout.parts = {{data, offset, stream}};
+  Source source = open_raw(opening,
+                           analyze       ? "Analyze"
+                           : size == 540 ? "NIfTI-2"
+                                         : "NIfTI-1",
+                           std::move(layout));
+  if (analyze) {
+    source.info.note = "Analyze does not say which side is left, so its sides are unknown.";
+  } else if (const auto transform = header.transform()) {
+    set_transform(source.info, *transform, header.unit(), "RAS");
+  }
+  // Colours are never scaled. SPM keeps Analyze's scale in the same fields.
   if (header.datatype() != 128 && header.datatype() != 2304)
     set_value_scaling(source.info, header.slope(), header.intercept());
   return source;

@@ -1,9 +1,7 @@
 // NRRD, with its data attached or in other files. Its header lists axes fastest first.
 #include <fmt/format.h>
-#include <fmt/printf.h>
 
 #include <map>
-#include <regex>
 
 #include "cache/source/formats.h"
 #include "cache/source/header_text.h"
@@ -16,22 +14,19 @@ namespace brickcache {
 namespace {
 
 constexpr std::size_t kMaxNrrdHeaderBytes = 4 * kMiB;
-constexpr std::size_t kMaxNrrdFiles = 100'000;
 
 class NrrdHeader {
  public:
   explicit NrrdHeader(const std::string& path) {
     const std::string text = read_head(path, kMaxNrrdHeaderBytes);
-    // Attached data may start with any byte, so the first line decides.
-    const std::size_t first_end = std::min(text.find_first_of("\r\n"), text.size());
-    const char line_end = text.substr(first_end, 3).find('\n') == std::string::npos ? '\r' : '\n';
-    for (bool first = true; data_offset < text.size(); first = false) {
-      const std::size_t end = std::min(text.find(line_end, data_offset), text.size());
-      const std::string_view line = trimmed(std::string_view(text).substr(data_offset, end - data_offset));
-      data_offset = end + 1;
-      if (end == kMaxNrrdHeaderBytes) break;
+    HeaderLines lines(text);
+    for (bool first = true; const auto next = lines.next(); first = false) {
+      const std::string_view line = *next;
+      data_offset = lines.offset();
+      if (data_offset > kMaxNrrdHeaderBytes) break;
       if (line.empty()) {
-        const std::string rest = lower_case(std::string_view(text).substr(std::min(end, text.size()), 4096));
+        const std::string rest =
+            lower_case(std::string_view(text).substr(std::min(data_offset, text.size()), 4096));
         if (find("datafile").empty() && rest.find("data file:") != std::string::npos)
           throw Error(ErrorCode::unreadable, "a blank line ends its header before 'data file'");
         return;
@@ -103,6 +98,17 @@ class NrrdHeader {
   std::map<std::string, std::string> fields_;
 };
 
+std::optional<Packing> nrrd_packing(const NrrdHeader& header) {
+  const std::string encoding = lower_case(header.require("encoding"));
+  if (encoding == "raw") return std::nullopt;
+  if (encoding == "gzip" || encoding == "gz") return Packing::gzip;
+  if (encoding == "bzip2" || encoding == "bz2") return Packing::bzip2;
+  if (encoding == "text" || encoding == "txt" || encoding == "ascii") return Packing::text;
+  throw Error(ErrorCode::unsupported,
+              fmt::format("the NRRD encoding '{}' is not supported: unu save -f nrrd -e raw converts it",
+                          encoding.substr(0, 80)));
+}
+
 StoredType nrrd_type(const NrrdHeader& header) {
   std::string name = fmt::format("{}", fmt::join(words_of(lower_case(header.require("type"))), ""));
   if (name.ends_with("_t")) name.resize(name.size() - 2);
@@ -121,30 +127,12 @@ StoredType nrrd_type(const NrrdHeader& header) {
     if (std::ranges::count(words_of(others), name) > 0) name = type;
   }
   StoredType stored = stored_type(name);
-  if (stored.width() == 1) return stored;
+  if (stored.width() == 1 || nrrd_packing(header) == Packing::text) return stored;
   const std::string endian = lower_case(header.require("endian"));
   if (endian != "big" && endian != "little")
     throw Error(ErrorCode::unreadable, fmt::format("its endian is '{}', not big or little", endian));
   stored.big_endian = endian == "big";
   return stored;
-}
-
-std::vector<std::string> nrrd_file_names(const NrrdHeader& header) {
-  const std::string field = header.find("datafile");
-  if (!header.listed_files.empty()) return header.listed_files;
-  static const std::regex kPattern(R"(([^%]*%0?\d?[diu][^%]*?)\s+(-?\d+)\s+(-?\d+)\s+(-?\d+)(\s+\d+)?)");
-  std::smatch match;
-  if (field.size() > 1024 || !std::regex_match(field, match, kPattern)) return {field};
-  const auto number = [&](int i) {
-    return std::clamp<std::int64_t>(integer_in(match.str(i), "data file's count"), INT32_MIN, INT32_MAX);
-  };
-  std::vector<std::string> names;
-  for (std::int64_t i = number(2); number(4) > 0 ? i <= number(3) : i >= number(3); i += number(4)) {
-    if (names.size() == kMaxNrrdFiles)
-      throw Error(ErrorCode::over_limit, fmt::format("it names more than {} data files", kMaxNrrdFiles));
-    names.push_back(fmt::sprintf(match.str(1), i));
-  }
-  return names;
 }
 
 std::uint64_t after_lines(const std::string& path, std::uint64_t offset, std::int64_t lines) {
@@ -158,32 +146,27 @@ std::uint64_t after_lines(const std::string& path, std::uint64_t offset, std::in
   return offset;
 }
 
-std::vector<RawPart> nrrd_parts(const std::string& path, const NrrdHeader& header, const StoredIndex& shape) {
-  const std::string encoding = lower_case(header.require("encoding"));
-  const bool gzipped = encoding == "gzip" || encoding == "gz";
-  if (!gzipped && encoding != "raw")
-    throw Error(ErrorCode::unsupported,
-                fmt::format("the NRRD encoding '{}' is not supported: only raw and gzip are", encoding));
+std::vector<RawPart> nrrd_parts(const std::string& path, const NrrdHeader& header, VoxelType type) {
+  const std::optional<Packing> packing = nrrd_packing(header);
   const auto skip = [&](const char* name) {
     return header.find(name).empty() ? 0 : integer_in(header.find(name), name);
   };
   const std::int64_t bytes = skip("byteskip");
-  if (bytes < RawPart::kAtTheEnd || bytes > INT64_MAX / 2)
+  if (bytes < RawPart::kAtTheEnd || bytes > INT64_MAX / 2 || (bytes < 0 && packing == Packing::text))
     throw Error(ErrorCode::unreadable, "its 'byte skip' is impossible");
   const bool attached = header.find("datafile").empty();
   std::vector<RawPart> parts;
-  for (const std::string& name : nrrd_file_names(header)) {
+  for (const std::string& name :
+       header.listed_files.empty() ? numbered_names(header.find("datafile")) : header.listed_files) {
     const std::string file = attached ? path : beside(path, name);
     const std::uint64_t start = after_lines(file, attached ? header.data_offset : 0, skip("lineskip"));
-    parts.push_back(gzipped ? RawPart{file, bytes, start}
-                            : RawPart{file, bytes < 0 ? bytes : static_cast<std::int64_t>(start) + bytes});
+    RawPart& part =
+        parts.emplace_back(RawPart{file, bytes < 0 ? bytes : static_cast<std::int64_t>(start) + bytes});
+    if (!packing) continue;
+    // Bytes are skipped after a stream is decompressed, but before text is read.
+    part = *packing == Packing::text ? RawPart{file, 0, PackedStream{*packing, start + bytes, type}}
+                                     : RawPart{file, bytes, PackedStream{*packing, start}};
   }
-  // The files divide the slowest axis, or are one for each place along the slowest few.
-  std::uint64_t places = 1;
-  for (std::size_t i = 0; i < shape.size() && places < parts.size(); ++i) places *= shape[i];
-  if (parts.empty() || (places != parts.size() && shape[0] % parts.size() != 0))
-    throw Error(ErrorCode::unreadable,
-                fmt::format("its {} data files do not divide its sizes evenly", parts.size()));
   return parts;
 }
 
@@ -259,7 +242,8 @@ Source open_nrrd(const Opening& opening) {
     if (const auto steps = nrrd_vector(direction, "space directions"); steps.size() == 2)
       axis.step = std::hypot(steps[0], steps[1]);
   }
-  layout.parts = nrrd_parts(opening.spec.path, header, layout.shape);
+  layout.parts = nrrd_parts(opening.spec.path, header, layout.stored.type);
+  require_even_parts(layout);
   Source source = open_raw(opening, "NRRD", std::move(layout));
   place_nrrd(source.info, header, rank);
   return source;

@@ -1,5 +1,4 @@
-// A dense array in one file or several, plain or gzipped: what NRRD, NIfTI, MRC, bare raw and large ImageJ
-// files share.
+// A dense array in one file or several, plain or packed: what most formats without chunks come down to.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +6,7 @@
 
 #include "cache/source/placement.h"
 #include "cache/source/source.h"
-#include "cache/store/byte_streams.h"
+#include "cache/store/packed_stream.h"
 
 namespace brickcache {
 
@@ -15,8 +14,8 @@ struct RawPart {
   static constexpr std::int64_t kAtTheEnd = -1;
 
   std::string path;
-  std::int64_t offset = 0;                     ///< Of the voxels, in the unpacked bytes if there is a stream.
-  std::optional<std::uint64_t> gzip_offset{};  ///< Where the stream starts.
+  std::int64_t offset = 0;  ///< Of the voxels, in the unpacked bytes if there is a stream.
+  std::optional<PackedStream> stream{};
 };
 
 struct RawLayout {
@@ -27,8 +26,17 @@ struct RawLayout {
 
   /// For a part whose bytes have to be decoded in some other way, which `codec` names.
   std::function<std::unique_ptr<ByteStream>()> decode{};
-  std::string codec = "gzip";
+  std::string codec{};
+
+  bool first_axis_fastest = false;  ///< As in Fortran. The axes are still served in the order of `shape`.
 };
+
+/// The parts of a header that names its files one by one. Throws unless they divide the slowest axis, or are
+/// one for each place along the slowest few.
+void require_even_parts(const RawLayout& layout);
+
+/// The names that a pattern such as "slice%03d.raw 1 40 2" stands for. Anything else is one name.
+std::vector<std::string> numbered_names(const std::string& text);
 
 /// With its one level, and its axes described.
 Source open_raw(const Opening& opening, const char* format, RawLayout layout);

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 #include <tiffio.h>
 
+#include <bit>
 #include <cmath>
 #include <cstdio>
 
+#include "cache/codec/shuffle.h"
 #include "cache/source/chunked.h"
 #include "cache/source/tiff/tags.h"
 #include "proto/byte_size.h"
@@ -36,9 +38,10 @@ std::string& lost_tag() {
   return text;
 }
 
-/// These only draw a warning. A JPEG stream that is cut short is filled with grey.
+/// These only draw a warning. A JPEG stream that is cut short is filled with grey, and a fax line with white.
 void keep_grave_warning(const char* module, const char* format, va_list arguments) {
-  if (module != nullptr && std::string_view(module) == "JPEGLib")
+  if (module != nullptr &&
+      (std::string_view(module) == "JPEGLib" || std::string_view(module).starts_with("Fax")))
     return keep_complaint(module, format, arguments);
   std::array<char, 400> buffer{};
   std::vsnprintf(buffer.data(), buffer.size(), format, arguments);
@@ -57,7 +60,8 @@ Value tiff_tag(TIFF* file, std::uint32_t tag) {
 }  // namespace
 
 std::string to_string(const PageFormat& format) {
-  return fmt::format("{} x {}, {} x {}", format.height, format.width, format.samples,
+  return fmt::format("{} x {}, {} x {}{}", format.height, format.width, format.samples,
+                     format.packed_bits > 0 ? fmt::format("{}-bit ", format.packed_bits) : "",
                      format.stored.half ? "float16" : traits_of(format.stored.type).name);
 }
 
@@ -118,8 +122,11 @@ PageFormat TiffFile::format() const {
   const auto large = [&](std::uint32_t tag) { return tiff_tag<std::uint32_t>(tiff_.get(), tag); };
   const unsigned bits = small(TIFFTAG_BITSPERSAMPLE);
   const unsigned kind = small(TIFFTAG_SAMPLEFORMAT);
-  if (bits % 8 != 0)
-    throw Error(ErrorCode::unsupported, fmt::format("{}-bit TIFF samples are not supported", bits));
+  const bool packed = bits % 8 != 0;
+  if (packed &&
+      (bits > 32 || (kind != SAMPLEFORMAT_UINT && kind != SAMPLEFORMAT_INT && kind != SAMPLEFORMAT_VOID)))
+    throw Error(ErrorCode::unsupported,
+                fmt::format("{}-bit TIFF samples of this kind are not supported", bits));
   if (large(TIFFTAG_IMAGEDEPTH) > 1)
     throw Error(ErrorCode::unsupported, "TIFF pages with an ImageDepth are not supported");
   if (TIFFIsCODECConfigured(small(TIFFTAG_COMPRESSION)) == 0)
@@ -135,7 +142,7 @@ PageFormat TiffFile::format() const {
                       : kind > SAMPLEFORMAT_VOID  ? 'c'
                                                   : 'u';
   return {large(TIFFTAG_IMAGELENGTH), large(TIFFTAG_IMAGEWIDTH), small(TIFFTAG_SAMPLESPERPIXEL),
-          stored_type(letter, bits / 8, false)};
+          stored_type(letter, packed ? std::bit_ceil(bits / 8 + 1) : bits / 8, false), packed ? bits : 0};
 }
 
 std::string TiffFile::description() const {
@@ -175,7 +182,7 @@ std::string TiffFile::pixel_unit() const {
 }
 
 std::optional<std::uint64_t> TiffFile::raw_offset() const {
-  if (codec() != "none" || TIFFIsTiled(tiff_.get()) != 0) return std::nullopt;
+  if (codec() != "none" || TIFFIsTiled(tiff_.get()) != 0 || format().packed_bits > 0) return std::nullopt;
   return TIFFGetStrileOffset(tiff_.get(), 0);
 }
 
@@ -245,6 +252,10 @@ void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelVie
                           pieces.step.x == tile.box.shape().x && part.count() * pixel_bytes == bytes;
     Buffer buffer(in_place ? 0 : static_cast<std::size_t>(bytes));
     const Bytes decoded = in_place ? Bytes(tile.at(part.lo), static_cast<std::size_t>(bytes)) : buffer;
+    // Rows of packed samples end on a whole byte.
+    const std::int64_t row_samples = strides.y / static_cast<std::int64_t>(tile.width);
+    Buffer packed(static_cast<std::size_t>(bytes / strides.y * ceil_div(row_samples * page.packed_bits, 8)));
+    const Bytes target = page.packed_bits > 0 ? packed : decoded;
     tiff_complaint().clear();
     // libtiff reads an uncompressed strip without a look at its length, and one that was never written from
     // offset 0.
@@ -253,11 +264,14 @@ void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelVie
     files.touch(path_, offset, stored_bytes);
     if (offset == 0 && stored_bytes == 0 && tiff_complaint().empty() && may_be_unwritten(index)) {
       fill_unwritten_piece(decoded);
-    } else if (offset == 0 || std::cmp_less(stored_bytes, compressed ? 1 : bytes) ||
-               (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(tiff_.get(), index, decoded.data(),
-                                                                    bytes) != bytes ||
+    } else if (offset == 0 || std::cmp_less(stored_bytes, compressed ? 1 : target.size()) ||
+               (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(
+                   tiff_.get(), index, target.data(), std::ssize(target)) != std::ssize(target) ||
                !tiff_complaint().empty()) {
       fail(fmt::format("read rows {} to {} of slice {} in", piece.lo.y, piece.hi.y, piece.lo.z));
+    } else if (page.packed_bits > 0) {
+      unpack_samples(packed, page.packed_bits, static_cast<std::size_t>(row_samples), page.stored.type,
+                     decoded);
     }
     if (in_place) return;
     const VoxelCoord skipped = (part.lo - piece.lo) * strides;

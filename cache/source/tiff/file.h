@@ -18,7 +18,8 @@ struct PageFormat {
   std::int64_t height = 0;
   std::int64_t width = 0;
   std::uint16_t samples = 1;
-  StoredType stored;  ///< In native byte order, as libtiff gives it.
+  StoredType stored;         ///< In native byte order, as libtiff gives it.
+  unsigned packed_bits = 0;  ///< Of a sample that is not whole bytes, and is widened to `stored`.
 
   friend bool operator==(const PageFormat&, const PageFormat&) = default;
 };

@@ -1,13 +1,16 @@
 // What programs mean by the pages of their TIFF files. Each takes the file at its first page.
 #pragma once
 
+#include "cache/source/formats.h"
 #include "cache/source/tiff/stack.h"
 #include "cache/source/tiff/tags.h"
 
 namespace brickcache {
 
-bool is_ome(const std::string& description);
 Source open_ome_tiff(const Opening& opening, const std::string& xml);
+
+/// The file that has the OME-XML in this one's stead, or "".
+std::string ome_metadata_file(const std::string& path, const std::string& xml);
 
 bool is_imagej(const std::string& description);
 Source open_imagej_tiff(const Opening& opening, TiffFile& file, const std::string& description);

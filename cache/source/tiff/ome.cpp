@@ -1,6 +1,8 @@
-// OME-TIFF: XML in the first page's description says which page of which file each plane is.
+// OME-TIFF: XML in a first page's description, or in a companion file, says which page of which file each
+// plane is.
 #include <fmt/format.h>
 
+#include <filesystem>
 #include <map>
 #include <pugixml.hpp>
 #include <set>
@@ -9,6 +11,7 @@
 #include "cache/source/formats.h"
 #include "cache/source/header_text.h"
 #include "cache/source/tiff/layouts.h"
+#include "cache/store/byte_streams.h"
 #include "util/text.h"
 
 namespace brickcache {
@@ -44,8 +47,8 @@ struct PlaneRun {
 /// The files that the XML names. Any of them may have been renamed since, and its name given to another.
 class OmeFiles {
  public:
-  OmeFiles(pugi::xml_node root, std::string own_path)
-      : own_path_(std::move(own_path)), own_id_(root.attribute("UUID").value()) {
+  OmeFiles(pugi::xml_node root, std::string own_path, bool is_companion)
+      : own_path_(std::move(own_path)), is_companion_(is_companion), own_id_(root.attribute("UUID").value()) {
     for (const pugi::xml_node image : ome_children(root, "Image")) {
       for (const pugi::xml_node data : ome_children(ome_child(image, "Pixels"), "TiffData")) {
         const pugi::xml_node file = ome_child(data, "UUID");
@@ -55,7 +58,7 @@ class OmeFiles {
         paths_[ids_[path]].insert(path);
       }
     }
-    if (ids_.size() > 1 && !ids_.contains(own_path_) && !is_told_by(own_id_)) {
+    if (!is_companion && ids_.size() > 1 && !ids_.contains(own_path_) && !is_told_by(own_id_)) {
       throw Error(
           ErrorCode::ambiguous,
           "it is one of several OME-TIFF files, but has neither the name nor the UUID of any of them: "
@@ -67,12 +70,14 @@ class OmeFiles {
     const pugi::xml_node file = ome_child(data, "UUID");
     const std::string id(trimmed(file.child_value()));
     if (file.attribute("FileName").empty()) {
+      if (is_companion_)
+        throw Error(ErrorCode::unreadable, "its OME-XML names no TIFF file for some of its planes");
       if (id.empty() || id == own_id_ || (own_id_.empty() && ids_.empty())) return own_path_;
       throw Error(ErrorCode::unsupported,
                   "planes in another file that has a UUID but no FileName are not supported");
     }
     const bool only_file = ids_.size() == 1 && (own_id_.empty() || id.empty());
-    return only_file || (id == own_id_ && is_told_by(id))
+    return !is_companion_ && (only_file || (id == own_id_ && is_told_by(id)))
                ? own_path_
                : beside(own_path_, file.attribute("FileName").value());
   }
@@ -97,6 +102,7 @@ class OmeFiles {
   }
 
   std::string own_path_;
+  bool is_companion_;
   std::string own_id_;
   std::map<std::string, std::string> ids_;
   std::map<std::string, std::set<std::string>> paths_;
@@ -128,25 +134,35 @@ bool folds_into_z(pugi::xml_node root, pugi::xml_node image) {
   });
 }
 
-}  // namespace
-
-bool is_ome(const std::string& description) {
-  return trimmed(without_bom(description)).starts_with('<') &&
-         (description.find("<OME") != std::string::npos || description.find(":OME") != std::string::npos);
-}
-
-Source open_ome_tiff(const Opening& opening, const std::string& xml) {
+pugi::xml_document parse_ome(const std::string& xml) {
   pugi::xml_document document;
   if (const auto parsed = document.load_buffer(xml.data(), xml.size()); !parsed)
     throw Error(ErrorCode::unreadable,
                 fmt::format("its OME-XML is damaged: {} at byte {}", parsed.description(), parsed.offset));
-  const pugi::xml_node root = document.document_element();
-  if (const pugi::xml_node other = ome_child(root, "BinaryOnly")) {
-    throw Error(
-        ErrorCode::unsupported,
-        fmt::format("its OME-XML is in {}: open that file if it is a TIFF; a companion file is not supported",
-                    other.attribute("MetadataFile").value()));
+  return document;
+}
+
+/// The images with a plane in the opened file, where the XML is another's.
+std::vector<std::string> images_in_member(const std::string& member,
+                                          const std::vector<pugi::xml_node>& images,
+                                          const std::vector<std::string>& names, const OmeFiles& files) {
+  std::vector<std::string> own;
+  for (std::size_t i = 0; i < images.size(); ++i) {
+    if (std::ranges::any_of(ome_children(ome_child(images[i], "Pixels"), "TiffData"),
+                            [&](pugi::xml_node data) {
+                              std::error_code absent;
+                              return std::filesystem::equivalent(files.path_of(data), member, absent);
+                            }))
+      own.push_back(names[i]);
   }
+  if (own.empty())
+    throw Error(ErrorCode::ambiguous,
+                "the file that has its OME-XML does not name it: give it its old name, or open that file");
+  return own;
+}
+
+/// `xml_path` is the file that the XML is from.
+Source open_ome(const Opening& opening, pugi::xml_node root, const std::string& xml_path, bool is_companion) {
   const std::vector<pugi::xml_node> images = ome_children(root, "Image");
   std::vector<std::string> names;
   for (const pugi::xml_node image : images) {
@@ -157,6 +173,11 @@ Source open_ome_tiff(const Opening& opening, const std::string& xml) {
   }
   opening.found(names);
   VolumeSpec spec = opening.spec;
+  const OmeFiles files(root, xml_path, is_companion);
+  if (xml_path != spec.path) {
+    const std::vector<std::string> own = images_in_member(spec.path, images, names, files);
+    if (spec.array.empty()) spec.array = own[choose_array(own, "")];
+  }
   const std::size_t chosen = choose_array(names, spec.array);
   spec.array = names[chosen];
   const pugi::xml_node pixels = ome_child(images[chosen], "Pixels");
@@ -169,7 +190,6 @@ Source open_ome_tiff(const Opening& opening, const std::string& xml) {
                 fmt::format("it folds another axis into z (ModuloAlongZ). --axes {} takes them as one",
                             lower_case(std::string(order.rbegin(), order.rend()))));
   }
-  const OmeFiles files(root, spec.path);
   TiffStack stack{
       "OME-TIFF", format_of(pixels, files), {}, {}, {ome_axis(pixels, 'Y'), ome_axis(pixels, 'X')}, {}, true};
   stack.check = [files](const TiffFile& file) { files.require_right(file); };
@@ -199,7 +219,7 @@ Source open_ome_tiff(const Opening& opening, const std::string& xml) {
     runs[place] = {{files.path_of(data), data.attribute("IFD").as_ullong()},
                    data.attribute("PlaneCount").as_ullong(data.attribute("IFD").empty() ? planes : 1)};
   }
-  if (runs.empty() && images.size() == 1) runs[0] = {{spec.path}, planes};
+  if (runs.empty() && images.size() == 1) runs[0] = {{xml_path}, planes};
   stack.plane = [&](std::uint64_t place) {
     const auto run = runs.lower_bound(place);
     if (run == runs.end() || place - run->first >= run->second.count) return TiffPlane();
@@ -208,6 +228,46 @@ Source open_ome_tiff(const Opening& opening, const std::string& xml) {
   Source source = open_tiff_stack({spec, opening.files, opening.scratch}, std::move(stack));
   source.info.arrays = names;
   return source;
+}
+
+constexpr std::size_t kMaxCompanionBytes = 64 << 20;
+
+}  // namespace
+
+bool is_ome(std::string_view text) {
+  return trimmed(without_bom(text)).starts_with('<') &&
+         (text.find("<OME") != std::string::npos || text.find(":OME") != std::string::npos);
+}
+
+std::string ome_metadata_file(const std::string& path, const std::string& xml) {
+  if (xml.find("BinaryOnly") == std::string::npos) return "";
+  const pugi::xml_document document = parse_ome(xml);
+  const pugi::xml_node other = ome_child(document.document_element(), "BinaryOnly");
+  return other.empty() ? "" : beside(path, other.attribute("MetadataFile").value());
+}
+
+Source open_ome_companion(const Opening& opening) {
+  const std::string& path = opening.spec.path;
+  return open_ome(opening, parse_ome(read_text_file(path, kMaxCompanionBytes)).document_element(), path,
+                  true);
+}
+
+Source open_ome_tiff(const Opening& opening, const std::string& xml) {
+  const pugi::xml_document own = parse_ome(xml);
+  const std::string other = ome_metadata_file(opening.spec.path, xml);
+  if (other.empty()) return open_ome(opening, own.document_element(), opening.spec.path, false);
+  if (stamp_of_file(other) == kAbsent)
+    throw Error(ErrorCode::not_found, "its OME-XML is in " + other + ", which is missing");
+  opening.files.add_header(other);
+  const bool is_companion = !is_tiff(read_head(other, 4));
+  const pugi::xml_document shared =
+      parse_ome(is_companion ? read_text_file(other, kMaxCompanionBytes) : TiffFile(other).description());
+  const std::string_view meant = ome_child(own.document_element(), "BinaryOnly").attribute("UUID").value();
+  if (const std::string_view found = shared.document_element().attribute("UUID").value();
+      !meant.empty() && !found.empty() && meant != found)
+    throw Error(ErrorCode::unreadable,
+                other + " has another UUID than the file that should have its OME-XML");
+  return open_ome(opening, shared.document_element(), other, is_companion);
 }
 
 }  // namespace brickcache

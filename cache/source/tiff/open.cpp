@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "cache/source/formats.h"
+#include "cache/source/slices/folder.h"
 #include "cache/source/tiff/layouts.h"
-#include "cache/source/tiff/slice_folder.h"
 #include "util/text.h"
 
 namespace brickcache {
@@ -59,14 +59,14 @@ Source open_tiff(const Opening& opening) {
   return open_tiff_stack(opening, stack_like(file, file.pages().size()));
 }
 
-Source open_tiff_folder(const Opening& opening) {
-  const std::vector<std::string> paths = list_slices(opening.spec.path);
+Source open_tiff_slices(const Opening& opening, const std::vector<std::string>& paths) {
   opening.files.add_part(paths[0]);
   const TiffFile first(paths[0]);
   const std::string description = first.description();
   // Where the files name each other, they say themselves what they are.
   if (is_ome(description) && paths.size() > 1 &&
-      description.find(std::filesystem::path(paths[1]).filename()) != std::string::npos) {
+      (description.find(std::filesystem::path(paths[1]).filename()) != std::string::npos ||
+       stamp_of_file(ome_metadata_file(paths[0], description)) != kAbsent)) {
     VolumeSpec spec = opening.spec;
     spec.path = paths[0];
     return open_source({spec, opening.files, opening.scratch, opening.found});

@@ -9,6 +9,7 @@
 #include "cache/codec/checksum.h"
 #include "cache/codec/shuffle.h"
 #include "cache/source/chunked.h"
+#include "cache/source/objects/array.h"
 #include "cache/source/zarr/keys.h"
 #include "cache/source/zarr/sections.h"
 #include "proto/byte_size.h"
@@ -18,73 +19,32 @@ namespace {
 
 constexpr std::uint64_t kMaxKeptIndexBytes = kMiB;
 
-class ZarrArray final : public Array {
+class ZarrArray final : public ObjectArray {
  public:
-  ZarrArray(std::shared_ptr<ZarrStore> store, std::string prefix, ZarrFormat format, Axes axes,
+  ZarrArray(std::shared_ptr<ObjectStore> objects, std::string prefix, ZarrFormat format, const Axes& chosen,
             SharedListing listed)
-      : store_(std::move(store)),
+      : ObjectArray(std::move(objects), format.shape, format.chunk, format.stored, chosen),
         prefix_(std::move(prefix)),
         format_(std::move(format)),
-        axes_(std::move(axes)),
-        grid_{axes_.spatial(format_.chunk, 1)},
         per_object_(format_.sharding ? format_.sharding->chunks : StoredIndex(format_.shape.size(), 1)) {
-    stored = format_.stored;
-    level = {axes_.spatial(format_.shape, 1), grid_.step, bytes_in(format_.chunk, stored.width())};
-    // A server's answer takes longer than decoding all of it.
-    if (!store_->remote()) level.section = section_of(format_, axes_);
+    if (store().favours_ranges()) level.section = section_of(format_, chosen);
     if (level.section)
       level.chunk_bytes = static_cast<std::uint64_t>(level.section->product()) * stored.width();
-    std::vector<std::string> names;
-    names.reserve(format_.codecs.size() + 1);
-    for (const Codec& each : format_.codecs) names.push_back(each.name);
-    if (format_.sharding) names.emplace_back("sharding");
-    if (!names.empty()) codec = fmt::format("{}", fmt::join(names, "+"));
-    if (!listed) return;
-    learn_separator(*listed, prefix_, format_);
-    if (format_.fill != 0) return;
-    std::int64_t written = 0;
-    for_each_written(*listed, [&](const VoxelBox& /*box*/) { ++written; });
-    if (written < objects().cells_touching(level.box()).count()) sparse_ = std::move(listed);
+    codec = !format_.sharding        ? names_of(format_.codecs)
+            : format_.codecs.empty() ? "sharding"
+                                     : names_of(format_.codecs) + "+sharding";
+    if (listed) learn_separator(*listed, prefix_, format_);
+    if (format_.fill == 0) learn_written(std::move(listed), per_object_);
   }
 
   void prepare(std::span<const VoxelBox> tiles) override {
-    fetched_.clear();
     if (Workspace::in_use()) indices_.clear();
-    if (store_->remote()) fetch(tiles);
-  }
-
-  std::vector<Damage> read(const VoxelView& tile) override {
-    if (!fetched_.contains(place_of(tile.box.lo))) fetch({&tile.box, 1});
-    return read_chunks(level.section.value_or(grid_.step), tile.box, [&](const VoxelBox& chunk) {
-      const StoredIndex place = place_of(chunk.lo);
-      if (!fetched_.contains(place)) fetch({&chunk, 1});
-      Object object = std::move(fetched_.extract(place).mapped());
-      store_->use(key_of(place), object);
-      // No chunk has been found yet, so it must be absent under both names.
-      if (format_.separators.size() > 1) store_->use(key_of(place, 1), object);
-      try {
-        decode(std::move(object), chunk, tile);
-      } catch (const Error& error) {
-        throw Error(error.code(), fmt::format("cannot read the chunk at {}, in {}: {}",
-                                              to_string(chunk & tile.box), key_of(place), error.what()));
-      }
-    });
-  }
-
-  bool may_be_sparse() const override { return sparse_ != nullptr; }
-
-  std::optional<std::vector<VoxelBox>> written() override {
-    if (!sparse_) return std::nullopt;
-    std::vector<VoxelBox> boxes;
-    for_each_written(*sparse_, [&](const VoxelBox& box) { boxes.push_back(box); });
-    return boxes;
+    ObjectArray::prepare(tiles);
   }
 
  private:
-  StoredIndex place_of(VoxelCoord voxel) const {
-    StoredIndex place = axes_.position(voxel);
-    std::ranges::transform(place, format_.chunk, place.begin(), std::divides());
-    return place;
+  bool find_place(std::string_view key, StoredIndex& place) const override {
+    return place_of_key(key, prefix_, format_, place);
   }
 
   std::string key_of(StoredIndex place, std::size_t separator = 0) const {
@@ -101,7 +61,7 @@ class ZarrArray final : public Array {
     };
     if (any_found(objects)) return format_.separators.pop_back();
     for (std::size_t i = 0; i < places.size(); ++i) requests[i].key = key_of(places[i], 1);
-    std::vector<Object> others = store_->fetch(requests);
+    std::vector<Object> others = store().fetch(requests);
     const bool nested = any_found(others);
     if (nested) format_.separators.erase(0, 1);
     for (std::size_t i = 0; i < places.size(); ++i) {
@@ -109,55 +69,26 @@ class ZarrArray final : public Array {
     }
   }
 
-  Grid<VoxelUnit> objects() const { return {grid_.step * axes_.spatial(per_object_, 1)}; }
-
-  /// What each object of this time point and channel covers.
-  template <class Visit>
-  void for_each_written(const Listing& listed, Visit visit) const {
-    const Grid<VoxelUnit> grid = objects();
-    const VoxelBox places = grid.cells_touching(level.box());
-    StoredIndex first = place_of({});
-    std::ranges::transform(first, per_object_, first.begin(), std::divides());
-    StoredIndex place;
-    for (const std::string_view key : listed.keys()) {
-      if (!place_of_key(key, prefix_, format_, place)) continue;
-      bool own = true;
-      for (std::size_t i = 0; i < place.size(); ++i)
-        own = own && (place[i] == first[i] ||
-                      std::string_view("zyx").find(axes_.names()[i]) != std::string_view::npos);
-      if (const VoxelCoord at = axes_.spatial(place, 0); own && places.contains(at))
-        visit(grid.cell(at) & level.box());
-    }
-  }
-
-  /// Into `fetched_`, all at once. Of a chunk with sections, only where it lies and how long it is.
-  void fetch(std::span<const VoxelBox> boxes) {
-    std::vector<StoredIndex> places;
-    for (const VoxelBox& box : boxes)
-      grid_.cells_touching(box).for_each(
-          [&](VoxelCoord at) { places.push_back(place_of(grid_.cell(at).lo)); });
+  /// Of a chunk with sections, only where it lies and how long it is.
+  std::vector<Fetched> fetch(const std::vector<StoredIndex>& places) override {
     const auto& sharding = format_.sharding;
     if (sharding) fetch_indices(*sharding, places);
-    // No codec makes a chunk much longer.
-    const std::uint64_t most_bytes = bytes_in(format_.chunk, stored.width()) / 4 * 5 + 4 * kKiB;
+    std::vector<Fetched> chunks(places.size());
     std::vector<ObjectRequest> requests;
     std::vector<Object*> targets;
-    for (const StoredIndex& place : places) {
-      ObjectRequest request{key_of(place), most_bytes};
-      Object& object = fetched_[place] = {};
-      if (sharding && !find_in_shard(place, request, object)) continue;
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      ObjectRequest request{key_of(places[i]), most_stored_bytes()};
+      Object& object = chunks[i].object;
+      if (sharding && !find_in_shard(places[i], request, object)) continue;
       object.size = request.bytes;
       if (level.section) request = {request.key, 0, ObjectRequest::Part::range, request.offset};
       requests.push_back(std::move(request));
       targets.push_back(&object);
     }
-    std::vector<Object> objects = store_->fetch(requests);
+    std::vector<Object> objects = store().fetch(requests);
     if (format_.separators.size() > 1) try_other_separator(places, requests, objects);
     for (std::size_t i = 0; i < objects.size(); ++i) {
-      const Stamp index_stamp = targets[i]->stamp;
-      const bool moved = sharding && !objects[i].error && objects[i].stamp != index_stamp &&
-                         objects[i].stamp != kNoStamp && index_stamp != kNoStamp;
-      if (moved || (sharding && !objects[i].error && objects[i].stamp == kAbsent)) {
+      if (sharding && has_moved(objects[i], targets[i]->stamp)) {
         indices_.clear();
         throw_changed();
       }
@@ -165,6 +96,13 @@ class ZarrArray final : public Array {
       *targets[i] = std::move(objects[i]);
     }
     std::erase_if(indices_, [](const auto& index) { return bool(index.second.error); });
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      chunks[i].key = key_of(places[i]);
+      // No chunk has been found yet, so it must be absent under both names.
+      if (format_.separators.size() > 1 && !chunks[i].object.error)
+        chunks[i].absent_keys = {key_of(places[i], 1)};
+    }
+    return chunks;
   }
 
   void fetch_indices(const ZarrSharding& sharding, const std::vector<StoredIndex>& places) {
@@ -177,13 +115,13 @@ class ZarrArray final : public Array {
       requests.push_back({key, bytes + (sharding.index_checksum ? 4 : 0),
                           sharding.index_first ? ObjectRequest::Part::range : ObjectRequest::Part::tail});
     }
-    std::vector<Object> objects = store_->fetch(requests);
+    std::vector<Object> objects = store().fetch(requests);
     for (std::size_t i = 0; i < objects.size(); ++i) {
       Object& index = indices_[requests[i].key] = std::move(objects[i]);
       try {
         if (!index.found()) continue;
-        store_->use(requests[i].key, index);
-        if (sharding.index_checksum) without_crc32c(index.bytes);
+        store().use(requests[i].key, index);
+        if (sharding.index_checksum) without_crc32c(index.bytes, SumPlace::end);
         if (sharding.index_big_endian) swap_byte_order(Bytes(index.bytes).first(bytes), 8);
       } catch (const Error& error) {
         index.error =
@@ -214,46 +152,40 @@ class ZarrArray final : public Array {
   Buffer fetch_part(const std::string& key, const Object& chunk, std::uint64_t offset,
                     std::uint64_t bytes) const {
     Object part =
-        std::move(store_->fetch({{key, bytes, ObjectRequest::Part::range, chunk.offset + offset}})[0]);
-    store_->use(key, part);
+        std::move(store().fetch({{key, bytes, ObjectRequest::Part::range, chunk.offset + offset}})[0]);
+    store().use(key, part);
     if (!part.found() || part.stamp != chunk.stamp) throw_changed();
     return std::move(part.bytes);
   }
 
-  /// `chunk` may be a section.
-  void decode(Object object, const VoxelBox& chunk, const VoxelView& tile) const {
+  void decode(Fetched fetched, const VoxelBox& chunk, const VoxelView& tile) const override {
+    Object& object = fetched.object;
     // An empty file is one that was cut short, but a shard has no bytes for a chunk that was never written.
     if (!object.found() || (format_.sharding && object.size == 0)) {
       if (format_.fill == 0) return zero_voxels(tile, chunk & tile.box);
       return gather_voxels(reinterpret_cast<const std::byte*>(&format_.fill), {}, tile, chunk & tile.box);
     }
     if (level.section) {
-      const auto fetch =
-          std::bind_front(&ZarrArray::fetch_part, this, key_of(place_of(chunk.lo)), std::cref(object));
-      return read_section(format_, axes_, {object.size, fetch}, chunk, tile);
+      const auto part = std::bind_front(&ZarrArray::fetch_part, this, fetched.key, std::cref(object));
+      return read_section(format_, axes(), {object.size, part}, chunk, tile);
     }
     if (chunk == tile.box && level.chunk_bytes == tile.bytes() &&
         format_.strides == strides_of(format_.chunk, tile.width))
       return format_.decode(std::move(object.bytes), {tile.data, tile.bytes()});
     Buffer decoded(level.chunk_bytes);
     format_.decode(std::move(object.bytes), decoded);
-    copy_from_chunk(decoded.data(), format_.chunk, format_.strides, axes_, chunk, tile);
+    copy_from_chunk(decoded.data(), format_.chunk, format_.strides, axes(), chunk, tile);
   }
 
-  std::shared_ptr<ZarrStore> store_;
   std::string prefix_;
   ZarrFormat format_;
-  Axes axes_;
-  Grid<VoxelUnit> grid_;
   StoredIndex per_object_;
-  SharedListing sparse_;  // Null unless objects are known to be missing.
-  std::map<StoredIndex, Object> fetched_;
   std::map<std::string, Object> indices_;
 };
 
 }  // namespace
 
-std::unique_ptr<Array> open_zarr_array(std::shared_ptr<ZarrStore> store, const std::string& prefix,
+std::unique_ptr<Array> open_zarr_array(std::shared_ptr<ObjectStore> store, const std::string& prefix,
                                        ZarrFormat format, const Axes& axes, SharedListing listed) {
   return std::make_unique<ZarrArray>(std::move(store), prefix, std::move(format), axes, std::move(listed));
 }

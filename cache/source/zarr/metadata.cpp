@@ -15,6 +15,7 @@
 #include "cache/codec/shuffle.h"
 #include "cache/source/chunked.h"
 #include "cache/source/header_text.h"
+#include "cache/source/objects/metadata.h"
 #include "util/text.h"
 
 namespace brickcache {
@@ -33,13 +34,6 @@ std::pair<std::string, json> named(const json& extension) {
   return {extension.at("name"), extension.value("configuration", json::object())};
 }
 
-StoredIndex zarr_lengths(const json& list) {
-  if (!list.is_array() || list.size() > 32 || !std::ranges::all_of(list, &json::is_number_unsigned))
-    throw Error(ErrorCode::unreadable,
-                "its metadata has " + list.dump().substr(0, 80) + " where a list of lengths should be");
-  return list;
-}
-
 Codec delta_codec(const json& configuration) {
   const std::string type = configuration.at("dtype");
   const json other_type = configuration.value("astype", json());
@@ -55,11 +49,19 @@ Codec bytes_codec(std::string name, const json& configuration, std::size_t usual
   if (name.starts_with("numcodecs.")) name.erase(0, name.find('.') + 1);
   if (name == "delta") return delta_codec(configuration);
   using enum Codec::Kind;
-  const std::map<std::string, Codec::Kind> kinds{{"blosc", blosc},    {"zstd", zstd},     {"gzip", gzip},
-                                                 {"zlib", zlib},      {"lz4", sized_lz4}, {"crc32c", crc32c},
-                                                 {"shuffle", shuffle}};
+  const std::map<std::string, Codec::Kind> kinds{
+      {"blosc", blosc},   {"zstd", zstd},     {"gzip", gzip},       {"zlib", zlib},
+      {"lz4", sized_lz4}, {"crc32c", crc32c}, {"shuffle", shuffle}, {"bz2", bzip2},
+      {"lzma", xz},       {"crc32", crc32},   {"adler32", adler32}, {"fletcher32", fletcher32}};
   if (!kinds.contains(name)) refuse_zarr("codec", name);
-  if (configuration.value("location", json()) == "start") refuse_zarr("codec", name + " at the start");
+  if (name == "lzma" && configuration.value("format", json(1)) != 1)
+    refuse_zarr("codec", "lzma, in another container than xz");
+  if (Codec checksum{kinds.at(name), name}; checksum.is_checksum()) {
+    const json location = configuration.value("location", json());
+    if (location == "start" || (location.is_null() && (name == "crc32" || name == "adler32")))
+      checksum.parameters = {1};
+    return checksum;
+  }
   const json width = configuration.value("elementsize", json(usual_element_bytes));
   if (!width.is_number_unsigned() || width > 65536) refuse_zarr("element size", width.dump());
   // numcodecs does not shuffle elements of 0 bytes.
@@ -118,14 +120,14 @@ std::uint64_t fill_bits(const json& fill, StoredType stored) {
 }
 
 void read_sharding(ZarrFormat& format, const json& configuration) {
-  const StoredIndex shard = std::exchange(format.chunk, zarr_lengths(configuration.at("chunk_shape")));
+  const StoredIndex shard = std::exchange(format.chunk, lengths_in(configuration.at("chunk_shape")));
   ZarrSharding& sharding = format.sharding.emplace();
   for (std::size_t i = 0; i < shard.size(); ++i) {
     if (format.chunk.size() != shard.size() || format.chunk[i] == 0 || shard[i] % format.chunk[i] != 0)
       throw Error(ErrorCode::unreadable, "its chunks do not divide its shards");
     sharding.chunks.push_back(shard[i] / format.chunk[i]);
   }
-  if (bytes_in(sharding.chunks, 16) > kMaxZarrMetadataBytes)
+  if (bytes_in(sharding.chunks, 16) > kMaxMetadataBytes)
     throw Error(ErrorCode::over_limit, "its shards have more than 1,048,576 chunks each");
   sharding.index_first = configuration.value("index_location", "end") == "start";
   for (const json& codec : configuration.at("index_codecs")) {
@@ -138,6 +140,12 @@ void read_sharding(ZarrFormat& format, const json& configuration) {
   }
 }
 
+StoredIndex unmoved_axes(std::size_t rank) {
+  StoredIndex order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
 /// `order` has the array's axis for each stored one, slowest first.
 void read_codecs(ZarrFormat& format, const json& codecs, StoredIndex& order) {
   for (const json& codec : codecs) {
@@ -148,16 +156,27 @@ void read_codecs(ZarrFormat& format, const json& codecs, StoredIndex& order) {
       read_sharding(format, configuration);
       read_codecs(format, configuration.at("codecs"), order);
     } else if (name == "transpose") {
-      StoredIndex next = zarr_lengths(configuration.at("order"));
+      if (!format.codecs.empty()) refuse_zarr("codec", "transpose, after a delta");
+      // Drafts of version 3 had NumPy's letters.
+      const json& given = configuration.at("order");
+      StoredIndex next = given == "C" || given == "F" ? unmoved_axes(order.size()) : lengths_in(given);
+      if (given == "F") std::ranges::reverse(next);
       if (!std::ranges::is_permutation(next, order))
         throw Error(ErrorCode::unreadable, "its transpose is no order of its axes");
       for (std::uint64_t& axis : next) axis = order[axis];
       order = next;
-    } else if (name == "bytes") {
+    } else if (name == "bytes" || name == "endian") {
       format.stored.big_endian = configuration.value("endian", json()) == "big";
-      // A delta that comes before it works on the array, whatever order its bytes are then given.
-      if (!format.codecs.empty() && (format.stored.big_endian || !std::ranges::is_sorted(order)))
-        refuse_zarr("codec", "delta, beside a transpose or big-endian bytes");
+      // A delta that comes before it works on the array, whatever order its bytes are then given. numcodecs
+      // takes the differences of an array with all axes reversed in another order than it undoes them.
+      StoredIndex long_axes = order;
+      std::erase_if(long_axes, [&](std::uint64_t axis) {
+        return axis >= format.chunk.size() || format.chunk[axis] == 1;
+      });
+      if (!format.codecs.empty() &&
+          (format.stored.big_endian ||
+           (long_axes.size() > 1 && std::ranges::is_sorted(long_axes, std::greater()))))
+        refuse_zarr("codec", "delta, with reversed axes or big-endian bytes");
     } else {
       add_codec(format, name, configuration, format.stored.width());
     }
@@ -170,7 +189,7 @@ std::string separator_in(const json& value) {
 }
 
 void read_version_2(ZarrFormat& format, const json& metadata, StoredIndex& order) {
-  format.chunk = zarr_lengths(metadata.at("chunks"));
+  format.chunk = lengths_in(metadata.at("chunks"));
   const std::string letter = metadata.value("order", "C");
   if (letter != "C" && letter != "F") refuse_zarr("order", letter);
   if (letter == "F") std::ranges::reverse(order);
@@ -194,7 +213,7 @@ void read_version_3(ZarrFormat& format, const json& metadata, StoredIndex& order
   }
   const auto [grid, grid_settings] = named(metadata.at("chunk_grid"));
   if (grid != "regular") refuse_zarr("chunk grid", grid);
-  format.chunk = zarr_lengths(grid_settings.at("chunk_shape"));
+  format.chunk = lengths_in(grid_settings.at("chunk_shape"));
   const auto [encoding, key_settings] = named(metadata.at("chunk_key_encoding"));
   if (encoding != "default" && encoding != "v2") refuse_zarr("chunk key encoding", encoding);
   format.separators = separator_in(key_settings.value("separator", encoding == "v2" ? "." : "/"));
@@ -204,13 +223,12 @@ void read_version_3(ZarrFormat& format, const json& metadata, StoredIndex& order
 
 }  // namespace
 
-ZarrFormat::ZarrFormat(const json& metadata) : shape(zarr_lengths(metadata.at("shape"))) {
+ZarrFormat::ZarrFormat(const json& metadata) : shape(lengths_in(metadata.at("shape"))) {
   const int version = metadata.at("zarr_format");
   if (version != 2 && version != 3) refuse_zarr("format", std::to_string(version));
   const json& type = metadata.at(version == 2 ? "dtype" : "data_type");
   stored = stored_type(type.is_string() ? type.get<std::string>() : type.dump());
-  StoredIndex order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
+  StoredIndex order = unmoved_axes(shape.size());
   (version == 2 ? read_version_2 : read_version_3)(*this, metadata, order);
   if (chunk.size() != shape.size())
     throw Error(ErrorCode::unreadable, "its chunks have another number of axes than its shape");
@@ -226,9 +244,7 @@ std::string ZarrFormat::key(const StoredIndex& place, char between) const {
 }
 
 void ZarrFormat::decode(Buffer bytes, Bytes out) const {
-  std::vector<const Codec*> chain(codecs.size());
-  std::ranges::transform(codecs, chain.begin(), [](const Codec& codec) { return &codec; });
-  decode_chain(chain, std::move(bytes), out);
+  decode_chain(codecs, std::move(bytes), out);
   if (stored.big_endian) swap_byte_order(out, stored.width());
 }
 

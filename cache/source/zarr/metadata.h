@@ -41,7 +41,7 @@ struct ZarrFormat {
 };
 
 /// `listed` has the keys of all objects that exist, if they are known.
-std::unique_ptr<Array> open_zarr_array(std::shared_ptr<ZarrStore> store, const std::string& prefix,
+std::unique_ptr<Array> open_zarr_array(std::shared_ptr<ObjectStore> store, const std::string& prefix,
                                        ZarrFormat format, const Axes& axes, SharedListing listed);
 
 }  // namespace brickcache

@@ -1,10 +1,10 @@
 // Finds the array or the OME-Zarr image that was asked for, and what its attributes say of it.
 #include <fmt/format.h>
 
-#include <bit>
 #include <nlohmann/json.hpp>
 
 #include "cache/source/formats.h"
+#include "cache/source/objects/metadata.h"
 #include "cache/source/value_marks.h"
 #include "cache/source/zarr/keys.h"
 #include "cache/source/zarr/ome.h"
@@ -13,46 +13,10 @@
 namespace brickcache {
 namespace {
 
-/// Python writes NaN and Infinity bare, which JSON does not allow.
-std::string with_constants_quoted(const std::string& text) {
-  std::string quoted;
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const std::string_view rest = std::string_view(text).substr(i);
-    const std::size_t length = in_string                       ? 0
-                               : rest.starts_with("NaN")       ? 3
-                               : rest.starts_with("Infinity")  ? 8
-                               : rest.starts_with("-Infinity") ? 9
-                                                               : 0;
-    if (length > 0) {
-      quoted += fmt::format("\"{}\"", rest.substr(0, length));
-      i += length - 1;
-      continue;
-    }
-    quoted += text[i];
-    if (in_string && text[i] == '\\' && i + 1 < text.size()) {
-      quoted += text[++i];
-    } else if (text[i] == '"') {
-      in_string = !in_string;
-    }
-  }
-  return quoted;
-}
-
 /// An array or a group.
 struct ZarrNode {
-  ZarrNode(ZarrStore& store, const std::string& name) {
-    for (const std::string& part : words_of(name, "/")) {
-      if (part == "..")
-        throw Error(ErrorCode::unsupported, fmt::format("the name {} leads out of the Zarr", name));
-      if (part != ".") prefix += part + "/";
-    }
-    const auto read = [&](const char* file) {
-      const auto text = store.read_text(prefix + file);
-      const auto shallow = [](int depth, auto /*event*/, auto& /*value*/) { return depth < 64; };
-      return text ? nlohmann::json::parse(with_constants_quoted(*text), shallow, true, true)
-                  : nlohmann::json();
-    };
+  ZarrNode(ObjectStore& store, const std::string& name) : prefix(prefix_of(name)) {
+    const auto read = [&](const char* file) { return read_json(store, prefix + file); };
     if (nlohmann::json metadata = read("zarr.json"); !metadata.is_null()) {
       attributes = metadata.value("attributes", nlohmann::json());
       if (metadata.at("node_type") == "array") array = std::move(metadata);
@@ -88,11 +52,11 @@ std::vector<AxisMeaning> plain_axes(const ZarrNode& node, std::size_t rank) {
 
 /// In version 3, xarray writes a float's _FillValue as the Base64 of a little-endian double.
 std::optional<double> double_in_base64(const std::string& text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  if (text.size() != 12 || text.find_first_not_of(kDigits) != 11 || text[11] != '=') return std::nullopt;
-  std::uint64_t bits = 0;
-  for (std::size_t i = 0; i < 10; ++i) bits = bits << 6 | kDigits.find(text[i]);
-  return std::bit_cast<double>(__builtin_bswap64(bits << 4 | kDigits.find(text[10]) >> 2));
+  const std::string bytes = text.size() == 12 && text.ends_with('=') ? from_base64(text) : "";
+  if (bytes.size() != sizeof(double)) return std::nullopt;
+  double value = 0;
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
+  return value;
 }
 
 std::vector<std::string> texts_of(const nlohmann::json& attribute) {
@@ -121,7 +85,7 @@ StoredType apply_zarr_marks(VolumeInfo& info, const ZarrNode& node, StoredType s
 }
 
 /// bioformats2raw numbers its images, so they can be found where nothing can be listed.
-std::vector<std::string> numbered_images(ZarrStore& store) {
+std::vector<std::string> numbered_images(ObjectStore& store) {
   constexpr std::size_t kMaxImages = 1000;
   const nlohmann::json series = ZarrNode(store, "OME").ome("series");
   if (!series.empty()) return series;
@@ -131,10 +95,45 @@ std::vector<std::string> numbered_images(ZarrStore& store) {
   return names;
 }
 
-ZarrNode choose_node(ZarrStore& store, const Opening& opening, std::vector<std::string>& names) {
+/// A plate names its wells, and a well its images. The rows between need not be groups.
+std::vector<std::string> images_of_wells(ObjectStore& store, const ZarrNode& node) {
+  constexpr std::size_t kMaxWells = 10'000;
+  const nlohmann::json plate = node.ome("plate");
+  const nlohmann::json wells = plate.is_null() ? nlohmann::json{{{"path", ""}}} : plate.at("wells");
+  if (wells.size() > kMaxWells)
+    throw Error(ErrorCode::over_limit, fmt::format("its plate has more than {} wells", kMaxWells));
+  std::vector<std::string> names;
+  for (const nlohmann::json& entry : wells) {
+    const ZarrNode well(store, node.prefix + entry.at("path").get<std::string>());
+    if (const nlohmann::json listed = well.ome("well"); !listed.is_null()) {
+      for (const nlohmann::json& image : listed.at("images"))
+        names.push_back(well.prefix + image.at("path").get<std::string>());
+    }
+  }
+  return names;
+}
+
+std::vector<std::string> zarr_volumes(ObjectStore& store) {
+  return find_volumes(store, [&](const std::string& prefix) {
+    std::string metadata;
+    for (const char* name : {"zarr.json", ".zarray", ".zgroup", ".zattrs"})
+      metadata += store.peek(prefix + name);
+    const auto has = [&](const char* key) { return metadata.find(key) != std::string::npos; };
+    return has("\"multiscales\"") || has("\"fill_value\"") ? NodeKind::volume
+           : metadata.empty()                              ? NodeKind::other
+                                                           : NodeKind::group;
+  });
+}
+
+ZarrNode choose_node(ObjectStore& store, const Opening& opening, std::vector<std::string>& names) {
   const std::string& wanted = opening.spec.array;
   ZarrNode node(store, wanted);
-  if (node.array.is_null() || !node.prefix.empty()) names = store.nodes();
+  if (!node.is_volume() && (!node.ome("plate").is_null() || !node.ome("well").is_null())) {
+    names = images_of_wells(store, node);
+    opening.found(names);
+    return {store, names[choose_array(names, "")]};
+  }
+  if (node.array.is_null() || !node.prefix.empty()) names = zarr_volumes(store);
   if (node.is_volume()) {
     std::vector<std::string> with_labels{wanted};
     std::ranges::copy_if(names, std::back_inserter(with_labels),
@@ -144,7 +143,7 @@ ZarrNode choose_node(ZarrStore& store, const Opening& opening, std::vector<std::
   }
   if (!node.exists) store.require_no_refusal();
   if (!node.exists && wanted.empty())
-    throw Error(ErrorCode::not_found, "there is no Zarr array or group there");
+    throw Error(ErrorCode::not_found, "there is no Zarr, N5 or precomputed volume there");
   if (names.empty() && wanted.empty() && !node.ome("bioformats2raw.layout").is_null())
     names = numbered_images(store);
   if (names.empty())
@@ -160,11 +159,9 @@ ZarrNode choose_node(ZarrStore& store, const Opening& opening, std::vector<std::
   return {store, volumes[choose_array(volumes, wanted)]};
 }
 
-Source read_zarr(const Opening& opening) {
-  const auto open_store = [&](Files& files) {
-    const std::string& path = opening.spec.path;
-    return is_url(path) ? open_http_store(path, opening.caller, files) : open_folder_store(path, files);
-  };
+}  // namespace
+
+Source open_zarr(const Opening& opening, const StoreOpener& open_store) {
   const auto store = open_store(opening.files);
   Source source;
   // The search reads other nodes, which are no part of the volume.
@@ -207,18 +204,6 @@ Source read_zarr(const Opening& opening) {
   }
   source.info.format = image ? "OME-Zarr" : "Zarr";
   return source;
-}
-
-}  // namespace
-
-Source open_zarr(const Opening& opening) {
-  try {
-    return read_zarr(opening);
-  } catch (const nlohmann::json::exception& error) {
-    const std::string_view cause = error.what();
-    throw Error(ErrorCode::unreadable,
-                fmt::format("its Zarr metadata is damaged:{}", cause.substr(cause.find(']') + 1, 400)));
-  }
 }
 
 }  // namespace brickcache

@@ -1,7 +1,6 @@
-#include "cache/store/gzip_stream.h"
+#include "cache/store/packed_stream.h"
 
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <thread>
@@ -16,50 +15,10 @@ namespace {
 
 constexpr std::size_t kSegmentBytes = 256 * kKiB;
 
-/// One pass over a stream, of one member or many.
-class Inflater {
- public:
-  Inflater(const std::string& path, std::uint64_t offset) : file_(open_bytes(path)), offset_(offset) {
-    if (inflateInit2(&stream_, 16 + MAX_WBITS) != Z_OK) throw std::bad_alloc();
-  }
-  Inflater(const Inflater&) = delete;
-  Inflater& operator=(const Inflater&) = delete;
-  ~Inflater() { ::inflateEnd(&stream_); }
-
-  /// Short only at the end, once the checksum has been found right.
-  std::size_t read(Bytes out) {
-    stream_.next_out = reinterpret_cast<Bytef*>(out.data());
-    stream_.avail_out = static_cast<uInt>(out.size());
-    while (stream_.avail_out > 0) {
-      if (stream_.avail_in == 0) refill();
-      // What follows a member is another, or padding.
-      if (member_ended_ && (stream_.avail_in == 0 || *stream_.next_in != 0x1f)) break;
-      if (member_ended_) ::inflateReset(&stream_);
-      const int status = ::inflate(&stream_, Z_NO_FLUSH);
-      member_ended_ = status == Z_STREAM_END;
-      if (status != Z_OK && !member_ended_)
-        throw Error(ErrorCode::unreadable, status == Z_BUF_ERROR ? "its gzip stream is truncated"
-                                                                 : "its gzip stream is damaged, or is none");
-    }
-    return out.size() - stream_.avail_out;
-  }
-
-  std::uint64_t file_bytes_left() const { return file_->size() - std::min(offset_, file_->size()); }
-
- private:
-  void refill() {
-    input_.resize(std::min<std::uint64_t>(file_bytes_left(), 64 * kKiB));
-    file_->read(std::exchange(offset_, offset_ + input_.size()), input_);
-    stream_.next_in = reinterpret_cast<Bytef*>(input_.data());
-    stream_.avail_in = static_cast<uInt>(input_.size());
-  }
-
-  std::unique_ptr<ByteStream> file_;
-  std::uint64_t offset_;
-  std::vector<std::byte> input_;
-  z_stream stream_{};
-  bool member_ended_ = false;
-};
+std::string kind_of(const PackedStream& stream) {
+  return fmt::format("{}{}", name_of(stream.packing),
+                     stream.packing == Packing::text ? traits_of(stream.numbers).name : "");
+}
 
 /// The stream's checksum and length, which show a change that the file's times may not.
 std::uint64_t trailer_of(const std::string& path) {
@@ -73,13 +32,13 @@ std::uint64_t trailer_of(const std::string& path) {
 /// The size is stored last, so no segment is believed unless the whole stream was sound.
 class UnpackedBytes final : public ByteStream {
  public:
-  UnpackedBytes(const std::string& path, std::uint64_t offset, Scratch& scratch)
+  UnpackedBytes(const std::string& path, const PackedStream& stream, Scratch& scratch)
       : path_(path),
-        offset_(offset),
+        stream_(stream),
         stamp_(stamp_of_file(path)),
         scratch_(scratch),
         trailer_(trailer_of(path)),
-        store_(scratch.cache, {{"", "gzip"}, {stamp_, offset}, trailer_}, {}) {
+        store_(scratch.cache, {{"", kind_of(stream)}, {stamp_, stream.offset}, trailer_}, {}) {
     if (load_size()) return;
     const Descriptor turn = wait_for_turn();
     if (!load_size()) unpack();
@@ -113,7 +72,7 @@ class UnpackedBytes final : public ByteStream {
   /// Many readers come to a stream at once. They leave it to the first, for as long as that gets on with it.
   Descriptor wait_for_turn() {
     constexpr std::chrono::seconds kPatience{3};
-    save("begun", std::as_bytes(std::span(&offset_, 1)));
+    save("begun", std::as_bytes(std::span(&stream_.offset, 1)));
     auto last_sign = std::chrono::steady_clock::now();
     for (Stamp seen = kNoStamp; std::chrono::steady_clock::now() < last_sign + kPatience;) {
       if (Descriptor lock = store_.try_lock(); lock || errno != EWOULDBLOCK) return lock;
@@ -148,7 +107,7 @@ class UnpackedBytes final : public ByteStream {
 
   void unpack(std::uint64_t wanted = UINT64_MAX) {
     if (trailer_of(path_) != trailer_) throw_changed();
-    Inflater inflater(path_, offset_);
+    const auto unpacker = Unpacker::start(path_, stream_);
     std::vector<std::byte> segment(kSegmentBytes);
     std::uint64_t size = 0;
     std::uint64_t written = 0;
@@ -156,18 +115,16 @@ class UnpackedBytes final : public ByteStream {
       written += save(name, bytes);
       if (written <= scratch_.cache.limit_bytes) return;
       store_.erase();
-      throw Error(
-          ErrorCode::over_limit,
-          fmt::format(
-              "unpacked, it needs more than the {} of the cache folder: raise --cache-size, or gunzip it",
-              size_text(scratch_.cache.limit_bytes)));
+      throw Error(ErrorCode::over_limit, fmt::format("unpacked, it needs more than the {} of the cache "
+                                                     "folder: raise --cache-size, or store it unpacked",
+                                                     size_text(scratch_.cache.limit_bytes)));
     };
     for (std::uint64_t index = 0; segment.size() == kSegmentBytes; ++index) {
-      segment.resize(inflater.read(segment));
+      segment.resize(unpacker->read(segment));
       size += segment.size();
       if (index == wanted) segment_ = segment;
       if (!segment.empty() && !store_.has(segment_name(index))) keep(segment_name(index), segment);
-      if (index % 64 == 63) scratch_.progress(inflater.file_bytes_left());
+      if (index % 64 == 63) scratch_.progress(unpacker->file_bytes_left());
     }
     if (wanted != UINT64_MAX && size != size_) throw_changed();
     size_ = size;
@@ -175,7 +132,7 @@ class UnpackedBytes final : public ByteStream {
   }
 
   std::string path_;
-  std::uint64_t offset_;
+  PackedStream stream_;
   Stamp stamp_;
   Scratch& scratch_;
   std::uint64_t trailer_;
@@ -185,31 +142,18 @@ class UnpackedBytes final : public ByteStream {
   std::uint64_t segment_index_ = UINT64_MAX;
 };
 
-class BytesInMemory final : public ByteStream {
- public:
-  explicit BytesInMemory(Buffer bytes) : bytes_(std::move(bytes)) {}
-
-  std::uint64_t size() const override { return bytes_.size(); }
-
-  void read(std::uint64_t offset, Bytes out) override {
-    ConstBytes rest = bytes_;
-    take_bytes(rest, offset);
-    std::ranges::copy(take_bytes(rest, out.size()), out.begin());
-  }
-
- private:
-  Buffer bytes_;
-};
-
 /// libdeflate is three times as fast as zlib, but needs room for all of the stream, and does not say what is
 /// wrong with one. Nothing if it fails.
-std::optional<std::size_t> inflate_at_once(const std::string& path, std::uint64_t offset, Bytes out) {
+std::optional<std::size_t> inflate_at_once(const std::string& path, const PackedStream& stream, Bytes out) {
+  if (stream.packing != Packing::gzip && stream.packing != Packing::zlib) return std::nullopt;
+  const std::uint64_t offset = stream.offset;
   const auto file = open_bytes(path);
   if (offset >= file->size() || file->size() - offset > out.size() + out.size() / 8 + kKiB)
     return std::nullopt;
   Buffer stored(file->size() - offset);
   file->read(offset, stored);
   try {
+    if (stream.packing == Packing::zlib) return inflate_zlib(stored, out);
     ConstBytes rest = stored;
     std::size_t bytes = inflate_gzip_member(rest, out);
     while (!rest.empty() && rest[0] == std::byte{0x1f})
@@ -222,28 +166,38 @@ std::optional<std::size_t> inflate_at_once(const std::string& path, std::uint64_
 
 }  // namespace
 
-std::unique_ptr<ByteStream> inflate_in_memory(const std::string& path, std::uint64_t offset,
-                                              std::uint64_t bytes, Scratch& scratch) {
-  Buffer unpacked(bytes);
-  if (const auto size = inflate_at_once(path, offset, unpacked)) {
+std::unique_ptr<ByteStream> unpack_in_memory(const std::string& path, const PackedStream& stream,
+                                             std::uint64_t bytes, Scratch& scratch) {
+  constexpr std::size_t kUsualFooterBytes =
+      64 * kKiB;  // FreeSurfer, for one, writes its notes after the voxels.
+  Buffer unpacked(bytes + kUsualFooterBytes);
+  if (const auto size = inflate_at_once(path, stream, unpacked)) {
     unpacked.resize(*size);
-  } else {
-    Inflater inflater(path, offset);
-    unpacked.resize(inflater.read(unpacked));
-    for (Buffer rest(4 * kSegmentBytes); inflater.read(rest) > 0;)
-      scratch.progress(inflater.file_bytes_left());
+    return bytes_in_memory(std::move(unpacked));
   }
-  return std::make_unique<BytesInMemory>(std::move(unpacked));
+  const auto unpacker = Unpacker::start(path, stream);
+  constexpr std::size_t kStepBytes = 16 * kSegmentBytes;
+  std::size_t size = 0;
+  for (std::size_t got = kStepBytes; got == kStepBytes; size += got) {
+    if (size > 0) scratch.progress(unpacker->file_bytes_left());
+    got = unpacker->read(Bytes(unpacked).subspan(size, std::min(kStepBytes, unpacked.size() - size)));
+  }
+  unpacked.resize(size);
+  for (Buffer rest(4 * kSegmentBytes); unpacker->read(rest) > 0;)
+    scratch.progress(unpacker->file_bytes_left());
+  return bytes_in_memory(std::move(unpacked));
 }
 
-std::unique_ptr<ByteStream> open_gzip(const std::string& path, std::uint64_t offset, Scratch& scratch) {
-  return std::make_unique<UnpackedBytes>(path, offset, scratch);
+std::unique_ptr<ByteStream> open_unpacked(const std::string& path, const PackedStream& stream,
+                                          Scratch& scratch) {
+  return std::make_unique<UnpackedBytes>(path, stream, scratch);
 }
 
-std::string read_gzip_head(const std::string& path, std::size_t bytes) {
-  std::string head(bytes, '\0');
-  head.resize(Inflater(path, 0).read(std::as_writable_bytes(std::span(head))));
-  return head;
+FileHead::FileHead(const std::string& path, std::size_t most_bytes)
+    : bytes(read_head(path, most_bytes)), stream(as_stream(packing_of(bytes))) {
+  if (!stream) return;
+  bytes.resize(most_bytes);
+  bytes.resize(Unpacker::start(path, *stream)->read(std::as_writable_bytes(std::span(bytes))));
 }
 
 }  // namespace brickcache

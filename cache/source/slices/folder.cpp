@@ -1,4 +1,4 @@
-#include "cache/source/tiff/slice_folder.h"
+#include "cache/source/slices/folder.h"
 
 #include <fmt/format.h>
 
@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 
+#include "cache/store/listing.h"
 #include "proto/error.h"
 #include "util/text.h"
 
@@ -145,19 +146,33 @@ void require_even_numbers(const std::vector<std::string>& paths) {
   throw Error(ErrorCode::ambiguous, fmt::format("{}. {}", doubt, kWayOut));
 }
 
-std::vector<std::string> list_slices(const std::string& folder) {
+std::vector<std::string> list_folder(const std::string& folder) {
   std::vector<std::string> paths;
   std::error_code failure;
   for (std::filesystem::directory_iterator entry(folder, failure), end; entry != end;
        entry.increment(failure)) {
-    const std::string ending = lower_case(entry->path().extension().string());
-    if (!entry->path().filename().string().starts_with('.') && (ending == ".tif" || ending == ".tiff"))
-      paths.push_back(entry->path());
+    if (!entry->path().filename().string().starts_with('.')) paths.push_back(entry->path());
   }
   if (failure) throw Error(ErrorCode::unreadable, "cannot list it: " + failure.message());
-  if (paths.empty())
-    throw Error(ErrorCode::unsupported, "it is a folder with neither TIFF slices nor a Zarr array in it");
+  return paths;
+}
 
+std::vector<std::string> list_tree(const std::string& folder) {
+  constexpr std::size_t kMaxEntries = 20'000;
+  bool whole = false;
+  std::vector<std::string> paths = Listing::find_keys(folder + "/", {""}, kMaxEntries, whole);
+  if (!whole) {
+    throw Error(ErrorCode::over_limit,
+                fmt::format("it is no volume itself, and the folders below it have more than {} files, or "
+                            "cannot all be read: name the one that is meant",
+                            kMaxEntries));
+  }
+  std::erase_if(paths, [](const std::string& key) { return ("/" + key).find("/.") != std::string::npos; });
+  for (std::string& path : paths) path.insert(0, folder + "/");
+  return paths;
+}
+
+std::vector<std::string> in_slice_order(std::vector<std::string> paths) {
   const bool signs = has_signs(paths);
   std::vector<std::pair<NameParts, std::string>> slices(paths.size());
   std::ranges::transform(paths, slices.begin(), [&](const std::string& path) {

@@ -1,0 +1,25 @@
+#include "cache/source/dicom/library.h"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+
+#include "proto/error.h"
+
+namespace brickcache {
+
+const DicomLibrary& dicom_library() {
+  static const DicomLibrary& library = []() -> const DicomLibrary& {
+    // A build, an installed tree and a wheel all have it there.
+    const std::filesystem::path path =
+        std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../lib/brickcache/dicom.so";
+    void* const module = ::dlopen(path.c_str(), RTLD_NOW);
+    const void* const found = module == nullptr ? nullptr : ::dlsym(module, "kBrickcacheDicomLibrary");
+    if (found == nullptr)
+      throw Error(ErrorCode::system, std::string("cannot load the reader of DICOM: ") + ::dlerror());
+    return *static_cast<const DicomLibrary*>(found);
+  }();
+  return library;
+}
+
+}  // namespace brickcache

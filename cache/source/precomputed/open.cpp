@@ -1,0 +1,96 @@
+// Neuroglancer's precomputed volumes: a file named info, and a folder of chunks for each scale.
+#include <fmt/format.h>
+
+#include "cache/source/formats.h"
+#include "cache/source/objects/metadata.h"
+#include "cache/source/placement.h"
+#include "cache/source/precomputed/scale.h"
+
+namespace brickcache {
+namespace {
+
+/// Tools list scales in the info before they compute them, and may never do so.
+bool seems_written(ObjectStore& store, const std::string& prefix) {
+  if (prefix.empty()) return true;
+  const std::string parent = prefix.substr(0, prefix.rfind('/', prefix.size() - 2) + 1);
+  const auto folders = store.folders_in(parent);
+  return !folders ||
+         std::ranges::count(*folders, prefix.substr(parent.size(), prefix.size() - parent.size() - 1)) > 0;
+}
+
+/// From the one that is named, or the finest, on.
+std::vector<PrecomputedScale> choose_scales(ObjectStore& store, const nlohmann::json& info,
+                                            const std::string& wanted) {
+  std::vector<std::string> keys;
+  for (const nlohmann::json& scale : info.at("scales"))
+    keys.push_back(scale.at("key"));  // NOLINT(performance-inefficient-vector-operation)
+  if (keys.size() > 64) throw Error(ErrorCode::over_limit, "it has more than 64 scales");
+  const std::size_t first = choose_array(keys, wanted.empty() && !keys.empty() ? keys[0] : wanted);
+  std::vector<PrecomputedScale> scales{{info, info["scales"].at(first)}};
+  if (!seems_written(store, scales[0].prefix)) {
+    throw Error(ErrorCode::not_found,
+                fmt::format("the folder of its scale {} is missing. --array starts from another: {:.400}",
+                            keys[first], fmt::format("{}", fmt::join(keys, ", "))));
+  }
+  for (std::size_t i = first + 1; i < keys.size(); ++i) {
+    try {
+      PrecomputedScale scale(info, info["scales"][i]);
+      const bool coarser =
+          scale.nanometers != scales.back().nanometers &&
+          std::ranges::equal(scale.nanometers, scales.back().nanometers, std::greater_equal());
+      if (coarser && info["scales"][i].value("hidden", nlohmann::json()) != true &&
+          seems_written(store, scale.prefix))
+        scales.push_back(std::move(scale));
+    } catch (const Error& error) {
+      // The daemon derives what cannot be read.
+      if (error.code() != ErrorCode::unsupported) throw;
+    }
+  }
+  return scales;
+}
+
+}  // namespace
+
+Source open_precomputed(const Opening& opening, const StoreOpener& open_store) {
+  const auto store = open_store(opening.files);
+  const nlohmann::json info = read_json(*store, "info");
+  if (!info.contains("scales") ||
+      info.value("@type", "neuroglancer_multiscale_volume") != "neuroglancer_multiscale_volume")
+    throw Error(ErrorCode::unsupported,
+                "its info describes no volume: meshes, skeletons and annotations are not read");
+  if (info.contains("graph"))
+    throw Error(ErrorCode::unsupported,
+                "it is a Graphene segmentation: open the precomputed volume that its data_dir names");
+  opening.found({""});
+  const std::vector<PrecomputedScale> scales = choose_scales(*store, info, opening.spec.array);
+  std::vector<std::string> prefixes(scales.size());
+  std::ranges::transform(scales, prefixes.begin(), &PrecomputedScale::prefix);
+  const SharedListing listed =
+      store->watch(prefixes, nullptr, std::ranges::any_of(scales, [](const PrecomputedScale& scale) {
+                     return scale.encoding == "raw" && !(scale.sharding && scale.sharding->gzipped_chunks);
+                   }));
+
+  const PrecomputedScale& finest = scales[0];
+  if (!opening.spec.axes.empty() && opening.spec.axes != "czyx")
+    throw Error(ErrorCode::bad_request, "the file says which axis is which: leave out --axes");
+  std::vector<AxisMeaning> meanings{{"c"}};
+  for (int i = 0; i < kAxes; ++i)
+    meanings.push_back({std::string(1, "zyx"[i]), finest.nanometers[i],
+                        (static_cast<double>(finest.offset[i]) + 0.5) * finest.nanometers[i], "nanometer"});
+  Source source;
+  describe_axes(source.info, opening.spec, Axes(finest.shape, opening.spec, "c???"), meanings);
+  for (const PrecomputedScale& scale : scales) {
+    auto array = open_scale(store, scale, Axes(scale.shape, source.info.spec), listed);
+    for (int i = 0; i < kAxes && &scale != &finest; ++i) {
+      array->level.scale[i] = scale.nanometers[i] / finest.nanometers[i];
+      array->level.offset[i] = static_cast<double>(scale.offset[i]) * array->level.scale[i] -
+                               static_cast<double>(finest.offset[i]);
+    }
+    source.add_level(std::move(array));
+  }
+  source.info.format = "Neuroglancer precomputed";
+  source.holds_labels = info.value("type", nlohmann::json()) == "segmentation";
+  return source;
+}
+
+}  // namespace brickcache
