@@ -47,16 +47,22 @@ std::string device_name(const DaemonOptions& options) try {
 Budgets choose_budgets(const DaemonOptions& options, const Device& device) {
   const HostMemory memory = host_memory();
   const bool on_gpu = device.kind() == BackendKind::cuda;
-  const std::uint64_t usual_slots = on_gpu ? device.free_bytes() / 2 : memory.available_bytes / 8;
+  const std::uint64_t for_slots = on_gpu ? device.free_bytes() : memory.available_bytes;
+  const auto usual = [&](std::uint64_t bytes, std::uint64_t modest_bytes) {
+    return Budget{round_down(options.modest ? modest_bytes : bytes, kMiB)};
+  };
+  const std::uint64_t usual_slots = for_slots / (on_gpu ? 2 : 8);
   const std::uint64_t usual_blocks = memory.available_bytes / 4;
-  const Budgets budgets{options.gpu_bytes.value_or(round_down(
-                            options.modest ? std::min(usual_slots / 4, 8 * kGiB) : usual_slots, kMiB)),
-                        options.host_bytes.value_or(round_down(
-                            options.modest ? std::min(usual_blocks / 2, 16 * kGiB) : usual_blocks, kMiB)),
-                        options.quota_bytes,
-                        options.follow_clients ? permitted_cores() : usable_cores(),
-                        device.page_bytes(),
-                        device.unpacks()};
+  const std::uint64_t gpu_bytes =
+      options.gpu_memory.value_or(usual(usual_slots, std::min(usual_slots / 4, 8 * kGiB))).of(for_slots);
+  const Budgets budgets{
+      gpu_bytes,
+      options.host_memory.value_or(usual(usual_blocks, std::min(usual_blocks / 2, 16 * kGiB)))
+          .of(memory.available_bytes),
+      options.quota ? std::optional(options.quota->of(gpu_bytes)) : std::nullopt,
+      std::min(options.max_readers, options.follow_clients ? permitted_cores() : usable_cores()),
+      device.page_bytes(),
+      device.unpacks()};
   if (on_gpu && budgets.gpu_bytes > device.free_bytes()) {
     throw Error(
         ErrorCode::over_limit,
@@ -80,8 +86,10 @@ MemoryPlan plan_for(const DaemonOptions& options, const Device& device) {
   try {
     return plan_memory(options.brick, budgets);
   } catch (const Error& error) {
-    // A default may be larger at the next try; a setting will not.
-    const bool set = options.gpu_bytes || options.host_bytes || options.quota_bytes;
+    // A default or a share may be larger at the next try; a size will not.
+    const bool set =
+        std::ranges::any_of(std::array{options.gpu_memory, options.host_memory, options.quota},
+                            [](const std::optional<Budget>& budget) { return budget && budget->bytes > 0; });
     throw Error(set ? ErrorCode::bad_request : error.code(), error.what());
   }
 }

@@ -1,7 +1,8 @@
 add_library(brickcache_tools STATIC
   cli/evict.cpp cli/generate.cpp cli/info.cpp cli/preload.cpp cli/read.cpp cli/selection.cpp cli/stats.cpp
-  common/deriving.cpp common/interrupt.cpp common/npy_file.cpp common/open_level.cpp common/output_file.cpp
-  common/progress.cpp common/region.cpp
+  cli/stop.cpp
+  common/array_file.cpp common/deriving.cpp common/interrupt.cpp common/open_level.cpp common/output_file.cpp
+  common/progress.cpp common/region.cpp common/tiff_header.cpp
   harness/child_process.cpp harness/private_daemon.cpp harness/synthetic.cpp
   soak/soak.cpp soak/soak_client.cpp soak/soak_files.cpp)
 target_link_libraries(brickcache_tools

@@ -50,8 +50,8 @@ struct Budgets {
   std::uint64_t gpu_bytes = 0;
   std::uint64_t host_bytes = 0;
   std::optional<std::uint64_t> quota_bytes{};  ///< Half the slabs by default.
-  std::size_t cores = 1;
-  std::uint64_t gpu_page_bytes = 1;  ///< The device allocates in multiples of this.
+  std::size_t cores = 1;                       ///< That readers may keep busy.
+  std::uint64_t gpu_page_bytes = 1;            ///< The device allocates in multiples of this.
   bool device_unpacks = false;
 };
 

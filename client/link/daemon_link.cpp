@@ -27,12 +27,16 @@ bool is_stopped(pid_t process) {
   return status.substr(status.rfind(')') + 1).starts_with(" T");
 }
 
+std::string socket_option(const std::string& path) {
+  return path == resolve_socket_path("") ? "" : fmt::format(" --socket {:?}", path);
+}
+
 Descriptor connect_to_daemon(const std::string& path) {
   Descriptor socket = connect_to(path);
   if (!socket && (errno == ENOENT || errno == ECONNREFUSED)) {
-    const std::string option = path == resolve_socket_path("") ? "" : fmt::format(" --socket {:?}", path);
     throw Error(ErrorCode::disconnected,
-                fmt::format("no daemon is running at {}. Start one with: brickcached{} &", path, option));
+                fmt::format("no daemon is running at {}. Start one with: brickcached{} &", path,
+                            socket_option(path)));
   }
   if (!socket && errno == EAGAIN)
     throw SilentDaemon(ErrorCode::disconnected, "the daemon at " + path + " does not answer");
@@ -59,9 +63,17 @@ DaemonLink::DaemonLink(const std::string& socket_path)
   hello.version = kProtocolVersion;
   Inbox inbox(*this);
   send(encode(inbox.id(), hello));
-  const auto& welcome = welcome_ = reply_in<wire::WelcomeT>(inbox.expect());
-  if (welcome.version != kProtocolVersion)
-    throw Error(ErrorCode::protocol, "the daemon speaks another protocol version");
+  try {
+    welcome_ = reply_in<wire::WelcomeT>(inbox.expect());
+    if (welcome_.version != kProtocolVersion)
+      throw Error(ErrorCode::protocol, "the daemon speaks another protocol version");
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::protocol) throw;
+    throw Error(error.code(),
+                fmt::format("{}. If the daemon is left from an older install, end it with: brickcache stop{}",
+                            error.what(), socket_option(path_)));
+  }
+  const wire::WelcomeT& welcome = welcome_;
   reply_in<wire::DoneT>(inbox.expect());
   if (passed_.size() != 2)
     throw Error(ErrorCode::system, "the pool's descriptor did not arrive: too many files are open");

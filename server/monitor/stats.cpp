@@ -2,6 +2,7 @@
 
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -177,6 +178,7 @@ Json json_of(const VolumeStatus& volume, Names names) {
 std::string stats_json(const Snapshot& snapshot, Names names) {
   const DeviceInfo& device = snapshot.daemon.device;
   Json json{{"version", BRICKCACHE_VERSION},
+            {"pid", ::getpid()},
             {"backend", name_of(device.backend)},
             {"device", device.name},
             {"device_uuid", device.backend == BackendKind::cuda ? Json(device.uuid_text()) : Json()},

@@ -25,6 +25,24 @@ void parse_device(std::string_view text, DaemonOptions& options) {
   throw Error(ErrorCode::bad_request, "'" + std::string(text) + "' is not auto, host, cuda or cuda:N");
 }
 
+void add_budget(CLI::App& app, const std::string& name, std::optional<Budget>& budget,
+                const std::string& help) {
+  add_parsed(app, name, "SIZE|N%", help, [&budget](const std::string& text) {
+    if (!text.ends_with('%')) {
+      budget = {parse_size(text)};
+      return;
+    }
+    const std::string_view digits = trimmed(std::string_view(text).substr(0, text.size() - 1));
+    double percent = 0;
+    const auto [end, status] =
+        std::from_chars(digits.begin(), digits.end(), percent, std::chars_format::fixed);
+    if (status != std::errc{} || end != digits.end() || !(percent > 0) || percent > 100)
+      throw Error(ErrorCode::bad_request,
+                  fmt::format("'{}' is not a share of up to 100%; write it like 25% or 12.5%", text));
+    budget = {0, percent / 100};
+  });
+}
+
 /// Below the folder that an XDG variable names, else below its default in the home folder. Empty without
 /// either.
 std::string user_path(const char* variable, const std::string& in_home, const std::string& below) {
@@ -88,14 +106,16 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
       ->type_name("PATH");
   add_parsed(app, "--device", "auto|host|cuda[:N]", "Where the slots live (default: auto)",
              [&](const std::string& text) { parse_device(lower_case(text), options); });
-  add_size(
-      app, "--gpu-memory", options.gpu_bytes,
-      "Budget for slots and staging (default: half of free GPU memory, or 1/8 of available host memory)");
-  add_size(app, "--host-memory", options.host_bytes,
-           "Budget for blocks, decoded chunks and readers (default: 1/4 of available memory)");
+  add_budget(
+      app, "--gpu-memory", options.gpu_memory,
+      "Budget for slots and staging (default: 50% of free GPU memory, or 12.5% of available host memory)");
+  add_budget(app, "--host-memory", options.host_memory,
+             "Budget for blocks, decoded chunks and readers (default: 25% of available memory)");
   app.add_flag("--modest", options.modest, "Default to budgets that leave most memory to other programs");
-  add_size(app, "--quota", options.quota_bytes,
-           "What one client may lease at once (default: half of the slots)");
+  add_budget(app, "--quota", options.quota, "What one client may lease at once (default: half of the slots)");
+  app.add_option("--readers", options.max_readers,
+                 "The most processes that decode at once (default: one for each core)")
+      ->check(CLI::Range(1, 65536));
   app.add_option("--brick", options.brick.size, "Voxels along a brick's side (default: 64)")
       ->check(CLI::Range(16, kMaxBlockEdge));
   app.add_option("--ghost", options.brick.ghost, "Voxels added all round from the neighbours (default: 1)")

@@ -12,13 +12,25 @@
 
 namespace brickcache {
 
+/// A size, or a share of what is free when the daemon starts.
+struct Budget {
+  std::uint64_t bytes = 0;
+  double share = 0;
+
+  std::uint64_t of(std::uint64_t free_bytes) const {
+    return share > 0 ? round_down(static_cast<std::uint64_t>(share * static_cast<double>(free_bytes)), kMiB)
+                     : bytes;
+  }
+};
+
 struct DaemonOptions {
   std::string socket;
   std::optional<BackendKind> backend;  ///< Absent for `auto`.
   int gpu_ordinal = 0;
-  std::optional<std::uint64_t> gpu_bytes;
-  std::optional<std::uint64_t> host_bytes;
-  std::optional<std::uint64_t> quota_bytes;
+  std::optional<Budget> gpu_memory;
+  std::optional<Budget> host_memory;
+  std::optional<Budget> quota;  ///< Its share is of the GPU budget.
+  std::size_t max_readers = SIZE_MAX;
   BrickFormat brick;
   HttpOptions http;
   std::string config;  ///< The file that was read, if any.

@@ -6,6 +6,7 @@
 #include "server/settings/config_file.h"
 #include "tests/fuzz/targets.h"
 #include "tools/cli/selection.h"
+#include "tools/common/region.h"
 #include "tools/render/look.h"
 
 namespace brickcache::fuzz {

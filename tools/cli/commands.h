@@ -5,6 +5,7 @@
 #include <string>
 
 #include "proto/byte_size.h"
+#include "tools/cli/selection.h"
 #include "tools/common/open_level.h"
 #include "tools/common/region.h"
 
@@ -13,9 +14,18 @@ namespace brickcache {
 void run_info(const VolumeCall& call, bool json);
 void run_read(const VolumeCall& call, const Region& region, const std::string& output);
 void run_brick(const VolumeCall& call, BrickCoord at, const std::string& output);
-/// `volumes_so_far` counts this one, and those of its size that the same command loaded before.
-void run_preload(const VolumeCall& call, const Region& region, Target target, std::size_t volumes_so_far);
-void run_derive(const VolumeCall& call);
+
+struct PreloadCall {
+  std::vector<std::string> paths;
+  Selection selection;
+  Region region;
+  Target target = Target::gpu;
+  bool levels = false;  ///< Derive the coarser levels instead.
+};
+
+/// `call` has all but the path, the time point and the channel.
+void run_preload(const VolumeCall& call, const PreloadCall& preload);
+void run_stop(const std::string& socket, bool force);
 void run_stats(const std::string& socket, bool json, bool watch);
 void run_generate(VoxelCoord shape, const std::string& output);
 /// An empty path stands for everything.

@@ -25,10 +25,10 @@ class CommandLine {
     CLI::App& info = add_volume_command("info", "Describe a volume", [this] { run_info(volume_, json_); });
     add_json(info);
 
-    CLI::App& read = add_volume_command("read", "Write voxels to a .npy file",
+    CLI::App& read = add_volume_command("read", "Write voxels to a .npy or TIFF file",
                                         [this] { run_read(volume_, region_, output_); });
     add_region(read);
-    add_output(read, {".npy"});
+    add_output(read, {".npy", ".tif", ".tiff"});
 
     CLI::App& brick = add_volume_command("brick", "Write one slot, ghost layer included, to a .npy file",
                                          [this] { run_brick(volume_, at_, output_); });
@@ -36,12 +36,13 @@ class CommandLine {
     add_output(brick, {".npy"});
 
     CLI::App& preload = add_volume_command(
-        "preload", "Load a volume into the cache, where it stays evictable", [this] { preload_all(); }, true);
+        "preload", "Load volumes into the cache, where they stay evictable", [this] { preload_all(); }, true);
     add_region(preload);
     preload.add_option("--to", tier_, "How far to take it (default: gpu)")
         ->check(CLI::IsMember({"gpu", "host"}));
 
-    preload.add_flag("--levels", derive_, "Derive all coarser levels instead, in one pass over the file")
+    preload
+        .add_flag("--levels", preload_.levels, "Derive all coarser levels instead, in one pass over the file")
         ->excludes("--region", "--to", "--level");
 
     add_render();
@@ -58,6 +59,10 @@ class CommandLine {
     add_output(generate, {".h5", ".hdf5", ".hdf"});
 
     add_evict();
+    CLI::App& stop = add_command("stop", "End the daemon, whichever release it is of",
+                                 [this] { run_stop(volume_.socket, force_); });
+    stop.add_flag("--force", force_, "Even if other programs are using it");
+    add_socket(stop);
     add_bench();
     add_soak();
   }
@@ -82,7 +87,8 @@ class CommandLine {
   CLI::App& add_volume_command(const std::string& name, const std::string& help,
                                const std::function<void()>& action, bool takes_ranges = false) {
     CLI::App& command = add_command(name, help, action);
-    command.add_option("path", volume_.spec.path, "A file, a folder of slices, or a Zarr's folder or URL")
+    (name == "preload" ? command.add_option("path", preload_.paths, "Files, folders or URLs")
+                       : command.add_option("path", volume_.spec.path, "A file, a folder or a URL"))
         ->required();
     command.add_option("--array", volume_.spec.array, "Which array, if the file has several")
         ->type_name("NAME");
@@ -122,16 +128,10 @@ class CommandLine {
 
   void preload_all() {
     volume_.idle_exit = std::chrono::hours(1);
-    const auto times = selection_.calls(volume_);
-    std::size_t volumes = 0;
-    for (const auto& channels : times) {
-      for (const VolumeCall& call : channels) {
-        if (times.size() * channels.size() > 1)
-          fmt::print("Time point {}, channel {}:\n", call.spec.time, call.spec.channel);
-        derive_ ? run_derive(call)
-                : run_preload(call, region_, tier_ == "gpu" ? Target::gpu : Target::host, ++volumes);
-      }
-    }
+    preload_.selection = selection_;
+    preload_.region = region_;
+    preload_.target = tier_ == "gpu" ? Target::gpu : Target::host;
+    run_preload(volume_, preload_);
   }
 
   void add_render() {
@@ -221,9 +221,9 @@ class CommandLine {
                [this, endings](const std::string& path) {
                  const std::string ending = lower_case(std::filesystem::path(path).extension().string());
                  if (!ending.empty() && std::ranges::count(endings, ending) == 0) {
-                   throw Error(
-                       ErrorCode::bad_request,
-                       fmt::format("it writes {0} files, not {1}: end the name in {0}", endings[0], ending));
+                   throw Error(ErrorCode::bad_request,
+                               fmt::format("it writes {0} files, not {1}: end the name in {0}",
+                                           fmt::format("{}", fmt::join(endings, " or ")), ending));
                  }
                  output_ = path;
                })
@@ -231,7 +231,8 @@ class CommandLine {
   }
 
   void add_region(CLI::App& command) {
-    add_parsed(command, "--region", "Z0:Z1,Y0:Y1,X0:X1", "In voxels, ends not included (default: all)",
+    add_parsed(command, "--region", "Z0:Z1,Y0:Y1,X0:X1",
+               "In voxels, ends not included; 5,:,: is one plane (default: all)",
                [this](const std::string& text) { region_ = Region(text); });
   }
 
@@ -263,13 +264,14 @@ class CommandLine {
   VoxelCoord shape_ = VoxelCoord::all(640);
   std::string output_;
   std::string tier_ = "gpu";
+  PreloadCall preload_;
   BenchCall bench_;
   SoakCall soak_;
   std::optional<std::size_t> soak_client_;
   RenderCall render_;
   bool all_ = false;
   bool gpu_only_ = false;
-  bool derive_ = false;
+  bool force_ = false;
   bool json_ = false;
   bool watch_ = false;
 };

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <deque>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "proto/sweep.h"
@@ -8,6 +9,8 @@
 #include "tools/common/deriving.h"
 #include "tools/common/interrupt.h"
 #include "tools/common/progress.h"
+#include "tools/common/terminal_text.h"
+#include "util/os/thread_team.h"
 
 namespace brickcache {
 namespace {
@@ -36,20 +39,49 @@ void finish(Batch& batch, std::uint64_t brick_bytes, Tally& tally, Progress& pro
   }
 }
 
-}  // namespace
+/// Several paths are loaded at once, since a small file keeps only one reader busy.
+class Preloader {
+ public:
+  explicit Preloader(const PreloadCall& preload) : preload_(preload), alone_(preload.paths.size() == 1) {}
 
-void run_derive(const VolumeCall& call) {
-  const OpenLevel level(call);
-  catch_interrupts();
-  const double seconds =
-      seconds_for([&] { ranges_of(level.volume, coarsest_bricks(level.volume, kPreloadPriority), true); });
-  fmt::print("All {} levels are ready, after {:.2f} s.\n", level.volume.info().levels.size(), seconds);
-}
+  /// What it has to say is kept in `said`, unless the path is the only one.
+  void load_path(const VolumeCall& call, std::string& said) {
+    const auto times = preload_.selection.calls(call);
+    for (const auto& channels : times) {
+      for (const VolumeCall& each : channels) {
+        throw_if_interrupted();
+        if (times.size() * channels.size() > 1)
+          say(said, fmt::format("Time point {}, channel {}:", each.spec.time, each.spec.channel));
+        const OpenLevel level(each);
+        preload_.levels ? derive(level, said) : load(level, said);
+      }
+    }
+  }
 
-void run_preload(const VolumeCall& call, const Region& region, Target target, std::size_t volumes_so_far) {
-  const OpenLevel level(call);
+ private:
+  void say(std::string& said, const std::string& line) const {
+    alone_ ? fmt::print("{}\n", line) : static_cast<void>(said += line + "\n");
+  }
+
+  void derive(const OpenLevel& level, std::string& said) const {
+    catch_interrupts();
+    const double seconds = seconds_for(
+        [&] { ranges_of(level.volume, coarsest_bricks(level.volume, kPreloadPriority), alone_); });
+    say(said,
+        fmt::format("All {} levels are ready, after {:.2f} s.", level.volume.info().levels.size(), seconds));
+  }
+
+  void load(const OpenLevel& level, std::string& said);
+
+  const PreloadCall& preload_;
+  bool alone_;
+  std::atomic<double> filled_ = 0;  // Of the cache, by the volumes so far.
+};
+
+void Preloader::load(const OpenLevel& level, std::string& said) {
+  const Target target = preload_.target;
   const LevelInfo& info = level.info();
-  const BrickBox bricks = level.brick().covering(region.within(info.shape));
+  const BrickBox bricks = level.brick().covering(preload_.region.within(info.shape));
   const auto total = static_cast<std::uint64_t>(bricks.count());
   const std::uint64_t brick_bytes = level.brick_bytes();
   const bool to_gpu = target == Target::gpu;
@@ -64,13 +96,15 @@ void run_preload(const VolumeCall& call, const Region& region, Target target, st
         to_gpu ? "" : " or compress", to_gpu ? "--gpu-memory" : "--host-memory");
   }
 
-  if (total * volumes_so_far > capacity && total * (volumes_so_far - 1) <= capacity && volumes_so_far > 1)
+  const double share = static_cast<double>(total) / static_cast<double>(capacity);
+  if (const double before = filled_.fetch_add(share); before > 0 && before <= 1 && before + share > 1)
     fmt::print(stderr, "From here on these volumes exceed {}, so the first may not stay.\n", tier);
   catch_interrupts();
   const Sweep sweep = Sweep::for_reading(info, level.brick(), bricks);
   const std::size_t in_flight = sweep.stages_in_flight(info);
   const BatchOptions options{true, level.patience(in_flight * sweep.stage_bricks())};
   Progress progress(total * brick_bytes);
+  if (!alone_) progress.hide();
   const auto evictions = [&] {
     return nlohmann::json::parse(level.client.stats_json()).at("host").at("evictions").get<std::uint64_t>();
   };
@@ -90,20 +124,63 @@ void run_preload(const VolumeCall& call, const Region& region, Target target, st
   progress.clear();
   const double seconds = progress.seconds();
   const std::uint64_t bytes = tally.loaded * brick_bytes;
-  fmt::print("Loaded {} bricks ({}) into {} in {:.2f} s ({}/s, counting any that were there).\n",
-             tally.loaded, size_text(bytes), tier, seconds,
-             size_text(static_cast<std::uint64_t>(static_cast<double>(bytes) / seconds)));
-  if (tally.zero > 0) fmt::print("Another {} are zero, and take no room.\n", tally.zero);
-  if (tally.loaded > capacity && to_gpu) fmt::print("Only the last {} or so are still there.\n", capacity);
+  say(said, fmt::format("Loaded {} bricks ({}) into {} in {:.2f} s ({}/s, counting any that were there).",
+                        tally.loaded, size_text(bytes), tier, seconds,
+                        size_text(static_cast<std::uint64_t>(static_cast<double>(bytes) / seconds))));
+  if (tally.zero > 0) say(said, fmt::format("Another {} are zero, and take no room.", tally.zero));
+  if (tally.loaded > capacity && to_gpu)
+    say(said, fmt::format("Only the last {} or so are still there.", capacity));
   if (tally.loaded > capacity && !to_gpu) {
-    fmt::print("{}\n", evictions() == evictions_before
-                           ? "They all fit, compressed."
-                           : "Blocks were evicted to make room, so the first may be gone.");
+    say(said, evictions() == evictions_before
+                  ? "They all fit, compressed."
+                  : "Blocks were evicted to make room, so the first may be gone.");
   }
   if (tally.first_failure) {
     throw Error(tally.first_failure->code(), fmt::format("{} of {} bricks failed. The first: {}",
                                                          tally.failed, total, tally.first_failure->what()));
   }
+}
+
+}  // namespace
+
+void run_preload(const VolumeCall& call, const PreloadCall& preload) {
+  Preloader preloader(preload);
+  std::mutex printing;
+  std::size_t failed = 0;
+  if (preload.paths.size() > 1) connect_or_start(call);
+  const auto load = [&](std::size_t index) {
+    VolumeCall own = call;
+    own.spec.path = preload.paths[index];
+    const std::string name = terminal_text(shown_path(own.spec.path), false);
+    std::string said;
+    std::string failure;
+    try {
+      preloader.load_path(own, said);
+    } catch (const Error& error) {
+      // A bad file costs only itself.
+      if (preload.paths.size() == 1 || error.code() == ErrorCode::cancelled ||
+          error.code() == ErrorCode::disconnected)
+        throw;
+      failure = terminal_text(error.what());
+    }
+    const std::scoped_lock lock(printing);
+    if (!said.empty()) fmt::print("{}: {}", name, said);
+    if (!failure.empty())
+      fmt::print(stderr, "brickcache: {}{}\n", failure.find(name) == std::string::npos ? name + ": " : "",
+                 failure);
+    failed += failure.empty() ? 0 : 1;
+  };
+  // Each has a connection of its own, and a daemon takes only so many.
+  const std::size_t lanes = std::min<std::size_t>(preload.paths.size(), 32);
+  std::atomic<std::size_t> next = 0;
+  ThreadTeam().run(
+      lanes,
+      [&](std::size_t /*lane*/) {
+        for (std::size_t index = 0; (index = next++) < preload.paths.size();) load(index);
+      },
+      [] {});
+  if (failed > 0)
+    throw Error(ErrorCode::unreadable, fmt::format("{} of {} paths failed", failed, preload.paths.size()));
 }
 
 }  // namespace brickcache

@@ -1,4 +1,4 @@
-// `read` and `brick`: voxels to a .npy file.
+// `read` and `brick`: voxels to a .npy or TIFF file.
 #include <fmt/format.h>
 
 #include <future>
@@ -6,8 +6,8 @@
 #include "client/interrupt_check.h"
 #include "proto/tiling.h"
 #include "tools/cli/commands.h"
+#include "tools/common/array_file.h"
 #include "tools/common/interrupt.h"
-#include "tools/common/npy_file.h"
 #include "tools/common/progress.h"
 
 namespace brickcache {
@@ -51,7 +51,13 @@ void run_read(const VolumeCall& call, const Region& region, const std::string& o
   const OpenLevel level(call);
   const VoxelBox box = region.within(level.info().shape);
   level.refuse_to_replace_source(output);
-  NpyFile file(output, box, level.volume.info().type);
+  if (std::error_code absent;
+      is_tiff_name(output) &&
+      std::filesystem::equivalent(level.volume.info().spec.path,
+                                  std::filesystem::absolute(output).parent_path(), absent))
+    throw Error(ErrorCode::bad_request,
+                "the output " + output + " would pass for a slice of the folder that it is read from");
+  ArrayFile file(output, box, level.volume.info(), level.info());
   Progress progress(static_cast<std::uint64_t>(box.count()) * level.width());
   const InterruptCheck check([&] {
     if (interrupted()) throw std::runtime_error("cancelled");
@@ -86,7 +92,7 @@ void run_brick(const VolumeCall& call, BrickCoord at, const std::string& output)
   }
   std::vector<std::byte> voxels(lease.bytes());
   lease.copy_to_host(voxels);
-  NpyFile file(output, lease.extent(), level.volume.info().type);
+  ArrayFile file(output, lease.extent(), level.volume.info(), level.info());
   file.write({voxels.data(), lease.extent(), level.width()});
   file.commit();
 }

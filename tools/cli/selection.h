@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/cli/commands.h"
+#include "tools/common/open_level.h"
 
 namespace brickcache {
 

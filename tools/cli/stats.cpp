@@ -21,8 +21,10 @@ class StatsText {
 
   /// Rates need the figures from `before`, which may be null.
   StatsText(const Json& now, const Json& before) : now_(now), before_(before) {
-    line("{} back end, {}; bricks of {} with ghost {}; up {} s\n", text_of(now, "backend"),
-         text_of(now, "device"), number("/brick"), number("/ghost"), number("/uptime_seconds"));
+    line("brickcached {}, process {}, up {} s", text_of(now, "version"), number("/pid"),
+         number("/uptime_seconds"));
+    line("{} back end, {}; bricks of {} with ghost {}\n", text_of(now, "backend"), text_of(now, "device"),
+         number("/brick"), number("/ghost"));
     if (!before.is_null()) add_rates();
     add_bottleneck();
     add_pools();

@@ -23,6 +23,7 @@ class Progress {
   void add(std::uint64_t bytes, bool zero);
   void draw();
   void clear();
+  void hide() { terminal_ = false; }
 
   double seconds() const { return clock_.seconds(); }
 

@@ -39,11 +39,13 @@ Region::Region(std::string_view text) {
   const auto ranges = split_at(text, ',');
   for (std::size_t axis = 0; axis < kAxes; ++axis) {
     const auto ends = split_at(ranges.size() == kAxes ? ranges[axis] : "", ':');
-    if (ends.size() != 2) {
-      throw Error(ErrorCode::bad_request, fmt::format("'{}' is not of the form Z0:Z1,Y0:Y1,X0:X1", text));
+    if (ends.size() > 2 || ends.empty() || (ends.size() == 1 && ends[0].empty())) {
+      throw Error(ErrorCode::bad_request,
+                  fmt::format("'{}' is not of the form Z0:Z1,Y0:Y1,X0:X1, or Z,:,: for one plane", text));
     }
     lo_[static_cast<int>(axis)] = ends[0].empty() ? 0 : parse_count(ends[0]);
-    if (!ends[1].empty()) hi_[axis] = parse_count(ends[1]);
+    if (ends.size() == 1) hi_[axis] = std::min(parse_count(ends[0]), INT64_MAX - 1) + 1;
+    if (ends.size() == 2 && !ends[1].empty()) hi_[axis] = parse_count(ends[1]);
   }
 }
 

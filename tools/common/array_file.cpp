@@ -1,14 +1,16 @@
-#include "tools/common/npy_file.h"
+#include "tools/common/array_file.h"
 
 #include <fmt/format.h>
 
 #include "proto/byte_size.h"
+#include "tools/common/tiff_header.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {
 
 /// Format 1.0: magic, version, a 16-bit length, and a Python dict padded so that the data is aligned.
-std::string header_for(VoxelCoord shape, VoxelType type) {
+std::string npy_header(VoxelCoord shape, VoxelType type) {
   using namespace std::string_literals;
   constexpr std::size_t kPreambleBytes = 10;
   const VoxelTraits& traits = traits_of(type);
@@ -23,14 +25,21 @@ std::string header_for(VoxelCoord shape, VoxelType type) {
 
 }  // namespace
 
-NpyFile::NpyFile(const std::string& path, const VoxelBox& box, VoxelType type)
+bool is_tiff_name(const std::string& path) {
+  const std::string ending = lower_case(std::filesystem::path(path).extension().string());
+  return ending == ".tif" || ending == ".tiff";
+}
+
+ArrayFile::ArrayFile(const std::string& path, const VoxelBox& box, const VolumeInfo& volume,
+                     const LevelInfo& level)
     : box_(box),
-      header_(header_for(box.shape(), type)),
-      file_(path, header_.size() + static_cast<std::uint64_t>(box.count()) * width_of(type)) {
+      header_(is_tiff_name(path) ? tiff_header(box.shape(), volume, level)
+                                 : npy_header(box.shape(), volume.type)),
+      file_(path, header_.size() + static_cast<std::uint64_t>(box.count()) * width_of(volume.type)) {
   file_.write_at(0, std::as_bytes(std::span(header_)));
 }
 
-void NpyFile::write(const ConstVoxelView& part) {
+void ArrayFile::write(const ConstVoxelView& part) {
   // Rows that span the array join into planes, and such planes into one run.
   VoxelBox runs = part.box;
   std::size_t run_bytes = part.width;
