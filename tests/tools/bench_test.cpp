@@ -101,8 +101,8 @@ TEST_P(Bench, ComparesEverydayReadsCellByCell) {
       }
     }
   }
-  // Nine files, of which the flat one has no plane along z.
-  EXPECT_EQ(cells, 2 * (9 * (backend_ == BackendKind::cuda ? 9 : 8) - 1));
+  // Thirteen files, of which the flat one has no plane along z.
+  EXPECT_EQ(cells, 2 * (13 * (backend_ == BackendKind::cuda ? 9 : 8) - 1));
   EXPECT_NEAR(at("/ratios/everyday_worst"), worst, 1e-9);
   EXPECT_NEAR(at("/ratios/everyday_geomean"), std::exp(logarithms / cells), 1e-9);
 }

@@ -12,12 +12,12 @@ void bench_everyday(const BenchCall& call, Report& report) {
   fmt::print(stderr, "Timing everyday reads from Python, out of generated files of {}.\n",
              size_text(file_bytes));
   const TemporaryFolder folder(call.folder);
-  const Report seconds =
-      run_script(call, "everyday.py", "BRICKCACHE_SOCKET=",
-                 {folder / "", std::to_string(file_bytes),
-                  call.on_gpu ? "cuda:" + gpu_ordinal_of(call) : "host", std::to_string(call.rounds)},
-                 "the everyday reads: {}. They need brickcache, h5py, nibabel, tensorstore, tifffile and, "
-                 "with a GPU, PyTorch");
+  const Report seconds = run_script(
+      call, "everyday.py", "BRICKCACHE_SOCKET=",
+      {folder / "", std::to_string(file_bytes), call.on_gpu ? "cuda:" + gpu_ordinal_of(call) : "host",
+       std::to_string(call.rounds)},
+      "the everyday reads: {}. They need brickcache, h5py, nibabel, pydicom, tensorstore, tifffile and, "
+      "with a GPU, PyTorch");
   if (seconds.is_null()) return;
 
   Report cells;

@@ -11,6 +11,7 @@ from typing import Any
 import h5py
 import nibabel
 import numpy as np
+import pydicom
 import tensorstore as ts
 import tifffile
 from everyday_readers import CORES, Voxels
@@ -59,6 +60,35 @@ def write_zarr(path: Path, voxels: Voxels, chunks: tuple[int, ...], inner: tuple
     ts.open({**spec, "context": {"file_io_sync": False}}, create=True).result().write(voxels).result()
 
 
+def write_reversed(path: Path, voxels: Voxels, spec: dict[str, Any]) -> None:
+    """For the formats that list x first."""
+    spec = {**spec, "kvstore": {"driver": "file", "path": str(path)}, "context": {"file_io_sync": False}}
+    ts.open(spec, create=True, dtype=ts.uint16, shape=voxels.T.shape).result().write(voxels.T).result()
+
+
+def write_n5(path: Path, voxels: Voxels) -> None:
+    metadata = {"blockSize": [64, 64, 64], "compression": {"type": "gzip", "level": 1}}
+    write_reversed(path, voxels, {"driver": "n5", "metadata": metadata})
+
+
+def write_precomputed(path: Path, voxels: Voxels) -> None:
+    sharding = {"@type": "neuroglancer_uint64_sharded_v1", "hash": "identity", "data_encoding": "gzip"}
+    bits = {"preshift_bits": 5, "minishard_bits": 2, "shard_bits": 3}
+    scale = {"chunk_size": [64, 64, 64], "encoding": "raw", "sharding": sharding | bits}
+    write_reversed(path, voxels[None], {"driver": "neuroglancer_precomputed", "scale_metadata": scale})
+
+
+def write_dicom(path: Path, voxels: Voxels) -> None:
+    path.mkdir()
+    image = pydicom.Dataset()
+    image.SOPClassUID, image.SeriesInstanceUID = pydicom.uid.CTImageStorage, pydicom.uid.generate_uid()
+    image.ImageOrientationPatient, image.PixelSpacing = [1, 0, 0, 0, 1, 0], [0.5, 0.5]
+    for z, plane in enumerate(voxels):
+        image.ImagePositionPatient = [0, 0, z]
+        image.set_pixel_data(plane, "MONOCHROME2", 12)
+        image.save_as(path / f"{z}.dcm", enforce_file_format=True)
+
+
 def write_tiff(path: Path, voxels: Voxels) -> None:
     tifffile.imwrite(path, voxels, compression="zlib", compressionargs={"level": 1}, maxworkers=CORES)
 
@@ -85,6 +115,10 @@ def files(folder: Path, volume_bytes: int) -> Iterator[File]:
         "tiff_stack.tif": (volume, write_tiff),
         "nifti.nii.gz": (scan, write_nifti),
         "zarr_2d.zarr": (walls((1, width, width)), partial(write_zarr, chunks=(512, 512))),
+        "n5.n5": (volume, write_n5),
+        "precomputed.precomputed": (volume, write_precomputed),
+        "dicom.dicom": (volume, write_dicom),
+        "npy.npy": (volume, np.save),
     }
     for name, (voxels, write) in kinds.items():
         write(folder / name, voxels)

@@ -4,9 +4,11 @@ import math
 import mmap
 import multiprocessing
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import product
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -15,9 +17,12 @@ from typing import Any
 import h5py
 import nibabel
 import numpy as np
+import pydicom
 import tensorstore as ts
 import tifffile
 from numpy.typing import NDArray
+
+sitk: Any = find_spec("SimpleITK") and import_module("SimpleITK")
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -107,16 +112,17 @@ class H5pyPool:
         return read
 
 
-def with_tensorstore(path: Path) -> Read:
+def with_tensorstore(path: Path, driver: str = "zarr3") -> Read:
     cores = {"limit": CORES}
     context = {
         "cache_pool": {"total_bytes_limit": 2**40},
         "data_copy_concurrency": cores,
         "file_io_concurrency": cores,
     }
-    spec = {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(path)}, "context": context}
+    spec = {"driver": driver, "kvstore": {"driver": "file", "path": str(path)}, "context": context}
     volume: Any = ts.open({**spec, "recheck_cached_data": False}).result()
-    volume = volume if volume.ndim == 3 else volume[None]
+    volume = volume if driver == "zarr3" else volume.T
+    volume = volume[None] if volume.ndim == 2 else volume[0] if volume.ndim == 4 else volume
 
     def read(box: Box, out: Voxels | None) -> Voxels:
         if out is None:
@@ -138,25 +144,67 @@ def with_tensorstore(path: Path) -> Read:
     return read
 
 
-def with_tifffile(path: Path, threads: ThreadPoolExecutor) -> Read:
-    """It has no cache of its own, so the pages that it has decoded are kept."""
-    file = tifffile.TiffFile(path)
-    file.filehandle.set_lock(True)
-    file.pages.cache = file.pages.useframes = True
-    decoded = cache(lambda page: page.asarray(maxworkers=1))
+def plane_by_plane(
+    planes: Callable[[slice], Sequence[Any]], decode: Callable[[Any], Voxels], threads: ThreadPoolExecutor
+) -> Read:
+    """For libraries that have no cache of their own, so the planes that they have decoded are kept."""
+    decoded = cache(decode)
 
     def read(box: Box, out: Voxels | None) -> Voxels:
         voxels = or_new(out, box)
-        pages = file.pages[box[0]]
+        wanted = planes(box[0])
 
         def fill(first: int, step: int) -> None:
-            for z in range(first, len(pages), step):
-                voxels[z] = decoded(pages[z])[box[1:]]
+            for z in range(first, len(wanted), step):
+                voxels[z] = decoded(wanted[z])[box[1:]]
 
-        if len(pages) == 1:
+        if len(wanted) == 1:
             fill(0, 1)
         else:
             list(threads.map(partial(fill, step=CORES), range(CORES)))
+        return voxels
+
+    return read
+
+
+def with_tifffile(path: Path, threads: ThreadPoolExecutor) -> Read:
+    file = tifffile.TiffFile(path)
+    file.filehandle.set_lock(True)
+    file.pages.cache = file.pages.useframes = True
+    return plane_by_plane(lambda part: file.pages[part], lambda page: page.asarray(maxworkers=1), threads)
+
+
+def with_pydicom(path: Path, threads: ThreadPoolExecutor) -> Read:
+    def height(file: Path) -> float:
+        header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["ImagePositionPatient"])
+        return float(header.ImagePositionPatient[2])
+
+    files = sorted(path.iterdir(), key=height)
+    return plane_by_plane(lambda part: files[part], pydicom.pixels.pixel_array, threads)
+
+
+def with_simpleitk(path: Path) -> Read:
+    names = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(path))
+    image = cache(lambda: sitk.ReadImage(names))
+
+    def read(box: Box, out: Voxels | None) -> Voxels:
+        voxels = or_new(out, box)
+        voxels[...] = sitk.GetArrayViewFromImage(image())[box]
+        return voxels
+
+    return read
+
+
+def with_numpy(path: Path, threads: ThreadPoolExecutor) -> Read:
+    """Mapped, and copied on every core if that pays."""
+    volume = np.asarray(np.load(path, mmap_mode="r"))
+
+    def read(box: Box, out: Voxels | None) -> Voxels:
+        voxels = or_new(out, box)
+        if voxels.nbytes < 4 << 20:
+            np.copyto(voxels, volume[box])
+        else:
+            list(threads.map(np.copyto, np.array_split(voxels, CORES), np.array_split(volume[box], CORES)))
         return voxels
 
     return read
@@ -180,6 +228,11 @@ def peers_for(path: Path, pool: H5pyPool, threads: ThreadPoolExecutor) -> dict[s
         ".h5": {"h5py": with_h5py, "h5py_pool": pool.open},
         ".zarr": {"tensorstore": with_tensorstore},
         ".tif": {"tifffile": partial(with_tifffile, threads=threads)},
+        ".n5": {"tensorstore": partial(with_tensorstore, driver="n5")},
+        ".precomputed": {"tensorstore": partial(with_tensorstore, driver="neuroglancer_precomputed")},
+        ".dicom": {"pydicom": partial(with_pydicom, threads=threads)}
+        | ({"simpleitk": with_simpleitk} if sitk else {}),
+        ".npy": {"numpy": partial(with_numpy, threads=threads)},
         ".gz": {
             "nibabel": partial(with_nibabel, keep=False),
             "nibabel_kept": partial(with_nibabel, keep=True),
