@@ -5,6 +5,7 @@ option(BRICKCACHE_CUDA "Build the cuda back end if there is a CUDA toolkit" ON)
 option(BRICKCACHE_WERROR "Treat compiler warnings as errors" OFF)
 option(BRICKCACHE_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(BRICKCACHE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+set(BRICKCACHE_HDF5_PREFIX "" CACHE PATH "Where an HDF5 is, to take in place of the distribution's")
 set(BRICKCACHE_SANITIZE "" CACHE STRING "What to give to -fsanitize, such as address,undefined")
 # These go into the cache, which a project that embeds this one would share.
 if(PROJECT_IS_TOP_LEVEL)

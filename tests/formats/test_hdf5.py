@@ -1,6 +1,7 @@
 import json
 import shutil
 import zlib
+from pathlib import Path
 
 import h5py
 import hdf5plugin
@@ -422,3 +423,18 @@ def test_info_says_that_matlabs_axes_are_reversed(cache, tmp_path):
     with h5py.File(tmp_path / "v.mat", "w", userblock_size=512) as file:
         file.create_dataset("A", data=noise((3, 4, 5))).attrs["MATLAB_class"] = np.bytes_("uint16")
     assert "MATLAB stores its axes reversed" in cache.output("info", tmp_path / "v.mat")
+
+
+@pytest.mark.parametrize("maxshape", [None, (None, 40, 70), (None, None, None)])
+def test_the_latest_format_is_read_by_hdf5_2_and_named_by_others(cache, tmp_path, maxshape):
+    data = noise((20, 40, 70))
+    data[8:] = 0
+    with h5py.File(tmp_path / "v.h5", "w", libver="latest") as file:
+        array = file.create_dataset(
+            "v", data.shape, "u2", chunks=(8, 16, 16), compression="gzip", maxshape=maxshape
+        )
+        array[:8] = data[:8]
+    if "libhdf5.so.3" in Path(f"/proc/{cache.process.pid}/maps").read_text():
+        cache.check(data, tmp_path / "v.h5")
+    else:
+        assert "HDF5 2" in cache.refusal(tmp_path / "v.h5")

@@ -12,7 +12,9 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pydicom
 import pytest
+from formats.dicom_files import write_series
 from conftest import needs, noise
 
 ROOT = Path(__file__).parents[2]
@@ -57,6 +59,8 @@ def check_programs(bare, prefix, tmp_path):
     start(bare, prefix)
     bare(prefix, "brickcache", "read", "v.h5", "-o", "out.npy")
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), DATA)
+    write_series(tmp_path / "series", DATA[:2])
+    assert "DICOM" in bare(prefix, "brickcache", "info", "series")
     assert bare(prefix, "brickcache", "--version") == output("brickcache", "--version")
 
 
@@ -162,6 +166,14 @@ def test_pip(bare, tmp_path, origin):
     bare(venv, "python", "-c", script)
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), DATA[::-1])
     assert "uint16" in bare(venv, "brickcache", "info", "v.h5")
+    write_series(tmp_path / "series", DATA[:2], syntax=pydicom.uid.JPEG2000Lossless)
+    bare(venv, "brickcache", "read", "series", "-o", "out.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), DATA[:2])
+    if origin == "wheel" and (BUILD / "hdf5").exists():
+        with h5py.File(tmp_path / "latest.h5", "w", libver="latest") as file:
+            file.create_dataset("v", data=DATA, compression="gzip")
+        bare(venv, "brickcache", "read", "latest.h5", "-o", "out.npy")
+        np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), DATA)
     if origin == "wheel":
         (daemon,) = venv.glob("lib/*/site-packages/brickcache/bin/brickcached")
         found = [
@@ -169,5 +181,15 @@ def test_pip(bare, tmp_path, origin):
             for line in output("ldd", daemon).splitlines()
             if "=>" in line and str(venv) not in line
         ]
-        system = ("libc.", "libm.", "libgcc_s.", "libstdc++.", "libz.", "libresolv.", "libpthread.", "libdl.")
+        system = (
+            "libc.",
+            "libm.",
+            "libgcc_s.",
+            "libstdc++.",
+            "libz.",
+            "libresolv.",
+            "libpthread.",
+            "libdl.",
+            "librt.",
+        )
         assert [name for name in found if not name.startswith(system)] == []

@@ -48,7 +48,7 @@ bool are_alike(const FrameRef& one, const FrameRef& other) {
 std::vector<Frames> by_position(Frames frames) {
   const PatientVector normal = normal_of(directions_of(frames[0]));
   const auto height = [&](const FrameRef& frame) { return dot(position_of(frame), normal); };
-  std::ranges::stable_sort(frames, {}, height);
+  std::ranges::sort(frames, {}, height);
   std::vector<Frames> places;
   for (const FrameRef& frame : frames) {
     if (places.empty() || height(frame) - height(places.back()[0]) > kSamePlaceMillimeters)
@@ -72,14 +72,16 @@ std::vector<Frames> split_series(const Frames& series) {
       throw Error(ErrorCode::over_limit,
                   fmt::format("one series has images of more than {} shapes and orientations", kMaxStacks));
   }
-  std::vector<Frames> stacks;
+  std::multimap<std::size_t, Frames, std::greater<>> by_size;
   for (const Frames& frames : alike) {
     const bool repeats = is_placed(frames[0]) && by_position(frames).size() < frames.size();
     std::map<std::string, Frames> contrasts;
     for (const FrameRef& frame : frames) contrasts[repeats ? frame->contrast : ""].push_back(frame);
-    for (auto& [contrast, own] : contrasts) stacks.push_back(std::move(own));
+    for (auto& [contrast, own] : contrasts) by_size.emplace(own.size(), own);
   }
-  std::ranges::stable_sort(stacks, std::greater(), &Frames::size);
+  std::vector<Frames> stacks;
+  stacks.reserve(by_size.size());
+  for (auto& [size, frames] : by_size) stacks.push_back(std::move(frames));
   return stacks;
 }
 

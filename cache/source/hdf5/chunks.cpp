@@ -127,9 +127,15 @@ bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out, bool leave_shuffle
   Buffer stored(direct ? 0 : size);
   const hid_t dataset = array_.dataset.get();
   std::uint32_t skipped = 0;
-  if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped,
-                    direct ? out.data() : stored.data()) < 0)
+  std::byte* const target = direct ? out.data() : stored.data();
+#if H5_VERS_MAJOR >= 2
+  std::size_t room = size;
+  if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped, target, &room) < 0 ||
+      room != size)
     return false;
+#else
+  if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped, target) < 0) return false;
+#endif
   // Such a chunk's mask does not say so.
   if (partial_chunks_unfiltered_ && is_partial(origin)) skipped = ~0U;
   if (leave_shuffled && (skipped & 1U) != 0) return false;

@@ -76,7 +76,8 @@ std::string hdf5_cause() {
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &cause);
   if (cause.starts_with("bad version number")) {
     cause += ". Unless it is damaged, it uses a format newer than libhdf5 " H5_PACKAGE_VERSION
-             ": rewrite it with h5repack --low=0 --high=2, or from h5py with libver='v110'";
+             ". The wheel has HDF5 2. Or rewrite it with h5repack --low=0 --high=2, or from h5py with "
+             "libver='v110'";
   }
   return cause.empty() ? "libhdf5 gave no reason" : cause.substr(0, 400);
 }
