@@ -22,7 +22,7 @@ add_library(brickcache_formats STATIC
   source/hdf5/virtual.cpp source/hdf5/voxels.cpp
   source/n5/dataset.cpp source/n5/open.cpp source/n5/pyramid.cpp
   source/objects/array.cpp source/objects/metadata.cpp
-  source/precomputed/open.cpp source/precomputed/scale.cpp source/precomputed/shards.cpp
+  source/precomputed/names.cpp source/precomputed/open.cpp source/precomputed/scale.cpp source/precomputed/shards.cpp
   source/raw/metaimage.cpp source/raw/mgh.cpp source/raw/mrc.cpp source/raw/nifti.cpp source/raw/npy.cpp
   source/raw/nrrd.cpp source/raw/raw_array.cpp
   source/slices/folder.cpp source/slices/png.cpp

@@ -113,7 +113,16 @@ PngFormat png_format_of(ConstBytes in) {
   if (colours >= kSamplesByColourType.size() || kSamplesByColourType.at(colours) == 0 || width == 0 ||
       height == 0)
     throw Error(ErrorCode::unreadable, "its PNG header is damaged");
-  return {height, width, kSamplesByColourType.at(colours), bits};
+  return {height, width, kSamplesByColourType.at(colours), bits, colours == 3};
+}
+
+ConstBytes png_palette_of(ConstBytes in) {
+  constexpr std::uint64_t kPaletteChunk = 0x504c5445;
+  for (take_bytes(in, 8);; take_bytes(in, 4)) {
+    const auto [length, kind] = std::array{take_big_endian(in, 4), take_big_endian(in, 4)};
+    const ConstBytes chunk = take_bytes(in, length);
+    if (kind == kPaletteChunk) return chunk;
+  }
 }
 
 void decode_png(ConstBytes in, Bytes out) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <filesystem>
 #include <unordered_set>
 
 #include "cache/reader/derived_chunks.h"
@@ -65,10 +64,7 @@ ReaderOutcome Reader::carry_out(const ReaderTask& /*task*/, const ReaderTask::Ad
 ReaderOutcome Reader::carry_out(const ReaderTask& task, ReaderTask::Open /*order*/) {
   SourceRef wanted = task.source;
   VolumeSpec& spec = wanted.spec;
-  std::error_code lost;
-  if (const std::string resolved = is_url(spec.path) ? "" : std::filesystem::canonical(spec.path, lost);
-      !resolved.empty())
-    spec.path = resolved;
+  spec.path = resolved_path(spec.path);
   spec.labels = false;
   wanted.caller.other_mounts = false;
   const OpenSources::Entry& fresh = sources_.look(wanted);

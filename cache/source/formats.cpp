@@ -53,26 +53,28 @@ Source open_as(StoreFormat format, const Opening& opening, const StoreOpener& st
                           cause.substr(cause.find(']') + 1, 400)));
 }
 
-/// By the metadata at its root. An N5 group need have none, but then a dataset is near.
+/// By the metadata at its root, or that of a dataset near it. Other programs have files named info and
+/// attributes.json too.
 std::optional<StoreFormat> format_in(const StoreOpener& open_store, const std::string& array,
                                      bool with_zarr) {
-  std::vector<std::pair<std::string, StoreFormat>> signs;
-  for (const char* name : std::span(kZarrNames).first(with_zarr ? kZarrNames.size() : 0))
-    signs.emplace_back(name, StoreFormat::zarr);
-  signs.emplace_back("info", StoreFormat::precomputed);
-  for (const char* below : {"", "s0/", "c0/s0/", "setup0/"})
-    signs.emplace_back(fmt::format("{}attributes.json", below), StoreFormat::n5);
-  if (!array.empty()) signs.emplace_back(prefix_of(array) + "attributes.json", StoreFormat::n5);
   Files searched;
   const auto store = open_store(searched);
-  for (const auto& [key, format] : signs) {
+  const auto has = [&](const std::string& key, std::string_view words) {
     const Object object = std::move(store->fetch({{key, kMaxMetadataBytes}})[0]);
-    // Other programs may have a file named info too.
-    if (format == StoreFormat::precomputed ? trimmed(without_bom(object.text())).starts_with('{')
-                                           : object.stamp != kAbsent || (object.error && !store->remote()))
-      return format;
-  }
-  return std::nullopt;
+    const std::string text = object.text();
+    if (words.empty()) return object.stamp != kAbsent || bool(object.error);
+    return std::ranges::any_of(
+        words_of(words), [&](const std::string& word) { return text.find('"' + word) != std::string::npos; });
+  };
+  if (with_zarr && std::ranges::any_of(kZarrNames, [&](const char* name) { return has(name, ""); }))
+    return StoreFormat::zarr;
+  if (has("info", "scales neuroglancer_")) return StoreFormat::precomputed;
+  std::vector<std::string> groups{"", "s0/", "c0/s0/", "setup0/"};
+  if (!array.empty()) groups.push_back(prefix_of(array));
+  const auto is_n5 = [&](const std::string& group) {
+    return has(group + "attributes.json", "n5\" blockSize downsamplingFactors");
+  };
+  return std::ranges::any_of(groups, is_n5) ? std::optional(StoreFormat::n5) : std::nullopt;
 }
 
 /// Most are Zarr, which so waits for no other answers.
@@ -121,6 +123,11 @@ Source open_file(const Opening& opening) {
   const std::string_view head = start.stream ? std::string_view() : start.bytes;
   const auto has = [&](std::string_view text) { return head.find(text) != std::string_view::npos; };
   if (head.empty() && !start.stream) throw Error(ErrorCode::unsupported, "it is empty");
+  // The preamble of DICOM may be that of a TIFF.
+  const std::string name = lower_case(path);
+  const bool dicom = is_dicom(start.bytes);
+  if (dicom && start.bytes.substr(128, 4) == "DICM" && !name.ends_with(".tif") && !name.ends_with(".tiff"))
+    return open_dicom_file(opening);
   if (is_tiff(head)) return open_tiff(opening);
   if (lower_case(without_bom(head).substr(0, 4)) == "nrrd") return open_nrrd(opening);
   if (start.bytes.starts_with("\x93NUMPY")) return open_npy(opening, start);
@@ -133,19 +140,23 @@ Source open_file(const Opening& opening) {
   if (has("<SpimData")) return open_bdv_xml(opening);
   if (has("<VTKFile")) return open_vti(opening);
   if (is_ome(head)) return open_ome_companion(opening);
-  // DICOM from before its signature starts like an MRC file of 8 columns.
-  const bool dicom = is_dicom(head);
-  if (dicom && head.substr(128, 4) == "DICM") return open_dicom_file(opening);
   for (const auto open : {open_mgh, open_nifti, open_mrc}) {
     if (auto source = open(opening, start)) return std::move(*source);
   }
   if (is_metaimage(head)) return open_metaimage(opening);
+  // DICOM from before its signature starts like an MRC file of 8 columns.
   if (dicom) return open_dicom_file(opening);
   refuse_format(path, start);
 }
 
+/// A group need have no attributes, or none of N5's own.
+bool is_in_n5(const std::string& folder) {
+  return (folder + "/").find(".n5/") != std::string::npos ||
+         stamp_of_file(folder + "/attributes.json") != kAbsent;
+}
+
 /// A stray picture does not hide the slices that it lies among.
-Source open_slices(const Opening& opening) {
+std::optional<Source> open_slices(const Opening& opening) {
   std::vector<std::string> tiffs;
   std::vector<std::string> pngs;
   std::vector<std::string> others;
@@ -153,26 +164,32 @@ Source open_slices(const Opening& opening) {
     const std::string ending = lower_case(std::filesystem::path(path).extension().string());
     (ending == ".tif" || ending == ".tiff" ? tiffs : ending == ".png" ? pngs : others).push_back(path);
   }
-  if (tiffs.size() > std::max<std::size_t>(others.size(), 1))
-    return open_tiff_slices(opening, in_slice_order(tiffs));
   std::vector<std::string> dicoms = dicom_among(others);
-  std::erase_if(dicoms, [](const std::string& path) { return path.ends_with("/DICOMDIR"); });
-  if (dicoms.size() > std::max(tiffs.size(), pngs.size())) return open_dicom_folder(opening, dicoms);
-  if (tiffs.size() > 1 || (!tiffs.empty() && pngs.size() <= 1))
+  const bool has_index = std::erase_if(dicoms, [](const std::string& path) {
+                           return path.find("/DICOMDIR", path.rfind('/')) != std::string::npos;
+                         }) > 0;
+  if (dicoms.size() > tiffs.size() && dicoms.size() >= pngs.size()) return open_dicom_folder(opening, dicoms);
+  // A disc has a logo beside its folders.
+  if (tiffs.size() <= (has_index ? 3 : 0) && pngs.size() <= 3 && !is_in_n5(opening.spec.path)) {
+    dicoms = dicom_among(list_tree(opening.spec.path));
+    if (dicoms.size() > pngs.size()) return open_dicom_folder(opening, dicoms);
+  }
+  if (!tiffs.empty() && pngs.size() <= 2 * tiffs.size())
     return open_tiff_slices(opening, in_slice_order(tiffs));
   if (!pngs.empty()) return open_png_slices(opening, in_slice_order(pngs));
-  dicoms = dicom_among(list_tree(opening.spec.path));
-  if (!dicoms.empty()) return open_dicom_folder(opening, dicoms);
-  throw Error(
-      ErrorCode::unsupported,
-      "it is a folder with no Zarr, N5 or precomputed volume in it, and no TIFF, PNG or DICOM slices");
+  return std::nullopt;
 }
 
 Source open_folder(const Opening& opening) {
   const StoreOpener store = opener_for(opening.spec.path, {});
-  auto format = format_in(store, opening.spec.array, true);
-  if (!format && opening.spec.path.ends_with(".n5")) format = StoreFormat::n5;
-  return format ? open_as(*format, opening, store) : open_slices(opening);
+  if (const auto format = format_in(store, opening.spec.array, true)) return open_as(*format, opening, store);
+  if (auto source = open_slices(opening)) return std::move(*source);
+  if (is_in_n5(opening.spec.path)) return open_as(StoreFormat::n5, opening, store);
+  if (stamp_of_file(opening.spec.path + "/info") != kAbsent)
+    return open_as(StoreFormat::precomputed, opening, store);
+  throw Error(
+      ErrorCode::unsupported,
+      "it is a folder with no Zarr, N5 or precomputed volume in it, and no TIFF, PNG or DICOM slices");
 }
 
 }  // namespace
@@ -180,6 +197,16 @@ Source open_folder(const Opening& opening) {
 bool is_tiff(std::string_view head) {
   return head.starts_with("II*\0"sv) || head.starts_with("MM\0*"sv) || head.starts_with("II+\0"sv) ||
          head.starts_with("MM\0+"sv);
+}
+
+std::string resolved_path(const std::string& path) {
+  if (is_url(path)) return path;
+  std::error_code lost;
+  const std::filesystem::path given = path;
+  const bool keeps_name = std::filesystem::is_symlink(given, lost) && is_dicom_file(path);
+  const std::filesystem::path real =
+      std::filesystem::canonical(keeps_name ? given.parent_path() : given, lost);
+  return lost ? path : (keeps_name ? real / given.filename() : real).string();
 }
 
 void prepare_formats() {

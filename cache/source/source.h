@@ -70,6 +70,10 @@ struct Opening {
 /// Starts the libraries, which would otherwise hold up the first open.
 void prepare_formats();
 
+/// The one name under which a file is opened: without links, unless it is a link among the other slices of
+/// its series. A path that leads nowhere stays as it is.
+std::string resolved_path(const std::string& path);
+
 /// Finds the format, by content where it has a signature.
 Source open_source(const Opening& opening);
 

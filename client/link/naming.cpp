@@ -17,6 +17,12 @@ constexpr const char* kOtherMounts =
 
 std::string name_for_daemon(const std::string& path) {
   if (is_url(path)) return path;
+  if (path.find("://") < path.find('/') && FileIdentity::of(path).inode == 0) {
+    throw Error(ErrorCode::bad_request,
+                "a URL must start with http://, https:// or s3://. Leave out a prefix such as precomputed:// "
+                "or file://, "
+                "and write gs://BUCKET as https://storage.googleapis.com/BUCKET");
+  }
   std::error_code failure;
   std::filesystem::path whole = std::filesystem::absolute(path, failure);
   const std::string plain = whole.lexically_normal();

@@ -142,6 +142,7 @@ nb::dict describe(const PyVolume& volume) {
   known["channels"] = info.channels;
   known["spacing"] = info.spacing;
   known["spacing_unit"] = python_bytes(info.spacing_unit);
+  known["note"] = python_bytes(info.note);
   known["value_scale"] = info.value_scale;
   known["value_offset"] = info.value_offset;
   known["levels"] = levels;

@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "cache/policy/tiers/reader_shares.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {
@@ -297,9 +298,10 @@ void ReaderPool::complete(const Task& task, ReaderOutcome outcome) {
     if (lasting && task.scheduled && (failed == nullptr || !failed->crashed)) {
       const TimePoint now = std::chrono::steady_clock::now();
       std::erase_if(logged_, [&](const auto& each) { return now - each.second > kLogPause; });
+      // Further lines are for the caller alone.
       if (logged_.emplace(path, now).second)
         spdlog::warn("bricks of {:?} fail: {:?}. Once that is mended, clients can ask again", path,
-                     error->what());
+                     split_at(error->what(), '\n')[0]);
     }
     error = std::make_shared<Error>(error->code(), path + ": " + error->what());
   };

@@ -136,7 +136,7 @@ def test_series_echoes_and_localizers_are_arrays_to_choose_from(cache, tmp_path)
     write_series(tmp_path / "a", DATA)
     write_series(tmp_path / "a", DATA[:1] + 1, stem="scout", ImageOrientationPatient=[0, 1, 0, 0, 0, -1])
     second = {"SeriesInstanceUID": "1.2.4", "SeriesNumber": 12, "Modality": "MR"}
-    echoes = [write_series(tmp_path / "b", DATA + n, stem=f"e{n}_", EchoNumbers=n, **second) for n in (1, 2)]
+    echoes = [write_series(tmp_path / "b", DATA + n, stem=f"e{n}_", EchoTime=9 * n, **second) for n in (1, 2)]
     (tmp_path / "a/notes.txt").write_text("no DICOM")
     report = item(SOPClassUID=uid.BasicTextSRStorage, SOPInstanceUID="1.5", PatientName=PATIENT)
     report.save_as(tmp_path / "a/report.dcm", enforce_file_format=True, implicit_vr=True)
@@ -174,7 +174,12 @@ def test_images_without_positions_follow_their_numbers(cache, tmp_path):
 def test_a_dose_grid(cache, tmp_path):
     data = noise((4, 6, 7), "u4")
     place = {"ImagePositionPatient": [1, 2, 3], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
-    grid = {"GridFrameOffsetVector": [0, -2, -4, -6], "DoseGridScaling": 0.5, "PixelSpacing": [1, 1]}
+    grid = {
+        "GridFrameOffsetVector": [0, -2, -4, -6],
+        "DoseGridScaling": 0.5,
+        "RescaleSlope": 1,
+        "PixelSpacing": [1, 1],
+    }
     path = write_image(tmp_path / "v.dcm", data, SOPClassUID=uid.RTDoseStorage, **place, **grid)
     cache.check(data[::-1], path)
     info = cache.info(path)
@@ -200,7 +205,7 @@ def test_files_without_a_preamble(cache, tmp_path):
 def test_a_last_slice_that_is_cut_short_anywhere_is_an_error_that_names_no_patient(cache, tmp_path, syntax):
     last = write_series(tmp_path, DATA[:3], syntax=syntax)[-1]
     whole = last.read_bytes()
-    for length in (140, 200, 260, 333, 401, 470, 555, 650, len(whole) // 2 + 300, len(whole) - 20):
+    for length in (0, 100, 140, 200, 260, 333, 401, 470, 555, 650, len(whole) // 2 + 300, len(whole) - 20):
         last.write_bytes(whole[:length])
         message = cache.refusal(tmp_path)
         assert last.name in message and "Secret" not in message + cache.log()
@@ -214,7 +219,8 @@ def test_a_frame_that_is_short_or_of_another_shape_fails_alone(cache, tmp_path, 
     other = pydicom.dcmread(write_image(tmp_path / ".other", noise((1, 40, 50), "i2"), syntax)).PixelData
     for image.PixelData in (pydicom.encaps.encapsulate([stream[: len(stream) // 2]]), other):
         image.save_as(paths[2])
-        assert f"slice 2 in {paths[2]}" in cache.refusal(tmp_path)
+        assert f"The file is {paths[2]}" in cache.refusal(tmp_path)
+        assert "slice 2" in cache.log() and str(paths[2]) not in cache.log()
         cache.check(DATA[3:], tmp_path, "--region", "3:,:,:")
 
 
@@ -238,3 +244,76 @@ def test_nothing_of_the_patient_is_shown_or_kept(tmp_path):
         said += cache.output("stats", "--json") + cache.log()
     kept = [path.read_bytes() for path in (tmp_path / "cache").rglob("*") if path.is_file()]
     assert kept and not any(b"Secret" in each for each in [said.encode(), *kept])
+
+
+def test_diffusion_images_are_grouped_by_their_gradients_whatever_their_numbers(cache, tmp_path):
+    for n, (b, gradient) in enumerate([(0, [0, 0, 0]), (1000, [0, 1, 0]), (1000, [1, 0, 0])]):
+        diffusion = {"DiffusionBValue": b, "DiffusionGradientOrientation": gradient}
+        write_series(
+            tmp_path,
+            DATA + n,
+            stem=f"n{n}_",
+            each=lambda z, n=n: {"InstanceNumber": 3 * z + (n + z) % 3},
+            **diffusion,
+        )
+    for n in range(3):
+        cache.check(DATA + n, tmp_path, "--time", n)
+
+
+def test_the_dimension_indices_of_an_enhanced_file_order_its_time_points(cache, tmp_path):
+    data = noise((2, 3, 8, 8))
+    order = [(0, 0), (1, 1), (0, 2), (1, 0), (0, 1), (1, 2)]
+    image = pydicom.dcmread(write_enhanced(tmp_path / "v.dcm", data, order))
+    for groups, (t, z) in zip(image.PerFrameFunctionalGroupsSequence, order, strict=True):
+        groups.FrameContentSequence = [item(DimensionIndexValues=[z + 1, t + 1])]
+    image.save_as(tmp_path / "v.dcm")
+    cache.check(data[0], tmp_path / "v.dcm")
+
+
+def test_a_file_opens_its_whole_series_through_links_and_with_a_tiff_preamble(cache, tmp_path):
+    drifting = write_series(
+        tmp_path / "store", DATA, each=lambda z: {"ImageOrientationPatient": [1, z / 1e4, 0, 0, 1, 0]}
+    )
+    (tmp_path / "view").mkdir()
+    for path in drifting:
+        path.write_bytes(b"II*\0" + path.read_bytes()[4:])
+        (tmp_path / "store" / f"of-{path.name}").mkdir()
+        (tmp_path / "view" / path.name).symlink_to(path.rename(tmp_path / "store" / f"of-{path.name}" / "x"))
+    cache.check(DATA, tmp_path / "view" / drifting[0].name)
+
+
+def test_other_objects_and_pictures_do_not_get_in_the_way(cache, tmp_path):
+    paths = write_series(tmp_path / "DICOM", DATA)
+    for kind in (uid.SpatialRegistrationStorage, uid.RTDoseStorage):
+        other = item(SOPClassUID=kind, SOPInstanceUID="1.5", SeriesInstanceUID="1.2.9")
+        other.save_as(tmp_path / f"DICOM/{kind}.dcm", enforce_file_format=True, implicit_vr=True)
+    cut = write_series(tmp_path / "DICOM", DATA[:1], stem="cut", SeriesInstanceUID="1.2.8")[0]
+    cut.write_bytes(cut.read_bytes()[: -DATA[0].nbytes - 30])
+    for picture in [tmp_path / "logo.png", *(path.with_suffix(".png") for path in paths)]:
+        imagecodecs.imwrite(picture, noise((5, 5), "u1"))
+    for name in (tmp_path / "DICOM", paths[0], tmp_path):
+        cache.check(DATA, name)
+
+
+def test_bytes_that_are_stored_as_big_endian_words(cache, tmp_path):
+    data = noise((3, 3, 5), "u1")
+    image = pydicom.dcmread(write_image(tmp_path / "v.dcm", data, uid.ExplicitVRBigEndian))
+    image.add_new("PixelData", "OW", np.frombuffer(data.tobytes() + b"\0", "u2").byteswap().tobytes())
+    image.save_as(tmp_path / "v.dcm")
+    cache.check(data, tmp_path / "v.dcm")
+
+
+def test_the_frames_of_a_film_and_images_at_one_position_are_time_points(cache, tmp_path):
+    place = {"ImagePositionPatient": [0, 0, 0], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+    film = {"Modality": "US", "FrameIncrementPointer": 0x00181063, "SpacingBetweenSlices": 1}
+    cache.check(DATA[4:5], write_image(tmp_path / "v.dcm", DATA, **place, **film), "--time", 4)
+    write_series(tmp_path / "v", DATA, each=lambda z: {"InstanceNumber": z}, **place)
+    assert cache.info(tmp_path / "v")["time_points"] == 7
+    cache.check(DATA, tmp_path / "v", "--axes", "zyx")
+
+
+def test_sizes_that_a_damaged_header_claims_take_no_memory(cache, tmp_path):
+    assert "too short for" in cache.refusal(write_image(tmp_path / "v.dcm", DATA, NumberOfFrames=1 << 20))
+    path = write_series(tmp_path / "v", DATA, syntax=uid.ImplicitVRLittleEndian)[0]
+    path.write_bytes(path.read_bytes().replace(b"\x20\0\x13\0\x02\0\0\0", b"\x20\0\x13\0\x02\0\0\xf0"))
+    assert path.name in cache.refusal(tmp_path / "v")

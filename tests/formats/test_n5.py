@@ -87,6 +87,7 @@ def test_datasets_are_found_below_groups_that_have_no_attributes(cache, tmp_path
     assert (info["spacing"], info["spacing_unit"]) == ([40, 4, 4], "nanometer")
     data = noise((2, 3, 4, 5, 6))
     write(tmp_path / "v.n5/other", data, (1, 2, 2, 4, 4), axes=list("xyczt"))
+    cache.check(DATA, tmp_path / "v.n5/volumes")
     assert "volumes/raw" in cache.refusal(tmp_path / "v.n5")
     cache.check(data[1, :, 3], tmp_path / "v.n5", "--array", "/other/", "--time", 1, "--channel", 3)
 
@@ -113,9 +114,7 @@ def test_the_channels_of_n5_viewer(cache, tmp_path, on_levels, remote):
             [0.5, 0.1, 0.1],
             [1, 2, 2],
         )
-        assert cache.info(name, "--array", "c1/s1")["spacing"] == (
-            [0.5, 0.2, 0.2] if on_levels else [0.5, 0.1, 0.1]
-        )
+        assert cache.info(name, "--array", "c1/s1")["spacing"] == [0.5, 0.2, 0.2]
 
 
 def test_cosem_places_each_level(cache, tmp_path):
@@ -178,3 +177,9 @@ def test_refusals(cache, tmp_path, change, words):
     path = write(tmp_path / "v", DATA)
     annotate(path, **json.loads((path / "attributes.json").read_text()) | change)
     assert words in cache.refusal(path)
+
+
+def test_a_level_without_factors_is_placed_by_its_rounded_shape(cache, tmp_path):
+    write(tmp_path / "s0", DATA)
+    write(tmp_path / "s1", DATA[1::2, ::2, ::3])
+    assert cache.info(tmp_path)["levels"][1]["scale"] == [2, 2, 70 / 24]

@@ -45,3 +45,21 @@ def test_a_lost_or_damaged_slice(cache, tmp_path):
 def test_an_animation_is_not_taken_for_its_first_frame(cache, tmp_path):
     (tmp_path / "v.png").write_bytes(imagecodecs.apng_encode(noise((3, 20, 33), "u1")))
     assert "animated" in cache.refusal(tmp_path / "v.png")
+
+
+def test_slices_with_different_palettes_are_refused(cache, tmp_path):
+    for z in range(2):
+        image = Image.fromarray(noise((8, 8), "u1") % 2)
+        image.putpalette([200 * z] * 3 + [90] * 3)
+        image.save(tmp_path / f"{z}.png")
+    assert "another palette" in cache.refusal(tmp_path)
+
+
+def test_slices_are_found_among_other_programs_files(cache, tmp_path):
+    data = noise((6, 20, 33))
+    write(tmp_path, data)
+    for name in ("info", "attributes.json"):
+        (tmp_path / name).write_text('{"exposure": 3}')
+    for name in ("dark.tif", "flat.tif"):
+        imagecodecs.imwrite(tmp_path / name, data[0])
+    cache.check(data, tmp_path)

@@ -160,6 +160,7 @@ def test_a_shard_that_is_cut_short_or_replaced(cache, tmp_path):
         ({"encoding": "jpeg"}, "cannot hold"),
         ({"voxel_offset": [1, 0, 0]}, "where its info calls for"),
         ({"chunk_sizes": [[64, 64, 64]]}, "where its info calls for"),
+        (sharding(False, (0, 0, 0), "raw"), "none of the shards"),
         ({"key": "../other"}, "leads out"),
         ({"size": [3, 4]}, "[3,4] as a size"),
     ],
@@ -168,3 +169,34 @@ def test_an_info_that_does_not_fit(cache, tmp_path, change, words):
     write(tmp_path, noise((1, *SHAPE)))
     edit_info(tmp_path, lambda info: info["scales"][0].update(change))
     assert words in cache.refusal(tmp_path)
+
+
+def test_chunks_in_nested_folders_and_under_two_names(cache, tmp_path):
+    data = noise((1, *SHAPE))
+    write(tmp_path / "v", data)
+    chunks = sorted((tmp_path / "v/4_4_40").iterdir())
+    chunks[1].with_suffix(".gz").write_bytes(gzip.compress(chunks[1].read_bytes()))
+    assert "is there too" in cache.refusal(tmp_path / "v")
+    chunks.pop(1).unlink()
+    with serving(tmp_path) as server:
+        cache.check(data[0], server.url)
+    for path in chunks:
+        nested = path.parent / f"{path.name.replace('_', '/')}.gz"
+        nested.parent.mkdir(parents=True, exist_ok=True)
+        nested.write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    cache.check(data[0], tmp_path / "v")
+
+
+@pytest.mark.parametrize("shards", [{}, sharding(True, (0, 1, 2), "raw")])
+def test_scales_that_were_never_written_are_found_out_at_a_url(cache, tmp_path, shards):
+    data = noise((1, *SHAPE))
+    for step in (1, 2, 4):
+        write(tmp_path / "v", data[..., ::step, ::step], resolution=[4 * step, 4 * step, 40], **shards)
+    shutil.rmtree(tmp_path / "v/8_8_40")
+    with serving(tmp_path) as server:
+        cache.check(data[0, :, ::4, ::4], server.url, "--level", 1)
+        shutil.rmtree(tmp_path / "v/4_4_40")
+        assert "--array 16_16_40 starts from the next" in cache.refusal(server.url)
+        cache.check(0 * data[0], server.url, "--array", "4_4_40")
+    assert "Leave out a prefix" in cache.refusal(f"precomputed://{server.url}")

@@ -44,6 +44,7 @@ ReaderOutcome run(Reader& reader, const ReaderTask& task) {
 void read_tile(Reader& reader, ReaderTask task, const LevelLayout& layout, BrickCoord brick, Bytes arena) {
   const BlockLayout block = layout.block(layout.block_of(NodeId::of_brick(brick)));
   const VoxelBox box = layout.tile_box(block, layout.tiles_of(block, brick).lo);
+  if (block.bytes + static_cast<std::size_t>(box.count()) * layout.width() > arena.size()) return;
   const Bytes tile = arena.subspan(block.bytes, static_cast<std::size_t>(box.count()) * layout.width());
   task.order = ReaderTask::Read{{{box, block.bytes, true, {{0, block.box}}}}};
   std::vector<std::byte> first;

@@ -33,6 +33,11 @@ def test_shape_spacing_and_levels(cache, tmp_path):
     assert np.abs(coarse[...] - data.reshape(32, 2, 48, 2, 64, 2).mean((1, 3, 5))).max() <= 0.5
 
 
+def test_a_note_says_what_else_there_is_to_know(cache, tmp_path):
+    nibabel.save(nibabel.AnalyzeImage(noise((3, 4, 5), "i2"), np.eye(4)), tmp_path / "v.hdr")
+    assert "sides are unknown" in opened(cache, tmp_path / "v.hdr").note
+
+
 def test_time_and_channel(cache, tmp_path):
     data = write(tmp_path / "v.h5", (3, 2, 5, 6, 7))
     with pytest.raises(brickcache.RequestError, match="axes"):

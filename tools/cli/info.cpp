@@ -70,9 +70,13 @@ void print_text(const OpenLevel& level) {
     row("time", fmt::format("{} (the file has 0 to {})", info.spec.time, info.time_points - 1));
   if (info.channels > 1)
     row("channel", fmt::format("{} (the file has 0 to {})", info.spec.channel, info.channels - 1));
-  row("spacing", info.spacing ? fmt::format("{:g}{}{}", fmt::join(*info.spacing, " x "),
-                                            info.spacing_unit.empty() ? "" : " ", info.spacing_unit)
-                              : "not given");
+  std::string spacing;
+  for (std::size_t i = 0; i < kAxes && info.spacing; ++i)
+    spacing += (i > 0 ? " x " : "") +
+               (std::isnan((*info.spacing)[i]) ? "unknown" : fmt::format("{:g}", (*info.spacing)[i]));
+  row("spacing", !info.spacing ? "not given"
+                               : fmt::format("{}{}{}{}", spacing, info.spacing_unit.empty() ? "" : " ",
+                                             info.spacing_unit, level.index > 0 ? ", at level 0" : ""));
   if (const auto& transform = info.transform) {
     for (std::size_t i = 0; i < kAxes; ++i) {
       const auto [z, y, x, one] = (*transform)[i];

@@ -145,6 +145,7 @@ void Preloader::load(const OpenLevel& level, std::string& said) {
 
 void run_preload(const VolumeCall& call, const PreloadCall& preload) {
   Preloader preloader(preload);
+  const Stopwatch clock;
   std::mutex printing;
   std::size_t failed = 0;
   if (preload.paths.size() > 1) connect_or_start(call);
@@ -165,6 +166,7 @@ void run_preload(const VolumeCall& call, const PreloadCall& preload) {
     }
     const std::scoped_lock lock(printing);
     if (!said.empty()) fmt::print("{}: {}", name, said);
+    std::fflush(stdout);
     if (!failure.empty())
       fmt::print(stderr, "brickcache: {}{}\n", failure.find(name) == std::string::npos ? name + ": " : "",
                  failure);
@@ -179,6 +181,8 @@ void run_preload(const VolumeCall& call, const PreloadCall& preload) {
         for (std::size_t index = 0; (index = next++) < preload.paths.size();) load(index);
       },
       [] {});
+  if (preload.paths.size() > 1)
+    fmt::print("Done with {} paths in {:.2f} s.\n", preload.paths.size() - failed, clock.seconds());
   if (failed > 0)
     throw Error(ErrorCode::unreadable, fmt::format("{} of {} paths failed", failed, preload.paths.size()));
 }

@@ -80,6 +80,11 @@ void run_read(const VolumeCall& call, const Region& region, const std::string& o
   });
   if (written.valid()) written.get();
   file.commit();
+  progress.clear();
+  if (const VolumeInfo& info = level.volume.info();
+      is_tiff_name(output) && (info.value_scale != 1 || info.value_offset != 0))
+    fmt::print(stderr, "It has the stored values, which stand for stored * {:g} {:+g}.\n", info.value_scale,
+               info.value_offset);
 }
 
 void run_brick(const VolumeCall& call, BrickCoord at, const std::string& output) {

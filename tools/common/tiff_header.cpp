@@ -39,7 +39,8 @@ std::string imagej_description(std::int64_t slices, const VolumeInfo& volume, do
                                      : unit == "millimeter" ? "mm"
                                      : unit == "nanometer"  ? "nm"
                                                             : unit);
-  if (volume.spacing) text += fmt::format("spacing={}\n", slice_step);
+  if (volume.spacing)
+    text += std::isnan(slice_step) ? "spacing=NaN\n" : fmt::format("spacing={}\n", slice_step);
   return text + '\0';
 }
 
@@ -54,7 +55,8 @@ std::string tiff_header(VoxelCoord shape, const VolumeInfo& volume, const LevelI
   const VoxelTraits& type = traits_of(volume.type);
   std::array steps = volume.voxel_shape();
   for (std::size_t i = 0; i < kAxes && volume.spacing; ++i) steps[i] *= level.scale[i];
-  const std::string description = imagej_description(shape.z, volume, steps[0]);
+  const std::string description = imagej_description(
+      shape.z, volume, volume.spacing && std::isnan((*volume.spacing)[0]) ? NAN : steps[0]);
   const auto [pages, height, width] = std::array<std::uint64_t, kAxes>{static_cast<std::uint64_t>(shape.z),
                                                                        static_cast<std::uint64_t>(shape.y),
                                                                        static_cast<std::uint64_t>(shape.x)};

@@ -16,6 +16,7 @@ DicomBytes::DicomBytes(const std::string& path) : path_(path), file_(open_bytes(
   constexpr std::size_t kMaxInflatedBytes = 256 * kMiB;
   std::string head(std::min<std::uint64_t>(file_->size(), kKiB), '\0');
   file_->read(0, std::as_writable_bytes(std::span(head)));
+  if (packing_of(head)) throw Error(ErrorCode::unsupported, "it is compressed as a whole: unpack it first");
   const std::size_t syntax = head.find(kDeflated, kMetaStart);
   if (syntax == std::string::npos) return;
   ConstBytes length = std::as_bytes(std::span(head)).subspan(kMetaStart - 4);

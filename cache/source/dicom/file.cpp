@@ -23,15 +23,18 @@ struct Attribute {
 };
 
 constexpr Attribute kImageType{0x00080008, "ImageType"};
-constexpr Attribute kInstanceUid{0x00080018, "SOPInstanceUID"};
+constexpr Attribute kClassUid{0x00080016, "SOPClassUID"};
 constexpr Attribute kModality{0x00080060, "Modality"};
 constexpr Attribute kFrameType{0x00089007, "FrameType"};
 constexpr Attribute kComplexComponent{0x00089208, "ComplexImageComponent"};
 constexpr Attribute kThickness{0x00180050, "SliceThickness"};
+constexpr Attribute kEchoTime{0x00180081, "EchoTime"};
 constexpr Attribute kEchoNumbers{0x00180086, "EchoNumbers"};
 constexpr Attribute kSliceStep{0x00180088, "SpacingBetweenSlices"};
 constexpr Attribute kTriggerTime{0x00181060, "TriggerTime"};
-constexpr Attribute kEchoTime{0x00189082, "EffectiveEchoTime", 'd'};
+constexpr Attribute kEffectiveEchoTime{0x00189082, "EffectiveEchoTime", 'd'};
+constexpr Attribute kBValue{0x00189087, "DiffusionBValue", 'd'};
+constexpr Attribute kGradient{0x00189089, "DiffusionGradientOrientation", 'd'};
 constexpr Attribute kSeriesUid{0x0020000e, "SeriesInstanceUID"};
 constexpr Attribute kSeriesNumber{0x00200011, "SeriesNumber"};
 constexpr Attribute kAcquisitionNumber{0x00200012, "AcquisitionNumber"};
@@ -41,6 +44,8 @@ constexpr Attribute kOrientation{0x00200037, "ImageOrientationPatient"};
 constexpr Attribute kTemporalIdentifier{0x00200100, "TemporalPositionIdentifier"};
 constexpr Attribute kStackId{0x00209056, "StackID"};
 constexpr Attribute kTemporalIndex{0x00209128, "TemporalPositionIndex", 'I'};
+constexpr Attribute kCardiacDelay{0x00209153, "NominalCardiacTriggerDelayTime", 'd'};
+constexpr Attribute kIndices{0x00209157, "DimensionIndexValues", 'I'};
 constexpr Attribute kConcatenationUid{0x00209161, "ConcatenationUID"};
 constexpr Attribute kSamples{0x00280002, "SamplesPerPixel", 'H'};
 constexpr Attribute kPhotometric{0x00280004, "PhotometricInterpretation"};
@@ -62,22 +67,23 @@ constexpr Attribute kDoseScale{0x3004000e, "DoseGridScaling"};
 
 constexpr auto kValueTags =
     [](auto... attributes) { return std::array{attributes.tag...}; }(
-        kImageType, kInstanceUid, kModality, kFrameType, kComplexComponent, kThickness, kEchoNumbers,
-        kSliceStep, kTriggerTime, kEchoTime, kSeriesUid, kSeriesNumber, kAcquisitionNumber, kInstanceNumber,
-        kPosition, kOrientation, kTemporalIdentifier, kStackId, kTemporalIndex, kConcatenationUid, kSamples,
-        kPhotometric, kPlanar, kFrameCount, kFramePointer, kRows, kColumns, kPixelSpacing, kBitsAllocated,
-        kBitsStored, kHighBit, kRepresentation, kIntercept, kSlope, kMatrixColumns, kGridOffsets, kDoseScale);
+        kImageType, kClassUid, kEffectiveEchoTime, kBValue, kGradient, kCardiacDelay, kIndices, kModality,
+        kFrameType, kComplexComponent, kThickness, kEchoNumbers, kSliceStep, kTriggerTime, kEchoTime,
+        kSeriesUid, kSeriesNumber, kAcquisitionNumber, kInstanceNumber, kPosition, kOrientation,
+        kTemporalIdentifier, kStackId, kTemporalIndex, kConcatenationUid, kSamples, kPhotometric, kPlanar,
+        kFrameCount, kFramePointer, kRows, kColumns, kPixelSpacing, kBitsAllocated, kBitsStored, kHighBit,
+        kRepresentation, kIntercept, kSlope, kMatrixColumns, kGridOffsets, kDoseScale);
 
 constexpr DicomTag kSharedGroups = 0x52009229;
 constexpr DicomTag kPerFrameGroups = 0x52009230;
 constexpr DicomTag kDetectors = 0x00540022;
 constexpr DicomTag kModalityTable = 0x00283000;
 
-// Those, and the functional groups: MR echo and frame type, frame content, plane position and orientation,
-// pixel measures, and the transformation of values.
-constexpr std::array<DicomTag, 11> kSequenceTags{kSharedGroups, kPerFrameGroups, kDetectors, kModalityTable,
-                                                 0x00189114,    0x00189226,      0x00209111, 0x00209113,
-                                                 0x00209116,    0x00289110,      0x00289145};
+// Those, and the functional groups: gradient direction, MR echo, diffusion, cardiac synchronisation, MR frame
+// type, frame content, plane position and orientation, pixel measures, and the transformation of values.
+constexpr std::array<DicomTag, 14> kSequenceTags{
+    kSharedGroups, kPerFrameGroups, kDetectors, kModalityTable, 0x00189076, 0x00189114, 0x00189117,
+    0x00189118,    0x00189226,      0x00209111, 0x00209113,     0x00209116, 0x00289110, 0x00289145};
 
 /// A file's attributes as they hold for one frame: its own functional groups first, then the shared ones,
 /// then the file's.
@@ -86,9 +92,7 @@ class Attributes {
   Attributes(const DicomItem& top, std::size_t frame) {
     for (const auto& [tag, index] :
          {std::pair(kPerFrameGroups, frame), std::pair(kSharedGroups, std::size_t{0})}) {
-      if (const DicomItem* groups = item_of(top, tag, index)) {
-        for (const auto& [group, items] : groups->sequences) places_.push_back(items.data());
-      }
+      if (const DicomItem* groups = item_of(top, tag, index)) add_groups(*groups);
     }
     places_.push_back(&top);
     // Nuclear medicine places its first slice there.
@@ -139,6 +143,13 @@ class Attributes {
   }
 
  private:
+  void add_groups(const DicomItem& parent) {
+    for (const auto& [tag, items] : parent.sequences) {
+      places_.push_back(items.data());
+      add_groups(items[0]);
+    }
+  }
+
   std::string_view bytes(const Attribute& attribute) const {
     for (const DicomItem* place : places_) {
       if (const auto found = place->values.find(attribute.tag);
@@ -153,6 +164,7 @@ class Attributes {
     const std::string_view value = bytes(attribute);
     std::vector<Number> found(value.size() / sizeof(Number));
     value.copy(reinterpret_cast<char*>(found.data()), found.size() * sizeof(Number));
+    std::erase_if(found, [](Number number) { return !std::isfinite(number); });
     return {found.begin(), found.end()};
   }
 
@@ -171,16 +183,22 @@ DicomFrame frame_of(const Attributes& attributes) {
   const std::vector<double> size = attributes.numbers(kPixelSpacing);
   frame.pixel_size = size.empty() ? std::array<double, 2>{NAN, NAN} : std::array{size.front(), size.back()};
   frame.slice_step = attributes.number(kSliceStep, attributes.number(kThickness, NAN));
-  frame.slope = attributes.number(kSlope, attributes.number(kDoseScale, 1));
+  frame.slope = attributes.number(kDoseScale, attributes.number(kSlope, 1));
   if (frame.slope == 0) frame.slope = 1;
   frame.intercept = attributes.number(kIntercept, 0);
-  frame.contrast =
-      fmt::format("{:012.3f} {:012.3f} {:>16} {} {} {}", attributes.number(kEchoNumbers, 0),
-                  attributes.number(kEchoTime, 0), attributes.text(kStackId), attributes.text(kImageType),
-                  attributes.text(kFrameType), attributes.text(kComplexComponent));
+  frame.contrast = fmt::format("{:012.3f} {:012.3f} {:>16} {} {} {}", attributes.number(kEchoNumbers, 0),
+                               attributes.number(kEffectiveEchoTime, attributes.number(kEchoTime, 0)),
+                               attributes.text(kStackId), attributes.text(kImageType),
+                               attributes.text(kFrameType), attributes.text(kComplexComponent));
   frame.time_point = attributes.number(kTemporalIndex, attributes.number(kTemporalIdentifier, 0));
-  frame.order = {attributes.number(kAcquisitionNumber, 0), attributes.number(kTriggerTime, 0),
-                 attributes.number(kInstanceNumber, 0)};
+  frame.acquisition = attributes.number(kAcquisitionNumber, 0);
+  frame.diffusion = attributes.numbers(kGradient);
+  frame.diffusion.insert(frame.diffusion.begin(), attributes.number(kBValue, 0));
+  // Without a b-value, the gradient means nothing.
+  if (frame.diffusion[0] == 0) frame.diffusion.clear();
+  frame.trigger_time = attributes.number(kCardiacDelay, attributes.number(kTriggerTime, 0));
+  frame.indices = attributes.numbers(kIndices);
+  frame.instance = attributes.number(kInstanceNumber, 0);
   return frame;
 }
 
@@ -221,10 +239,8 @@ std::string refusal_of(const DicomFile& file, const DicomItem& item, const Attri
   return refusal_of_syntax(file.syntax, format);
 }
 
-void describe_file(DicomFile& file, const DicomItem& item) {
+void describe_file(DicomFile& file, const DicomItem& item, std::uint64_t file_bytes) {
   const Attributes top(item, 0);
-  file.series = top.text(kSeriesUid);
-  file.instance = top.text(kInstanceUid);
   file.modality = top.text(kModality);
   // It is shown, so it must be one of the standard's short codes.
   if (file.modality.size() > 8 ||
@@ -240,22 +256,27 @@ void describe_file(DicomFile& file, const DicomItem& item) {
   const double count = std::max(top.number(kFrameCount, 1), 1.0);
   if (count > kMaxDicomFrames)
     throw Error(ErrorCode::over_limit, fmt::format("it has more than {} frames", kMaxDicomFrames));
+  // Each takes at least the header of a fragment, if it is compressed.
+  const double frame_bytes =
+      file.pixel_bytes == UINT32_MAX ? 32 : std::max(static_cast<double>(file.format.bytes()), 32.0);
+  if (count > 1 && count * frame_bytes > 4 * static_cast<double>(file_bytes))
+    throw Error(ErrorCode::unreadable, fmt::format("it is truncated, or too short for {} frames", count));
+  // It points to FrameTime, or to FrameTimeVector.
+  const std::vector<double> pointer = top.numbers(kFramePointer);
+  file.frames_are_times = count > 1 && pointer.size() == 2 && pointer[0] == 0x0018 &&
+                          (pointer[1] == 0x1063 || pointer[1] == 0x1065) && file.modality != "MR" &&
+                          file.modality != "CT";
   file.frames.resize(static_cast<std::size_t>(count));
   const auto groups = item.sequences.find(kPerFrameGroups);
   if (groups == item.sequences.end()) {
     std::ranges::fill(file.frames, frame_of(top));
-    if (count > 1) spread_frames(file, top);
+    if (count > 1 && !file.frames_are_times) spread_frames(file, top);
   } else if (groups->second.size() != file.frames.size()) {
     throw Error(ErrorCode::unreadable,
                 fmt::format("it has {} frames, and describes {}", count, groups->second.size()));
   } else {
     for (std::size_t i = 0; i < file.frames.size(); ++i) file.frames[i] = frame_of(Attributes(item, i));
   }
-  // It points to FrameTime, or to FrameTimeVector.
-  const std::vector<double> pointer = top.numbers(kFramePointer);
-  file.frames_are_times = count > 1 && pointer.size() == 2 && pointer[0] == 0x0018 &&
-                          (pointer[1] == 0x1063 || pointer[1] == 0x1065) && file.modality != "MR" &&
-                          file.modality != "CT";
   file.stands_alone = count > 1 && top.text(kConcatenationUid).empty();
   file.refusal = refusal_of(file, item, top);
 }
@@ -282,32 +303,36 @@ bool is_dicom(std::string_view head) {
                                            (typed || (head[4] != 0 && head.substr(5, 3) == "\0\0\0"sv)));
 }
 
-std::shared_ptr<const DicomFile> DicomFile::read(const std::string& path) try {
+std::shared_ptr<const DicomFile> DicomFile::read(const std::string& path) {
   const auto file = std::make_shared<DicomFile>();
   file->path = path;
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0) throw_errno("cannot open it", ErrorCode::unreadable);
-  wait_out_tick(status);
-  file->stamp = stamp_of(status);
-  const DicomBytes bytes(path);
-  file->deflated = bytes.was_deflated();
-  const DicomHeader header = dicom_library().read_header(*bytes.stream(), {kValueTags, kSequenceTags});
-  file->syntax = header.syntax;
-  file->pixel_offset = header.end;
-  const auto pixel_bytes = header.parsed ? stored_pixel_bytes(*file, bytes) : std::nullopt;
-  const bool has_pixels = pixel_bytes.has_value();
-  file->pixel_bytes = pixel_bytes.value_or(0);
-  if (!has_pixels && !header.must_have_pixels) return nullptr;
-  if (!has_pixels && !is_known_syntax(header.syntax))
-    throw Error(ErrorCode::unsupported, refusal_of_syntax(header.syntax, {}));
-  if (!has_pixels)
-    throw Error(
-        ErrorCode::unreadable,
-        "it is damaged or truncated before its pixels, or has floating-point ones, which dcm2niix converts");
-  describe_file(*file, header.attributes);
+  try {
+    struct stat status{};
+    if (::stat(path.c_str(), &status) != 0) throw_errno("cannot open it", ErrorCode::unreadable);
+    wait_out_tick(status);
+    file->stamp = stamp_of(status);
+    const DicomBytes bytes(path);
+    file->deflated = bytes.was_deflated();
+    const DicomHeader header = dicom_library().read_header(*bytes.stream(), {kValueTags, kSequenceTags});
+    const Attributes top(header.attributes, 0);
+    file->series = top.text(kSeriesUid);
+    file->kinds = {header.kind, top.text(kClassUid)};
+    file->syntax = header.syntax;
+    file->pixel_offset = header.end;
+    if (header.parsed && find_pixels(*file, bytes)) {
+      describe_file(*file, header.attributes, bytes.size());
+    } else if (header.syntax.starts_with("1.") && !is_known_syntax(header.syntax)) {
+      file->refusal = refusal_of_syntax(header.syntax, {});
+    } else {
+      file->refusal = bytes.size() == 0
+                          ? "it is empty"
+                          : "it holds no image, or one of floating-point pixels, or is damaged or truncated";
+    }
+  } catch (const Error& error) {
+    file->frames.clear();
+    file->refusal = error.what();
+  }
   return file;
-} catch (const Error& error) {
-  throw Error(error.code(), fmt::format("cannot read the DICOM file {}: {}", path, error.what()));
 }
 
 }  // namespace brickcache

@@ -24,19 +24,24 @@ struct DicomFrame {
   double slope = 1;
   double intercept = 0;
 
-  std::string contrast;           ///< Differs between echoes, stacks, and magnitude and phase.
-  double time_point = 0;          ///< Its number, or 0.
-  std::array<double, 3> order{};  ///< Among the frames at one position.
+  std::string contrast;   ///< Differs between echoes, stacks, and magnitude and phase.
+  double time_point = 0;  ///< Its number, or 0.
+  double acquisition = 0;
+  std::vector<double> diffusion;  ///< The b-value and the gradient.
+  double trigger_time = 0;
+  std::vector<double> indices;  ///< Along the dimensions of a multi-frame file.
+  double instance = 0;
 };
 
 struct DicomFile {
-  /// Null if it holds no image. Throws if it is damaged.
+  /// It has no frames if it holds no image, or is damaged. Only its neighbours can tell which.
   static std::shared_ptr<const DicomFile> read(const std::string& path);
 
   std::string path;
   Stamp stamp = kNoStamp;  ///< From before it was read.
   std::string series;      ///< The UID, which is only compared.
-  std::string instance;    ///< Likewise.
+  std::array<std::string, 2>
+      kinds;  ///< The UID of its class, from the meta information and from the data set.
   std::string modality;
   std::int64_t series_number = 0;
   std::string syntax;
@@ -45,7 +50,8 @@ struct DicomFile {
   std::uint32_t pixel_bytes = 0;  ///< As its element says.
   FrameFormat format;
   bool planar = false;
-  bool stands_alone = false;  ///< It has many frames, and is no part of a larger set of them.
+  bool swapped_pairs = false;  ///< Its bytes are stored as big-endian words.
+  bool stands_alone = false;   ///< It has many frames, and is no part of a larger set of them.
   bool frames_are_times = false;
   std::string refusal;  ///< Why its pixels cannot be served, if that is so.
   std::vector<DicomFrame> frames;

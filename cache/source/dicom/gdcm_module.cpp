@@ -2,7 +2,6 @@
 #include <gdcmJPEG2000Codec.h>
 #include <gdcmJPEGCodec.h>
 #include <gdcmJPEGLSCodec.h>
-#include <gdcmMediaStorage.h>
 #include <gdcmReader.h>
 #include <gdcmSequenceOfFragments.h>
 #include <gdcmSequenceOfItems.h>
@@ -60,13 +59,8 @@ DicomHeader read_header(std::istream& file, const WantedTags& wanted) {
   if (const char* syntax = meta.GetDataSetTransferSyntax().GetString()) header.syntax = syntax;
   if (const gdcm::Tag tag(0x0002, 0x0010); meta.FindDataElement(tag))
     header.syntax = bytes_of(meta.GetDataElement(tag)).c_str();
-  const gdcm::Tag class_tag(0x0002, 0x0002);
-  const std::string uid =
-      meta.FindDataElement(class_tag) ? bytes_of(meta.GetDataElement(class_tag)).c_str() : "";
-  const gdcm::MediaStorage::MSType kind = gdcm::MediaStorage::GetMSType(uid.c_str());
-  const bool has_rows = reader.GetFile().GetDataSet().FindDataElement(gdcm::Tag(0x0028, 0x0010));
-  const bool known = kind != gdcm::MediaStorage::MS_END;
-  header.must_have_pixels = uid.empty() || (known ? gdcm::MediaStorage::IsImage(kind) : has_rows);
+  if (const gdcm::Tag tag(0x0002, 0x0002); meta.FindDataElement(tag))
+    header.kind = bytes_of(meta.GetDataElement(tag)).c_str();
   return header;
 }
 
@@ -133,6 +127,6 @@ bool decode(const std::string& uid, const FrameFormat& format, std::string_view 
 
 }  // namespace
 
-extern "C" const DicomLibrary kBrickcacheDicomLibrary{read_header, can_decode, decode};
+extern "C" const DicomLibrary kBrickcacheDicomLibrary{BRICKCACHE_VERSION, read_header, can_decode, decode};
 
 }  // namespace brickcache

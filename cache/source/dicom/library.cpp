@@ -17,7 +17,12 @@ const DicomLibrary& dicom_library() {
     const void* const found = module == nullptr ? nullptr : ::dlsym(module, "kBrickcacheDicomLibrary");
     if (found == nullptr)
       throw Error(ErrorCode::system, std::string("cannot load the reader of DICOM: ") + ::dlerror());
-    return *static_cast<const DicomLibrary*>(found);
+    const auto& loaded = *static_cast<const DicomLibrary*>(found);
+    if (std::string_view(loaded.version) != BRICKCACHE_VERSION)
+      throw Error(
+          ErrorCode::system,
+          "its reader of DICOM has been upgraded since the daemon started: end that with brickcache stop");
+    return loaded;
   }();
   return library;
 }

@@ -30,10 +30,10 @@ struct WantedTags {
 
 struct DicomHeader {
   DicomItem attributes;
-  std::string syntax;            ///< The transfer syntax's UID.
-  bool parsed = false;           ///< As far as the pixels, or to the end.
-  bool must_have_pixels = true;  ///< False if its class is known, and is not of images.
-  std::uint64_t end = 0;         ///< Where the reading stopped: at the value of the pixels, if there are any.
+  std::string syntax;     ///< The transfer syntax's UID.
+  std::string kind;       ///< The UID of its class, as the meta information has it.
+  bool parsed = false;    ///< As far as the pixels.
+  std::uint64_t end = 0;  ///< Where the reading stopped: at the value of the pixels, if there are any.
 };
 
 struct FrameFormat {
@@ -50,6 +50,8 @@ struct FrameFormat {
 };
 
 struct DicomLibrary {
+  const char* version;  ///< An upgrade may replace the module under a running daemon.
+
   /// Any number of threads may call it at once.
   DicomHeader (*read_header)(std::istream& file, const WantedTags& wanted);
 

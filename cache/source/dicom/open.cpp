@@ -1,8 +1,10 @@
 // A DICOM series, from its folder or from any of its files.
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <filesystem>
+#include <set>
 
 #include "cache/source/chunked.h"
 #include "cache/source/dicom/pixels.h"
@@ -10,6 +12,7 @@
 #include "cache/source/formats.h"
 #include "cache/source/placement.h"
 #include "cache/source/slices/folder.h"
+#include "util/handle.h"
 #include "util/os/thread_team.h"
 #include "util/text.h"
 #include "util/voxels/dispatch.h"
@@ -21,6 +24,13 @@ using SharedFile = std::shared_ptr<const DicomFile>;
 
 StoredType type_of_frames(const FrameFormat& format) {
   return stored_type(format.is_signed ? 'i' : 'u', format.bits_allocated / 8, false);
+}
+
+/// Scanners put the patient's name into that of a file, and the daemon logs only a message's first line.
+std::string with_name_apart(std::string cause, const std::string& path) {
+  if (const std::size_t at = cause.find(path); at != std::string::npos)
+    cause.replace(at, path.size(), "its file");
+  return fmt::format(": {}.\nThe file is {}", cause, path);
 }
 
 class DicomSlices final : public Array {
@@ -46,9 +56,9 @@ class DicomSlices final : public Array {
             plane.shape(), slice.file->format.samples, sample_, [&](Bytes out) { decode(slice, out); }, plane,
             tile);
       } catch (const Error& error) {
-        throw Error(
-            error.code() == ErrorCode::not_found ? ErrorCode::unreadable : error.code(),
-            fmt::format("cannot read slice {} in {}: {}", plane.lo.z, slice.file->path, error.what()));
+        throw Error(error.code() == ErrorCode::not_found ? ErrorCode::unreadable : error.code(),
+                    fmt::format("cannot read slice {}{}", plane.lo.z,
+                                with_name_apart(error.what(), slice.file->path)));
       }
     });
   }
@@ -78,12 +88,14 @@ class DicomSlices final : public Array {
   std::unique_ptr<DicomPixels> pixels_;
 };
 
-/// A file that cannot be read might be the first or the last slice, so it is an error.
 std::vector<SharedFile> read_dicom_files(std::vector<std::string> paths) {
   constexpr std::size_t kFilesInTask = 16;
   std::ranges::sort(paths);
   std::vector<SharedFile> files(paths.size());
   dicom_library();
+  // GDCM allocates whatever a damaged length says. That is to fail the file, and not to end the reader.
+  const Handle<std::new_handler> handler(std::set_new_handler(nullptr),
+                                         [](std::new_handler usual) { std::set_new_handler(usual); });
   ThreadTeam().run((paths.size() + kFilesInTask - 1) / kFilesInTask,
                    [&](std::size_t task) {
                      for (std::size_t i = task * kFilesInTask;
@@ -91,8 +103,25 @@ std::vector<SharedFile> read_dicom_files(std::vector<std::string> paths) {
                        files[i] = DicomFile::read(paths[i]);
                    },
                    [] {});
-  std::erase(files, nullptr);
   return files;
+}
+
+Error refusal_of_file(const DicomFile& file) {
+  return {file.frames.empty() ? ErrorCode::unreadable : ErrorCode::unsupported,
+          fmt::format("cannot read the DICOM file {}: {}", file.path, file.refusal)};
+}
+
+/// A file without frames might be the first or the last slice, unless it says that it is of another class or
+/// series.
+void require_no_lost_slice(const std::vector<SharedFile>& files, const DicomFile& slice) {
+  for (const SharedFile& file : files) {
+    const auto& [meta, own] = file->kinds;
+    const bool same_kind = (meta + own).empty() || (!meta.empty() && meta == slice.kinds[0]) ||
+                           (!own.empty() && own == slice.kinds[1]);
+    if (file->frames.empty() &&
+        (file->series.empty() ? same_kind : file->series == slice.series && (same_kind || own.empty())))
+      throw refusal_of_file(*file);
+  }
 }
 
 std::string note_on_samples(const FrameFormat& format, bool real) {
@@ -108,9 +137,7 @@ Source open_stack(const Opening& opening, DicomStack stack) {
   const FrameFormat& format = any.file->format;
   bool real = false;
   for (const FrameRef& frame : stack.frames) {
-    if (!frame.file->refusal.empty())
-      throw Error(ErrorCode::unsupported,
-                  fmt::format("cannot serve the DICOM file {}: {}", frame.file->path, frame.file->refusal));
+    if (!frame.file->refusal.empty()) throw refusal_of_file(*frame.file);
     real = real || frame->slope != any->slope || frame->intercept != any->intercept ||
            type_of_frames(frame.file->format) != type_of_frames(format);
   }
@@ -122,16 +149,21 @@ Source open_stack(const Opening& opening, DicomStack stack) {
   VolumeSpec spec = opening.spec;
   spec.array = stack.name;
   DicomVolume volume(std::move(stack.frames), spec.close_gaps);
-  const Axes axes = separate_volumes(spec, volume.times.size(), format.samples);
+  // Images that all claim one position may be slices after all.
+  const bool as_slices = lower_case(spec.axes) == "zyx" && format.samples == 1 &&
+                         std::min(volume.times.size(), volume.times[0].size()) == 1;
+  if (as_slices && volume.times.size() > 1) volume.take_times_as_slices();
+  const Axes axes =
+      as_slices ? Axes({2, 2, 2}, spec) : separate_volumes(spec, volume.times.size(), format.samples);
+  const std::vector<AxisMeaning> meanings{{"t"},
+                                          {"c"},
+                                          {"z", volume.slice_step, 0, "mm"},
+                                          {"y", any->pixel_size[0], 0, "mm"},
+                                          {"x", any->pixel_size[1], 0, "mm"}};
   Source source;
   VolumeInfo& info = source.info;
   info.format = "DICOM";
-  describe_axes(info, spec, axes,
-                {{"t"},
-                 {"c"},
-                 {"z", volume.slice_step, 0, "mm"},
-                 {"y", any->pixel_size[0], 0, "mm"},
-                 {"x", any->pixel_size[1], 0, "mm"}});
+  describe_axes(info, spec, axes, {meanings.begin() + (as_slices ? 2 : 0), meanings.end()});
   if (volume.transform) set_transform(info, *volume.transform, "mm", "LPS");
   if (!real) set_value_scaling(info, any->slope, any->intercept);
   info.note = trimmed(volume.note + " " + note_on_samples(format, real));
@@ -140,18 +172,22 @@ Source open_stack(const Opening& opening, DicomStack stack) {
   return source;
 }
 
-/// `own` is the file that was named, if one was. Only its stacks are on offer then.
+/// `own` is the file that was named, if one was.
 Source open_dicom_files(const Opening& opening, const std::vector<SharedFile>& files, const DicomFile* own) {
-  if (files.empty()) throw Error(ErrorCode::unsupported, "it is DICOM, but holds no image");
   std::vector<DicomStack> stacks = stacks_of(files);
-  std::erase_if(stacks, [&](const DicomStack& stack) {
-    return own != nullptr &&
-           std::ranges::none_of(stack.frames, [&](const FrameRef& frame) { return frame.file.get() == own; });
-  });
+  if (stacks.empty())
+    throw files.empty() ? Error(ErrorCode::unsupported, "there is no DICOM image in it")
+                        : refusal_of_file(*files[0]);
   std::vector<std::string> names(stacks.size());
   std::ranges::transform(stacks, names.begin(), &DicomStack::name);
   opening.found(names);
-  if (opening.spec.array.empty() && stacks.size() > 1) {
+  const auto has_own = [&](const DicomStack& stack) {
+    return std::ranges::any_of(stack.frames, [&](const FrameRef& frame) { return frame.file.get() == own; });
+  };
+  std::string wanted = opening.spec.array;
+  if (wanted.empty() && std::ranges::count_if(stacks, has_own) == 1)
+    wanted = std::ranges::find_if(stacks, has_own)->name;
+  if (wanted.empty() && stacks.size() > 1) {
     std::string listing;
     for (const DicomStack& stack : std::span(stacks).first(std::min<std::size_t>(stacks.size(), 40))) {
       const FrameFormat& format = stack.frames[0].file->format;
@@ -162,23 +198,48 @@ Source open_dicom_files(const Opening& opening, const std::vector<SharedFile>& f
                 fmt::format("it has {} DICOM series or stacks, so choose one with --array:{}", stacks.size(),
                             listing));
   }
-  Source source = open_stack(opening, std::move(stacks[choose_array(names, opening.spec.array)]));
+  DicomStack& chosen = stacks[choose_array(names, wanted)];
+  require_no_lost_slice(files, *chosen.frames[0].file);
+  Source source = open_stack(opening, std::move(chosen));
+  if (own != nullptr && stacks.size() > 1)
+    source.info.note =
+        trimmed(source.info.note +
+                " Other images of its series differ in size, orientation or contrast, and are other arrays.");
   source.info.arrays = names;
   return source;
 }
 
 }  // namespace
 
-std::vector<std::string> dicom_among(std::vector<std::string> paths) {
-  std::erase_if(paths, [](const std::string& path) {
-    const std::string ending = lower_case(std::filesystem::path(path).extension().string());
-    if (std::error_code broken; std::filesystem::is_directory(path, broken)) return true;
-    // These are taken at their word, so that one that is empty or lost is missed.
-    if (ending == ".dcm" || ending == ".ima") return false;
-    if (std::error_code broken; !std::filesystem::is_regular_file(path, broken)) return true;
-    return !is_dicom(read_head(path, kDicomHeadBytes));
-  });
-  return paths;
+std::vector<std::string> dicom_among(const std::vector<std::string>& paths) {
+  const auto pattern_of = [](const std::filesystem::path& path) {
+    std::string name = path.filename();
+    std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
+    return (path.parent_path() / name).string();
+  };
+  std::vector<std::string> found;
+  std::vector<std::string> others;
+  std::set<std::string> patterns;
+  for (const std::string& path : paths) {
+    std::error_code broken;
+    const std::filesystem::file_status status = std::filesystem::status(path, broken);
+    if (exists(status) && !is_regular_file(status)) continue;
+    const std::string name = lower_case(path);
+    const bool named_so = name.ends_with(".dcm") || name.ends_with(".ima") || name.ends_with(".dcm.gz");
+    const bool taken = named_so || is_dicom_file(path);
+    (taken ? found : others).push_back(path);
+    if (taken) patterns.insert(pattern_of(path));
+  }
+  // One that is empty, damaged or lost is still missed if it is named like the rest.
+  std::ranges::copy_if(others, std::back_inserter(found),
+                       [&](const std::string& path) { return patterns.contains(pattern_of(path)); });
+  return found;
+}
+
+bool is_dicom_file(const std::string& path) {
+  std::error_code absent;
+  return std::filesystem::is_regular_file(path, absent) && ::access(path.c_str(), R_OK) == 0 &&
+         is_dicom(read_head(path, kDicomHeadBytes));
 }
 
 Source open_dicom_folder(const Opening& opening, const std::vector<std::string>& paths) {
@@ -190,20 +251,16 @@ Source open_dicom_file(const Opening& opening) {
   const std::string folder = std::filesystem::path(path).parent_path();
   if (std::filesystem::path(path).filename() == "DICOMDIR")
     return open_dicom_folder(opening, dicom_among(list_tree(folder)));
-  const SharedFile own = DicomFile::read(path);
-  if (!own || own->stands_alone)
-    return open_dicom_files(opening, own ? std::vector{own} : std::vector<SharedFile>(), own.get());
+  const SharedFile own = read_dicom_files({path})[0];
+  if (own->frames.empty() || own->stands_alone) return open_dicom_files(opening, {own}, own.get());
   opening.files.searched_folder = true;
-  std::vector<std::string> others = list_folder(folder);
-  std::erase_if(others, [&](const std::string& other) {
-    std::error_code lost;
-    return std::filesystem::equivalent(other, path, lost);
-  });
-  std::vector<SharedFile> files = read_dicom_files(dicom_among(std::move(others)));
-  std::erase_if(files, [&](const SharedFile& file) { return file->series != own->series; });
-  files.insert(
-      std::ranges::lower_bound(files, own->path, {}, [](const SharedFile& file) { return file->path; }), own);
-  return open_dicom_files(opening, files, own.get());
+  std::vector<std::string> paths = dicom_among(list_folder(folder));
+  if (std::ranges::count(paths, path) == 0) paths.push_back(path);
+  std::vector<SharedFile> files = read_dicom_files(std::move(paths));
+  std::erase_if(files,
+                [&](const SharedFile& file) { return !file->frames.empty() && file->series != own->series; });
+  const auto again = std::ranges::find(files, path, [](const SharedFile& file) { return file->path; });
+  return open_dicom_files(opening, files, again == files.end() ? nullptr : again->get());
 }
 
 }  // namespace brickcache

@@ -85,18 +85,21 @@ std::string refusal_of_syntax(const std::string& syntax, const FrameFormat& form
   return "";
 }
 
-std::optional<std::uint32_t> stored_pixel_bytes(const DicomFile& file, const DicomBytes& bytes) {
+bool find_pixels(DicomFile& file, const DicomBytes& bytes) {
   using namespace std::string_view_literals;
   // The tag, then a type in four bytes unless that is implicit, then the length.
   std::array<char, 12> start{};
-  if (file.pixel_offset < start.size()) return std::nullopt;
+  if (file.pixel_offset < start.size()) return false;
   bytes.read(file.pixel_offset - start.size(), std::as_writable_bytes(std::span(start)));
   const bool big_endian = file.syntax == kBigEndianSyntax;
   const std::string_view tag = big_endian ? "\x7f\xe0\x00\x10"sv : "\xe0\x7f\x10\x00"sv;
   const std::string_view text(start.data(), start.size());
-  if (!text.starts_with(tag) && text.substr(4, 4) != tag) return std::nullopt;
+  if (!text.starts_with(tag) && text.substr(4, 4) != tag) return false;
   ConstBytes length = std::as_bytes(std::span(start)).last(4);
-  return (big_endian ? take_big_endian : take_little_endian)(length, 4);
+  file.pixel_bytes =
+      static_cast<std::uint32_t>((big_endian ? take_big_endian : take_little_endian)(length, 4));
+  file.swapped_pairs = big_endian && text.substr(4, 2) == "OW";
+  return true;
 }
 
 DicomPixels::DicomPixels(std::shared_ptr<const DicomFile> file, Files& files)
@@ -150,7 +153,15 @@ void DicomPixels::read_plain(std::size_t frame, Bytes out) {
   const std::size_t width = format.bits_allocated / 8;
   Buffer planes(file_->planar && format.samples > 1 ? out.size() : 0);
   const Bytes target = planes.empty() ? out : planes;
-  read_file(file_->pixel_offset + frame * out.size(), target);
+  const std::uint64_t start = frame * out.size();
+  if (file_->swapped_pairs && width == 1) {
+    Buffer words(round_up(start % 2 + out.size(), 2));
+    read_file(file_->pixel_offset + start - start % 2, words);
+    swap_byte_order(words, 2);
+    std::copy_n(&words[start % 2], out.size(), target.begin());
+  } else {
+    read_file(file_->pixel_offset + start, target);
+  }
   if (file_->syntax == kBigEndianSyntax && width > 1) swap_byte_order(target, width);
   for (std::size_t i = 0, pixels = planes.size() / width / format.samples; i < pixels * format.samples; ++i)
     std::memcpy(&out[i * width], &planes[(i % format.samples * pixels + i / format.samples) * width], width);

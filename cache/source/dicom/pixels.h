@@ -15,8 +15,8 @@ std::string refusal_of_syntax(const std::string& syntax, const FrameFormat& form
 /// As users are shown it.
 std::string name_of_syntax(const std::string& syntax);
 
-/// The length of the element whose value starts at `pixel_offset`. Nothing unless that is the pixels.
-std::optional<std::uint32_t> stored_pixel_bytes(const DicomFile& file, const DicomBytes& bytes);
+/// Notes how the element is stored whose value starts at `pixel_offset`. False unless that is the pixels.
+bool find_pixels(DicomFile& file, const DicomBytes& bytes);
 
 class DicomPixels {
  public:

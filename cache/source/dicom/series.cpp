@@ -29,17 +29,20 @@ std::array<PatientVector, 2> directions_of(const FrameRef& frame) {
   return frame->directions.value_or(std::array<PatientVector, 2>());
 }
 
-/// Numbers are rounded when they are written, and not always the same way.
+/// Numbers are rounded when they are written, and not always the same way. They may move the far corner by
+/// half a pixel.
 bool are_alike(const FrameRef& one, const FrameRef& other) {
-  const auto near = [](double a, double b) {
-    return std::abs(a - b) <= 2e-4 || (std::isnan(a) && std::isnan(b));
+  const double slack = 0.5 / std::max({one.file->format.rows, one.file->format.columns, 256U});
+  const auto near = [&](double a, double b) { return std::abs(a - b) <= slack; };
+  const auto near_in_size = [&](double a, double b) {
+    return std::abs(a - b) <= slack * a || a == b || (std::isnan(a) && std::isnan(b));
   };
   const auto format = [](const FrameRef& frame) {
     const FrameFormat& own = frame.file->format;
     return std::tie(own.rows, own.columns, own.samples, own.photometric);
   };
   return format(one) == format(other) && is_placed(one) == is_placed(other) &&
-         std::ranges::equal(one->pixel_size, other->pixel_size, near) &&
+         std::ranges::equal(one->pixel_size, other->pixel_size, near_in_size) &&
          std::ranges::equal(directions_of(one)[0], directions_of(other)[0], near) &&
          std::ranges::equal(directions_of(one)[1], directions_of(other)[1], near);
 }
@@ -90,39 +93,28 @@ std::string name_of_frame(const FrameRef& frame) {
   return frame.file->frames.size() == 1 ? name : fmt::format("frame {} of {}", frame.index + 1, name);
 }
 
-/// Frames at one position are its time points.
-std::vector<Frames> as_time_points(std::vector<Frames> places) {
-  const auto order = [](const FrameRef& frame) {
-    return std::tuple(frame->time_point, frame->order, frame.index);
-  };
-  const auto [fewest, most] = std::ranges::minmax_element(places, {}, &Frames::size);
-  for (Frames& place : places) {
-    std::ranges::sort(place, {}, order);
-    if (const auto twin = std::ranges::adjacent_find(place, {}, order); twin != place.end()) {
-      throw Error(
-          ErrorCode::ambiguous,
-          fmt::format("{} and {} are at the same place and time. If one is a copy, move it out of the folder",
-                      name_of_frame(twin[0]), name_of_frame(twin[1])));
-    }
-  }
-  if (fewest->size() != most->size()) {
-    throw Error(
-        ErrorCode::ambiguous,
-        fmt::format(
-            "{} images are at the position of {}, but {} at that of {}: some are missing, or do not belong",
-            most->size(), name_of_frame(most->front()), fewest->size(), name_of_frame(fewest->front())));
-  }
-  std::vector<Frames> times(most->size());
+auto order_in_time(const FrameRef& frame) {
+  return std::tie(frame->time_point, frame->acquisition, frame->trigger_time, frame->indices, frame->instance,
+                  frame.index);
+}
+
+/// The nth frame of each place makes the nth time point. Throws if two of them cannot be of one.
+std::vector<Frames> across_places(const std::vector<Frames>& places) {
+  std::vector<Frames> times(places[0].size());
   for (std::size_t t = 0; t < times.size(); ++t) {
     for (const Frames& place : places) times[t].push_back(place[t]);
   }
-  // With equal counts, images may still be missing from different time points. Some scanners number each
-  // slice's acquisition.
   const auto breaks = [](const Frames& slices, bool by_acquisition) {
     return std::ranges::adjacent_find(slices, [&](const FrameRef& one, const FrameRef& next) {
-      return one->time_point != next->time_point || (by_acquisition && one->order[0] != next->order[0]);
+      const auto near = [](double a, double b) {
+        return std::abs(a - b) <= 1e-3 * std::max(std::abs(a), 1.0);
+      };
+      return one->time_point != next->time_point ||
+             (by_acquisition && one->acquisition != next->acquisition) ||
+             !std::ranges::equal(one->diffusion, next->diffusion, near);
     });
   };
+  // Some scanners number each slice's acquisition.
   const bool by_acquisition =
       std::ranges::any_of(times, [&](const Frames& slices) { return breaks(slices, true) == slices.end(); });
   for (const Frames& slices : times) {
@@ -132,6 +124,38 @@ std::vector<Frames> as_time_points(std::vector<Frames> places) {
                               name_of_frame(last[0]), name_of_frame(last[1])));
   }
   return times;
+}
+
+/// Frames at one position are its time points.
+std::vector<Frames> as_time_points(std::vector<Frames> places) {
+  const auto by_diffusion = [](const FrameRef& frame) {
+    return std::tuple_cat(std::tie(frame->diffusion), order_in_time(frame));
+  };
+  for (Frames& place : places) {
+    std::ranges::sort(place, {}, by_diffusion);
+    if (const auto twin = std::ranges::adjacent_find(place, {}, by_diffusion); twin != place.end()) {
+      throw Error(
+          ErrorCode::ambiguous,
+          fmt::format("{} and {} are at the same place and time. If one is a copy, move it out of the folder",
+                      name_of_frame(twin[0]), name_of_frame(twin[1])));
+    }
+  }
+  if (const auto [fewest, most] = std::ranges::minmax_element(places, {}, &Frames::size);
+      fewest->size() != most->size()) {
+    throw Error(
+        ErrorCode::ambiguous,
+        fmt::format(
+            "{} images are at the position of {}, but {} at that of {}: some are missing, or do not belong",
+            most->size(), name_of_frame(most->front()), fewest->size(), name_of_frame(fewest->front())));
+  }
+  std::vector<Frames> as_acquired = places;
+  for (Frames& place : as_acquired) std::ranges::sort(place, {}, order_in_time);
+  try {
+    return across_places(as_acquired);
+  } catch (const Error&) {
+    // Philips numbers the images of a diffusion series in any order.
+    return across_places(places);
+  }
 }
 
 /// From one slice to the next, which is off the normal if the gantry was tilted. Throws unless all lie where
@@ -177,9 +201,9 @@ PatientVector even_step(const std::vector<Frames>& times) {
 /// Without positions, a file's frames keep their order, and files take that of their numbers.
 Frames in_numbered_order(Frames frames, bool close_gaps) {
   std::ranges::sort(frames, {},
-                    [](const FrameRef& frame) { return std::pair(frame->order.back(), frame.index); });
+                    [](const FrameRef& frame) { return std::pair(frame->instance, frame.index); });
   for (std::size_t i = 1; i < frames.size(); ++i) {
-    const double step = frames[i]->order.back() - frames[i - 1]->order.back();
+    const double step = frames[i]->instance - frames[i - 1]->instance;
     if (frames[i].file == frames[i - 1].file || step == 1 || (step > 0 && close_gaps)) continue;
     throw Error(
         ErrorCode::ambiguous,
@@ -195,6 +219,7 @@ Frames in_numbered_order(Frames frames, bool close_gaps) {
 std::vector<DicomStack> stacks_of(const std::vector<std::shared_ptr<const DicomFile>>& files) {
   std::map<std::string, Frames> by_uid;
   for (const auto& file : files) {
+    if (file->frames.empty()) continue;
     // Anonymisers may leave the UID empty.
     Frames& series = by_uid[file->series.empty() ? std::to_string(file->series_number) : file->series];
     for (std::size_t index = 0; index < file->frames.size(); ++index) series.push_back({file, index});
@@ -245,6 +270,13 @@ DicomVolume::DicomVolume(std::vector<FrameRef> stack, bool close_gaps)
   for (std::size_t i = 0; i < kAxes; ++i)
     matrix[2 - i] = {step[i], column[i] * side(0), row[i] * side(1), position_of(times[0][0])[i]};
   slice_step = std::sqrt(dot(step, step));
+}
+
+void DicomVolume::take_times_as_slices() {
+  for (const Frames& later : std::span(times).subspan(1)) times[0].push_back(later[0]);
+  times.resize(1);
+  transform.reset();
+  slice_step = NAN;
 }
 
 }  // namespace brickcache

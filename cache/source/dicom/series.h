@@ -26,6 +26,9 @@ struct DicomVolume {
   /// Throws `ambiguous` unless the frames fill an even grid. With `close_gaps`, their order is enough.
   DicomVolume(std::vector<FrameRef> stack, bool close_gaps);
 
+  /// For one whose time points are a slice each.
+  void take_times_as_slices();
+
   std::vector<std::vector<FrameRef>> times;  ///< The slices of each, ascending along their normal.
   std::optional<Transform> transform;
   double slice_step = 0;  ///< NaN if it is not known.

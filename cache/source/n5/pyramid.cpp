@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
+
 #include "cache/source/objects/metadata.h"
+#include "util/text.h"
 
 namespace brickcache {
 namespace {
@@ -43,12 +46,19 @@ N5Pyramid::N5Pyramid(std::shared_ptr<ObjectStore> store, const std::string& pref
     const nlohmann::json attributes = read_json(*store_, prefix.substr(0, end) + kN5Attributes);
     if (end == prefix.size() && is_n5_dataset(attributes)) {
       levels_.push_back({prefix, attributes, N5Format(attributes)});
+      // A level that is opened by its name still has its row in the table of its group.
+      const std::vector<std::string> parts = words_of(prefix, "/");
+      if (!parts.empty() && parts.back().starts_with('s') && parts.back().size() > 1) {
+        std::size_t row = 0;
+        const std::string_view digits = std::string_view(parts.back()).substr(1);
+        if (std::from_chars(digits.begin(), digits.end(), row).ptr == digits.end()) first_row_ = row;
+      }
       return;
     }
     if (attributes.is_object()) inherited_.update(attributes);
     if (end == prefix.size()) break;
   }
-  is_group_ = true;
+  first_row_ = 0;
   while (levels_.size() < kMaxLevels) {
     const std::string level = fmt::format("{}s{}/", prefix, levels_.size());
     const nlohmann::json attributes = read_json(*store_, level + kN5Attributes);
@@ -72,8 +82,8 @@ std::vector<double> N5Pyramid::factors(std::size_t level) const {
       per_n5_axis<double>(member_of(levels_[level].attributes, "downsamplingFactors"), rank);
   for (const char* name : {"downsamplingFactors", "scales"}) {
     const nlohmann::json table = member_of(inherited_, name);
-    if (found.empty() && is_group_ && table.is_array() && level < table.size())
-      found = per_n5_axis<double>(table[level], rank);
+    if (found.empty() && first_row_ && table.is_array() && *first_row_ + level < table.size())
+      found = per_n5_axis<double>(table[*first_row_ + level], rank);
   }
   return found;
 }
@@ -121,7 +131,13 @@ void N5Pyramid::place(LevelInfo& level, std::size_t index, const LevelInfo& fine
     const std::size_t axis = letters.find("zyx"[i]);
     if (axis == std::string::npos) continue;
     const double by_steps = own[axis].step / first[axis].step;
-    const double by_shape = static_cast<double>(finest.shape[i]) / static_cast<double>(level.shape[i]);
+    // The shape was rounded, one way or the other.
+    const double ratio = static_cast<double>(finest.shape[i]) / static_cast<double>(level.shape[i]);
+    const double power = std::exp2(std::round(std::log2(ratio)));
+    const double by_shape =
+        std::abs(static_cast<double>(finest.shape[i]) / power - static_cast<double>(level.shape[i])) < 1
+            ? power
+            : ratio;
     if (by_transform && std::isfinite(by_steps)) {
       level.scale[i] = by_steps;
       level.offset[i] = (own[axis].first - first[axis].first) / first[axis].step + (1 - by_steps) / 2;

@@ -35,7 +35,7 @@ class N5Pyramid {
   std::shared_ptr<ObjectStore> store_;
   nlohmann::json inherited_ = nlohmann::json::object();
   std::vector<Level> levels_;
-  bool is_group_ = false;
+  std::optional<std::size_t> first_row_;  // In a table of factors that it inherits.
 };
 
 inline constexpr const char* kN5Attributes = "attributes.json";

@@ -9,13 +9,36 @@
 namespace brickcache {
 namespace {
 
-/// Tools list scales in the info before they compute them, and may never do so.
-bool seems_written(ObjectStore& store, const std::string& prefix) {
+bool has_folder(ObjectStore& store, const std::string& prefix) {
   if (prefix.empty()) return true;
   const std::string parent = prefix.substr(0, prefix.rfind('/', prefix.size() - 2) + 1);
   const auto folders = store.folders_in(parent);
   return !folders ||
          std::ranges::count(*folders, prefix.substr(parent.size(), prefix.size() - parent.size() - 1)) > 0;
+}
+
+/// Tools list scales in the info before they compute them, and may never do so. A server cannot be asked for
+/// a folder, so it is asked for one chunk of each scale, and then for some more of those where that is
+/// absent.
+std::vector<bool> seem_written(ObjectStore& store, const std::vector<PrecomputedScale>& scales) {
+  std::vector<bool> written(scales.size());
+  for (const bool first : {true, false}) {
+    std::vector<ObjectRequest> requests;
+    std::vector<std::size_t> owners;
+    for (std::size_t i = 0; i < scales.size(); ++i) {
+      if (!store.remote()) written[i] = has_folder(store, scales[i].prefix);
+      if (!store.remote() || written[i]) continue;
+      const std::vector<std::string> keys = scales[i].sample_keys(store);
+      for (const std::string& key : first ? std::span(keys).first(1) : std::span(keys).subspan(1))
+        requests.push_back({key, 0, ObjectRequest::Part::stamp});
+      owners.resize(requests.size(), i);
+    }
+    if (requests.empty()) break;
+    const std::vector<Object> objects = store.fetch(requests);
+    for (std::size_t i = 0; i < objects.size(); ++i)
+      written[owners[i]] = written[owners[i]] || (!objects[i].forbidden && objects[i].found());
+  }
+  return written;
 }
 
 /// From the one that is named, or the finest, on.
@@ -27,26 +50,40 @@ std::vector<PrecomputedScale> choose_scales(ObjectStore& store, const nlohmann::
   if (keys.size() > 64) throw Error(ErrorCode::over_limit, "it has more than 64 scales");
   const std::size_t first = choose_array(keys, wanted.empty() && !keys.empty() ? keys[0] : wanted);
   std::vector<PrecomputedScale> scales{{info, info["scales"].at(first)}};
-  if (!seems_written(store, scales[0].prefix)) {
-    throw Error(ErrorCode::not_found,
-                fmt::format("the folder of its scale {} is missing. --array starts from another: {:.400}",
-                            keys[first], fmt::format("{}", fmt::join(keys, ", "))));
-  }
   for (std::size_t i = first + 1; i < keys.size(); ++i) {
     try {
       PrecomputedScale scale(info, info["scales"][i]);
       const bool coarser =
           scale.nanometers != scales.back().nanometers &&
           std::ranges::equal(scale.nanometers, scales.back().nanometers, std::greater_equal());
-      if (coarser && info["scales"][i].value("hidden", nlohmann::json()) != true &&
-          seems_written(store, scale.prefix))
+      if (coarser && info["scales"][i].value("hidden", nlohmann::json()) != true)
         scales.push_back(std::move(scale));
     } catch (const Error& error) {
       // The daemon derives what cannot be read.
       if (error.code() != ErrorCode::unsupported) throw;
     }
   }
-  return scales;
+  const std::vector<bool> written = seem_written(store, scales);
+  std::vector<PrecomputedScale> kept{scales[0]};
+  for (std::size_t i = 1; i < scales.size(); ++i) {
+    if (written[i]) kept.push_back(scales[i]);
+  }
+  if (written[0]) return kept;
+  const std::string way_out = kept.size() > 1
+                                  ? fmt::format(". --array {} starts from the next",
+                                                kept[1].prefix.substr(0, kept[1].prefix.size() - 1))
+                                  : "";
+  if (!store.remote())
+    throw Error(ErrorCode::not_found,
+                fmt::format("the folder of its scale {} is missing{}", keys[first], way_out));
+  // It may only be sparse, so whoever names it gets it.
+  if (wanted.empty()) {
+    throw Error(ErrorCode::ambiguous, fmt::format("none of the chunks that were sought in its scale {0} is "
+                                                  "there, so that may never have been written. "
+                                                  "--array {0} takes it all the same{1}",
+                                                  keys[first], way_out));
+  }
+  return kept;
 }
 
 }  // namespace

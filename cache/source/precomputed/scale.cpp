@@ -2,15 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
-#include <numeric>
-
 #include "cache/codec/chain.h"
 #include "cache/codec/decompress.h"
 #include "cache/codec/picture.h"
 #include "cache/codec/segmentation.h"
 #include "cache/source/chunked.h"
 #include "cache/source/objects/metadata.h"
+#include "cache/source/precomputed/names.h"
 #include "proto/byte_size.h"
 #include "proto/tiling.h"
 #include "util/text.h"
@@ -18,12 +16,17 @@
 namespace brickcache {
 namespace {
 
-/// CloudVolume compresses the chunks that it writes to a disk, and says how by an ending.
-constexpr std::array<std::pair<const char*, Codec::Kind>, 5> kChunkEndings{{{".gz", Codec::Kind::gzip},
-                                                                            {".zstd", Codec::Kind::zstd},
-                                                                            {".xz", Codec::Kind::xz},
-                                                                            {".bz2", Codec::Kind::bzip2},
-                                                                            {".br", Codec::Kind::other}}};
+VoxelCoord without_channel(const StoredIndex& czyx) {
+  return VoxelCoord::per_axis([&](int i) { return static_cast<std::int64_t>(czyx[i + 1]); });
+}
+
+ChunkNames names_of_chunks(const PrecomputedScale& scale) {
+  return {scale.prefix, without_channel(scale.shape), without_channel(scale.chunk), scale.offset};
+}
+
+VoxelCoord chunks_in(const PrecomputedScale& scale) {
+  return Grid<VoxelUnit>{without_channel(scale.chunk)}.cells_touching({{}, without_channel(scale.shape)}).hi;
+}
 
 VoxelCoord triple_in(const nlohmann::json& list, const char* name, std::int64_t least, std::int64_t most) {
   const auto fits = [&](const nlohmann::json& number) {
@@ -41,12 +44,14 @@ class ScaleArray final : public ObjectArray {
              SharedListing listed)
       : ObjectArray(std::move(objects), scale.shape, scale.chunk, scale.stored, chosen),
         scale_(std::move(scale)),
-        grid_{chosen.spatial(scale_.chunk, 1)} {
+        names_(names_of_chunks(scale_)) {
+    if (listed) require_known_files(*listed);
     codec = scale_.encoding == "raw" ? "none" : scale_.encoding;
     if (scale_.sharding) {
-      shards_.emplace(store(), scale_.prefix, *scale_.sharding, grid_.cells_touching(level.box()).hi);
+      shards_.emplace(store(), scale_.prefix, *scale_.sharding, chunks_in(scale_));
       codec = fmt::format("{}{}+sharding", scale_.encoding, scale_.sharding->gzipped_chunks ? "+gzip" : "");
     } else {
+      if (listed) names_.require_on_grid(*listed);
       learn_written(std::move(listed));
     }
   }
@@ -54,7 +59,7 @@ class ScaleArray final : public ObjectArray {
  private:
   /// Noise makes a JPEG longer than its pixels, and labels may each need an index as well, padding included.
   std::uint64_t most_encoded_bytes() const {
-    const VoxelCoord padded = grid_.step + scale_.label_block;
+    const VoxelCoord padded = without_channel(scale_.chunk) + scale_.label_block;
     return scale_.encoding == "raw"
                ? most_stored_bytes()
                : static_cast<std::uint64_t>(std::min(
@@ -63,45 +68,58 @@ class ScaleArray final : public ObjectArray {
                      0x1p31));
   }
 
-  std::string key_of(const StoredIndex& place) const {
-    const VoxelBox box = grid_.cell(axes().spatial(place, 0)) & level.box();
-    const VoxelCoord lo = box.lo + scale_.offset;
-    const VoxelCoord hi = box.hi + scale_.offset;
-    return fmt::format("{}{}-{}_{}-{}_{}-{}", scale_.prefix, lo.x, hi.x, lo.y, hi.y, lo.z, hi.z);
-  }
-
-  /// A chunk that is named off the grid would read as zeros, so it is refused.
-  bool find_place(std::string_view key, StoredIndex& place) const override {
-    if (!key.starts_with(scale_.prefix)) return false;
-    std::array<std::int64_t, 6> ends{};
-    const char* at = key.begin() + scale_.prefix.size();
-    for (std::size_t i = 0; i < ends.size(); ++i) {
-      if (i > 0 && (at == key.end() || *at++ != (i % 2 == 1 ? '-' : '_'))) return false;
-      const auto [end, failure] = std::from_chars(at, key.end(), ends[i]);
-      if (failure != std::errc() || ends[i] > kFarthest || ends[i] < -kFarthest) return false;
-      at = end;
+  /// Or all of it would read as zeros.
+  void require_known_files(const Listing& listed) const {
+    std::string_view other;
+    for (const std::string_view key : listed.keys()) {
+      if (!key.starts_with(scale_.prefix)) continue;
+      if (scale_.sharding ? key.ends_with(".shard") : names_.place_in(key).has_value()) return;
+      other = key;
     }
-    const std::string_view ending(at, key.end());
-    if (!ending.empty() &&
-        std::ranges::none_of(kChunkEndings, [&](const auto& known) { return ending == known.first; }))
-      return false;
-    const VoxelBox box{VoxelCoord{ends[4], ends[2], ends[0]} - scale_.offset,
-                       VoxelCoord{ends[5], ends[3], ends[1]} - scale_.offset};
-    if ((box & level.box()).empty()) return false;
-    place = place_of((box & level.box()).lo);
-    if (const std::string meant = key_of(place); !key.starts_with(meant) && !has_key(meant))
+    if (!other.empty())
       throw Error(ErrorCode::unreadable,
-                  fmt::format("it has a chunk named {}, where its info calls for {}", key, meant));
-    return true;
+                  fmt::format("it has files such as {}, but none of the {} that its info calls for", other,
+                              scale_.sharding ? "shards" : "chunks"));
   }
 
-  bool has_key(const std::string& key) const {
-    const auto is_there = [&](const std::string& name) {
-      return store().fetch({{name, 0, ObjectRequest::Part::range}})[0].stamp != kAbsent;
-    };
-    return is_there(key) ||
-           std::ranges::any_of(kChunkEndings, [&](const auto& known) { return is_there(key + known.first); });
+  bool find_place(std::string_view key, StoredIndex& place) const override {
+    const auto found = names_.place_in(key);
+    if (found) place = place_of(*found * without_channel(scale_.chunk));
+    return found.has_value();
   }
+
+  /// Tries these of each chunk's names, for those that have not been found.
+  void seek(const std::vector<StoredIndex>& places, std::size_t first, std::size_t end,
+            std::vector<Fetched>& chunks) const {
+    std::vector<ObjectRequest> requests;
+    std::vector<Fetched*> targets;
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      if (!is_absent(chunks[i].object)) continue;
+      const std::vector<std::string> names = names_.at(without_channel(places[i]));
+      for (std::size_t name = first; name < std::min(end, names.size()); ++name) {
+        requests.push_back({names[name], most_encoded_bytes()});
+        targets.push_back(&chunks[i]);
+      }
+    }
+    std::vector<Object> objects = store().fetch(requests);
+    for (std::size_t i = 0; i < objects.size(); ++i) {
+      Fetched& chunk = *targets[i];
+      if (is_absent(objects[i]) && !chunk.key.empty()) {
+        chunk.absent_keys.push_back(requests[i].key);
+      } else if (is_absent(chunk.object)) {
+        if (!chunk.key.empty()) chunk.absent_keys.push_back(chunk.key);
+        chunk.key = requests[i].key;
+        chunk.object = std::move(objects[i]);
+      } else if (!chunk.object.error) {
+        chunk.object.error = objects[i].error ? objects[i].error
+                                              : std::make_shared<Error>(
+                                                    ErrorCode::unreadable,
+                                                    requests[i].key + " is there too: remove the older one");
+      }
+    }
+  }
+
+  static bool is_absent(const Object& object) { return !object.error && object.stamp == kAbsent; }
 
   std::vector<Fetched> fetch(const std::vector<StoredIndex>& places) override {
     std::vector<Fetched> chunks(places.size());
@@ -115,49 +133,24 @@ class ScaleArray final : public ObjectArray {
       });
       return chunks;
     }
-    std::vector<std::size_t> sought(places.size());
-    std::iota(sought.begin(), sought.end(), 0);
-    for (std::size_t tried = 0; !sought.empty(); ++tried) {
-      std::vector<ObjectRequest> requests(sought.size());
-      std::ranges::transform(sought, requests.begin(), [&](std::size_t i) {
-        return ObjectRequest{key_of(places[i]) + (tried == 0 ? "" : kChunkEndings.at(tried - 1).first),
-                             most_encoded_bytes()};
-      });
-      std::vector<Object> objects = store().fetch(requests);
-      for (std::size_t i = 0; i < sought.size(); ++i) {
-        Fetched& chunk = chunks[sought[i]];
-        if (tried > 0) chunk.absent_keys.push_back(chunk.key);
-        chunk.key = requests[i].key;
-        chunk.object = std::move(objects[i]);
-      }
-      std::erase_if(
-          sought, [&](std::size_t i) { return chunks[i].object.error || chunks[i].object.stamp != kAbsent; });
-      // A server that has one under its plain name says by a header how each is compressed.
-      has_plain_names_ =
-          has_plain_names_ ||
-          (tried == 0 && store().remote() &&
-           std::ranges::any_of(chunks, [](const Fetched& chunk) { return chunk.object.stamp != kAbsent; }));
-      if (has_plain_names_ || tried == kChunkEndings.size()) break;
-    }
+    // On a disk it costs little to see whether a chunk has been written again under the other usual name.
+    const std::size_t at_first = store().remote() ? 1 : 2;
+    seek(places, 0, at_first, chunks);
+    has_plain_names_ =
+        has_plain_names_ || (store().remote() && std::ranges::any_of(chunks, [](const Fetched& chunk) {
+                               return chunk.object.stamp != kAbsent;
+                             }));
+    seek(places, at_first, has_plain_names_ ? 2 : SIZE_MAX, chunks);
     return chunks;
-  }
-
-  std::vector<Codec> outer_codec(const std::string& key) const {
-    if (scale_.sharding && scale_.sharding->gzipped_chunks) return {{Codec::Kind::gzip, "gzip"}};
-    if (key.ends_with(".br"))
-      throw Error(ErrorCode::unsupported,
-                  "Brotli is not supported: CloudVolume's transfer_to compresses it anew");
-    const auto* const known =
-        std::ranges::find_if(kChunkEndings, [&](const auto& each) { return key.ends_with(each.first); });
-    return known == kChunkEndings.end() ? std::vector<Codec>()
-                                        : std::vector<Codec>{{known->second, known->first}};
   }
 
   void decode(Fetched fetched, const VoxelBox& chunk, const VoxelView& tile) const override {
     if (!fetched.object.found() || (shards_ && fetched.object.bytes.empty()))
       return zero_voxels(tile, chunk & tile.box);
     Buffer bytes = std::move(fetched.object.bytes);
-    const std::vector<Codec> outer = outer_codec(fetched.key);
+    const std::vector<Codec> outer = scale_.sharding && scale_.sharding->gzipped_chunks
+                                         ? std::vector<Codec>{{Codec::Kind::gzip, "gzip"}}
+                                         : ChunkNames::codec_of(fetched.key);
     const VoxelCoord extent = (chunk & level.box()).shape();
     StoredIndex shape = axes().count(extent);
     shape[0] = scale_.chunk[0];
@@ -183,12 +176,10 @@ class ScaleArray final : public ObjectArray {
     paste_pixels(extent, samples, labels ? 0 : channel, to_pixels, chunk, tile);
   }
 
-  static constexpr std::int64_t kFarthest = std::int64_t{1} << 42;
-
   PrecomputedScale scale_;
-  Grid<VoxelUnit> grid_;
+  ChunkNames names_;
   std::optional<Shards> shards_;
-  bool has_plain_names_ = false;
+  bool has_plain_names_ = false;  // A server that has those is not asked for the rare ones.
 };
 
 }  // namespace
@@ -226,6 +217,26 @@ PrecomputedScale::PrecomputedScale(const nlohmann::json& info, const nlohmann::j
   if (!fits.at(encoding))
     throw Error(ErrorCode::unreadable, fmt::format("{} cannot hold its {} channels of {}", encoding, channels,
                                                    traits_of(stored.type).name));
+}
+
+std::vector<std::string> PrecomputedScale::sample_keys(ObjectStore& store) const {
+  const VoxelCoord grid = chunks_in(*this);
+  const auto at_quarters = [&](VoxelCoord quarters) {
+    return VoxelCoord::per_axis([&](int i) { return grid[i] * quarters[i] / 4; });
+  };
+  std::vector<VoxelCoord> places{at_quarters(VoxelCoord::all(2)), {}};
+  VoxelBox{{}, VoxelCoord::all(2)}.for_each(
+      [&](VoxelCoord corner) { places.push_back(at_quarters(corner + corner + VoxelCoord::all(1))); });
+  std::vector<std::string> keys;
+  for (const VoxelCoord place : places) {
+    const std::vector<std::string> names =
+        sharding ? std::vector{Shards(store, prefix, *sharding, grid).key_at(place)}
+                 : names_of_chunks(*this).at(place);
+    std::ranges::copy_if(names, std::back_inserter(keys), [&](const std::string& name) {
+      return (name == names[0] || name.ends_with(".gz")) && std::ranges::count(keys, name) == 0;
+    });
+  }
+  return keys;
 }
 
 std::unique_ptr<Array> open_scale(std::shared_ptr<ObjectStore> store, PrecomputedScale scale,

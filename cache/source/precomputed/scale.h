@@ -12,6 +12,9 @@ struct PrecomputedScale {
   /// From the whole `info` and one of its scales. What it cannot read, it refuses by name.
   PrecomputedScale(const nlohmann::json& info, const nlohmann::json& scale);
 
+  /// The names of objects that would hold chunks in its middle and round that, with the likeliest first.
+  std::vector<std::string> sample_keys(ObjectStore& store) const;
+
   std::string prefix;
   StoredIndex shape;
   StoredIndex chunk;

@@ -25,6 +25,8 @@ class Shards {
   /// For a grid of so many chunks. The store outlives it.
   Shards(ObjectStore& store, std::string prefix, const Sharding& sharding, VoxelCoord grid);
 
+  std::string key_at(VoxelCoord place) const { return key_of(minishard_of(code_of(place))); }
+
   /// The key of each one's shard, and its stored bytes: none if the shard does not have it.
   std::vector<std::pair<std::string, Object>> fetch(const std::vector<VoxelCoord>& places,
                                                     std::uint64_t most_bytes);

@@ -13,8 +13,8 @@ namespace brickcache {
 namespace {
 
 std::string png_text(const PngFormat& format) {
-  return fmt::format("{} x {}, with {} samples of {} bits", format.height, format.width, format.samples,
-                     format.bits);
+  return fmt::format("{} x {}, with {} {} of {} bits", format.height, format.width, format.samples,
+                     format.indexed ? "index" : "samples", format.bits);
 }
 
 class PngSlices final : public Array {
@@ -28,6 +28,9 @@ class PngSlices final : public Array {
     level = {{std::ssize(paths_), plane.y, plane.x},
              plane,
              bytes_in({format.height, format.width, format.samples}, stored.width())};
+    if (!format.indexed) return;
+    const Buffer first = load(paths_[0]);
+    std::ranges::copy(png_palette_of(first), std::back_inserter(palette_));
   }
 
   std::vector<Damage> read(const VoxelView& tile) override {
@@ -39,6 +42,10 @@ class PngSlices final : public Array {
         if (const PngFormat own = png_format_of(bytes); own != format_)
           throw Error(ErrorCode::unreadable,
                       fmt::format("it is {}, but the first is {}", png_text(own), png_text(format_)));
+        if (format_.indexed && !std::ranges::equal(png_palette_of(bytes), palette_))
+          throw Error(ErrorCode::unreadable,
+                      "it has another palette than the first, so its indices mean other values: "
+                      "ImageMagick's mogrify -type Grayscale converts all");
         paste_pixels(
             plane.shape(), format_.samples, sample_, [&](Bytes out) { decode_png(bytes, out); }, plane, tile);
       } catch (const Error& error) {
@@ -61,6 +68,7 @@ class PngSlices final : public Array {
   std::vector<std::string> paths_;
   PngFormat format_;
   std::size_t sample_;
+  std::vector<std::byte> palette_;
 };
 
 }  // namespace
@@ -77,6 +85,7 @@ Source open_png_slices(const Opening& opening, std::vector<std::string> paths) {
   Source source;
   source.info.format = paths.size() > 1 ? "PNG slices" : "PNG";
   describe_axes(source.info, opening.spec, axes, std::vector<AxisMeaning>(4));
+  if (format.indexed) source.info.note = "Its voxels are the numbers of colours in a palette.";
   source.add_level(
       std::make_unique<PngSlices>(opening.files, std::move(paths), format, opening.spec.channel));
   return source;

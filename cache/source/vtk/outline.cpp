@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "cache/store/byte_streams.h"
 #include "proto/byte_size.h"
 #include "proto/error.h"

@@ -17,7 +17,7 @@ class Daemon:
     """"cuda:N" or N as this process counts them, a GPU's UUID, or "host". By default the first GPU, if there is one."""
 
     gpu_memory: str | int | None = None
-    """As "8G", or in bytes. By default an eighth of the GPU's free memory, up to 8 GiB."""
+    """As "8G" or "25%", or in bytes. By default an eighth of the GPU's free memory, up to 8 GiB."""
 
     host_memory: str | int | None = None
     """By default an eighth of the available memory, up to 16 GiB."""
@@ -43,7 +43,7 @@ class Daemon:
 
 def _compare_budgets(daemon: Daemon, client: _native.Client) -> None:
     for tier, size in (("gpu", daemon.gpu_memory), ("host", daemon.host_memory)):
-        if size is None:
+        if size is None or str(size).endswith("%"):
             continue
         has = json.loads(client.stats())[tier]["budget_bytes"]
         if has != _native.parse_size(str(size)):

@@ -32,6 +32,8 @@ class Volume:
     array: str
     """The array's name in its file."""
     spacing_unit: str
+    note: str
+    """Anything else that is needed to make sense of the voxels. Usually empty."""
     value_scale: float
     """Voxels are as they are stored, and stand for `stored * value_scale + value_offset`."""
     value_offset: float
@@ -240,6 +242,7 @@ def open_volume(daemon: Daemon, spec: Spec) -> Volume:
             np.dtype(known["dtype"]),
             os.fsdecode(known["array"]),
             os.fsdecode(known["spacing_unit"]),
+            os.fsdecode(known["note"]),
             known["value_scale"],
             known["value_offset"],
             known["time_points"],
