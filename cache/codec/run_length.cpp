@@ -15,7 +15,7 @@ void unpack_runs(ConstBytes in, std::byte* out, std::size_t step, std::size_t co
     if (in.empty()) damaged_runs();
     const auto code = static_cast<std::int8_t>(take_bytes(in, 1)[0]);
     if (code == INT8_MIN) continue;
-    const auto length = static_cast<std::size_t>(1 + std::abs(code));
+    const auto length = static_cast<std::size_t>(std::abs(code)) + 1;
     const ConstBytes run = take_bytes(in, code < 0 ? 1 : length);
     // Some writers pad an odd number of pixels before they encode them.
     if (done + length > count + count % 2) damaged_runs();

@@ -104,7 +104,7 @@ class NumberReader final : public Unpacker {
   std::size_t read(Bytes out) override {
     std::size_t bytes = 0;
     with_voxel_type(type_, [&]<class Voxel>(Voxel voxel) {
-      for (; bytes + sizeof voxel <= out.size() && next_word(); bytes += sizeof voxel) {
+      for (; bytes + sizeof(Voxel) <= out.size() && next_word(); bytes += sizeof(Voxel)) {
         voxel = parse_word<Voxel>();
         std::memcpy(&out[bytes], &voxel, sizeof voxel);
       }

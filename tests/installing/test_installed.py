@@ -14,8 +14,8 @@ import h5py
 import numpy as np
 import pydicom
 import pytest
-from formats.dicom_files import write_series
 from conftest import needs, noise
+from formats.dicom_files import write_series
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(shutil.which("brickcached")).parents[1]

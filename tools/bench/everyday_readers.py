@@ -21,6 +21,7 @@ import pydicom
 import tensorstore as ts
 import tifffile
 from numpy.typing import NDArray
+from pydicom.pixels.utils import pixel_array
 
 sitk: Any = find_spec("SimpleITK") and import_module("SimpleITK")
 
@@ -180,7 +181,7 @@ def with_pydicom(path: Path, threads: ThreadPoolExecutor) -> Read:
         return float(header.ImagePositionPatient[2])
 
     files = sorted(path.iterdir(), key=height)
-    return plane_by_plane(lambda part: files[part], pydicom.pixels.pixel_array, threads)
+    return plane_by_plane(lambda part: files[part], pixel_array, threads)
 
 
 def with_simpleitk(path: Path) -> Read:

@@ -67,20 +67,20 @@ void require_no_clients(const std::string& path) {
 
 }  // namespace
 
-void run_stop(const std::string& chosen, bool force) {
-  const std::string path = resolve_socket_path(chosen);
-  Descriptor socket = connect_to(path);
-  if (!socket && (errno == ENOENT || errno == ECONNREFUSED))
+void run_stop(const std::string& socket, bool force) {
+  const std::string path = resolve_socket_path(socket);
+  Descriptor link = connect_to(path);
+  if (!link && (errno == ENOENT || errno == ECONNREFUSED))
     return fmt::print("No daemon is running at {}.\n", path);
-  if (!socket) throw_errno("cannot connect to " + path, ErrorCode::disconnected);
-  if (const uid_t user = peer_credentials(socket.get()).uid; user != ::geteuid())
+  if (!link) throw_errno("cannot connect to " + path, ErrorCode::disconnected);
+  if (const uid_t user = peer_credentials(link.get()).uid; user != ::geteuid())
     throw Error(ErrorCode::denied,
                 fmt::format("the server at {} belongs to user {}, not to you", path, user));
-  const pid_t daemon = answering_process(socket, path);
+  const pid_t daemon = answering_process(link, path);
   // Unlike its number, this cannot come to mean another process.
   const Descriptor process(static_cast<int>(::syscall(SYS_pidfd_open, daemon, 0)));
   if (!process) throw_errno("cannot find the daemon's process");
-  socket = {};
+  link = {};
   if (!force) require_no_clients(path);
   if (::syscall(SYS_pidfd_send_signal, process.get(), SIGTERM, nullptr, 0) != 0 && errno != ESRCH)
     throw_errno("cannot stop the daemon");

@@ -28,6 +28,11 @@ std::string bytes_of(const gdcm::DataElement& element) {
                                                      : std::string(value->GetPointer(), value->GetLength());
 }
 
+std::string uid_of(const gdcm::DataElement& element) {
+  const std::string padded = bytes_of(element);
+  return padded.substr(0, padded.find_first_of(std::string_view(" \0", 2)));
+}
+
 DicomItem wanted_of(const gdcm::DataSet& set, const WantedTags& wanted, int depth) {
   DicomItem item;
   for (const gdcm::DataElement& element : set.GetDES()) {
@@ -58,9 +63,9 @@ DicomHeader read_header(std::istream& file, const WantedTags& wanted) {
   const gdcm::FileMetaInformation& meta = reader.GetFile().GetHeader();
   if (const char* syntax = meta.GetDataSetTransferSyntax().GetString()) header.syntax = syntax;
   if (const gdcm::Tag tag(0x0002, 0x0010); meta.FindDataElement(tag))
-    header.syntax = bytes_of(meta.GetDataElement(tag)).c_str();
+    header.syntax = uid_of(meta.GetDataElement(tag));
   if (const gdcm::Tag tag(0x0002, 0x0002); meta.FindDataElement(tag))
-    header.kind = bytes_of(meta.GetDataElement(tag)).c_str();
+    header.kind = uid_of(meta.GetDataElement(tag));
   return header;
 }
 
@@ -79,14 +84,15 @@ bool can_decode(const std::string& syntax) {
   return codec_for(syntax_of(syntax)) != nullptr;
 }
 
-bool decode(const std::string& uid, const FrameFormat& format, std::string_view in, std::span<char> out) try {
+bool decode(const std::string& uid, const FrameFormat& format, const std::string& in,
+            std::span<char> out) try {
   const auto small = [](unsigned number) { return static_cast<unsigned short>(number); };
   const gdcm::PixelFormat pixel(small(format.samples), small(format.bits_allocated),
                                 small(format.bits_stored), small(format.bits_stored - 1),
                                 format.is_signed ? 1 : 0);
   // GDCM writes as much as the stream holds, whatever room it was given.
   const auto codec = codec_for(syntax_of(uid));
-  std::istringstream stream{std::string(in)};
+  std::istringstream stream(in);
   gdcm::TransferSyntax found;
   codec->SetPixelFormat(pixel);
   if (!codec->GetHeaderInfo(stream, found) || codec->GetDimensions()[0] != format.columns ||

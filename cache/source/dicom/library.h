@@ -10,7 +10,6 @@
 #include <map>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace brickcache {
@@ -58,7 +57,7 @@ struct DicomLibrary {
   bool (*can_decode)(const std::string& syntax);
 
   /// One compressed frame, to samples side by side. False if it is damaged, or has another format.
-  bool (*decode)(const std::string& syntax, const FrameFormat& format, std::string_view in,
+  bool (*decode)(const std::string& syntax, const FrameFormat& format, const std::string& in,
                  std::span<char> out);
 };
 
