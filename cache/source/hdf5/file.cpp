@@ -130,8 +130,7 @@ std::vector<std::string> Hdf5File::children(const std::string& group) const {
 
 std::vector<Hdf5File::Dataset> Hdf5File::datasets() const {
   std::vector<std::string> names;
-  const auto keep_dataset = [](hid_t /*root*/, const char* name, const H5O_info_t* info,
-                               void* list) -> herr_t {
+  const auto keep_dataset = [](hid_t /*root*/, const char* name, const auto* info, void* list) -> herr_t {
     if (info->type == H5O_TYPE_DATASET) static_cast<std::vector<std::string>*>(list)->emplace_back(name);
     return 0;
   };

@@ -21,9 +21,9 @@ std::optional<VoxelBox> box_in_name(std::string_view name) {
   std::array<std::int64_t, 6> ends{};
   const char* at = name.begin();
   for (std::size_t i = 0; i < ends.size(); ++i) {
-    if (i > 0 &&
-        (at == name.end() || std::string_view(i % 2 == 1 ? "-" : "_/").find(*at++) == std::string_view::npos))
-      return std::nullopt;
+    const std::string_view between = i % 2 == 1 ? "-" : "_/";
+    if (i > 0 && (at == name.end() || between.find(*at) == std::string_view::npos)) return std::nullopt;
+    at += i > 0 ? 1 : 0;
     const auto [end, failure] = std::from_chars(at, name.end(), ends[i]);
     if (failure != std::errc() || ends[i] > kFarthest || ends[i] < -kFarthest) return std::nullopt;
     at = end;
