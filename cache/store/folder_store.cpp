@@ -92,6 +92,9 @@ class FolderStore final : public ObjectStore {
       if (std::error_code broken; entry->is_directory(broken)) names.push_back(entry->path().filename());
     }
     if (unlisted == std::errc::permission_denied) return std::nullopt;
+    if (unlisted && unlisted != std::errc::no_such_file_or_directory &&
+        unlisted != std::errc::not_a_directory)
+      throw Error(ErrorCode::unreadable, "cannot list " + root_ + prefix + ": " + unlisted.message());
     std::ranges::sort(names);
     return names;
   }

@@ -13,7 +13,23 @@ from fuzz.seeds import FORMATS
 
 CALLS = {"file_read": 1, "descriptor": 7}
 # Which of each format's seeds: those that are made of the most parts.
-SAMPLES = {"nrrd": [3, 6], "nifti": [1, 2], "tiff": [7, 9, 10], "zarr": [0, 4, 7], "hdf5": [6, 8], "bdv": [0]}
+SAMPLES = {
+    "nrrd": [3, 7, 10],
+    "nifti": [1, 2],
+    "tiff": [7, 9, 11],
+    "zarr": [0, 4, 7],
+    "hdf5": [6, 8],
+    "bdv": [0],
+}
+SAMPLES |= {
+    "metaimage": [3],
+    "vti": [4],
+    "png": [0],
+    "dicom": [0, 4],
+    "n5": [4],
+    "precomputed": [0, 1],
+    "zip": [1],
+}
 
 
 class Switch(ctypes.Structure):

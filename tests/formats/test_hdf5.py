@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import zlib
 from pathlib import Path
@@ -248,6 +249,16 @@ TYPE_MESSAGES = {
 }
 
 
+def has_hdf5_2(cache):
+    return re.search(r"libhdf5[-\w]*\.so\.3\d\d", Path(f"/proc/{cache.process.pid}/maps").read_text())
+
+
+def names_a_damaged_type(cache, *words):
+    """HDF5 2 finds most such damage by itself."""
+    of_the_library = "|out of bounds|zero|size does not match" if has_hdf5_2(cache) else ""
+    return re.search(f"number type is damaged{of_the_library}", cache.refusal(*words))
+
+
 def patch_type(path, dtype, at, *values):
     whole, message = bytearray(path.read_bytes()), TYPE_MESSAGES[dtype]
     assert whole.count(message) == 1
@@ -272,20 +283,20 @@ def patch_type(path, dtype, at, *values):
 )
 def test_a_type_whose_bits_do_not_fit_its_bytes_is_refused(cache, tmp_path, chunks, dtype, at, value):
     path = write(tmp_path / "v.h5", noise((8, 8, 8), dtype), chunks=chunks)
-    assert "number type is damaged" in cache.refusal(patch_type(path, dtype, at, value))
+    assert names_a_damaged_type(cache, patch_type(path, dtype, at, value))
 
 
 def test_an_enumeration_that_is_narrower_than_its_integers_is_refused(cache, tmp_path):
     path = write(tmp_path / "v.h5", np.ones((8, 8, 8), h5py.enum_dtype({"a": 0, "b": 1}, "<u2")))
     # Its own size is in the four bytes before the description of its integers.
-    assert "number type is damaged" in cache.refusal(patch_type(path, "<u2", -4, 1))
+    assert names_a_damaged_type(cache, patch_type(path, "<u2", -4, 1))
 
 
 def test_a_scale_factor_of_a_damaged_type_is_refused(cache, tmp_path):
     path = write(tmp_path / "v.h5", noise((8, 8, 8), "u1"))
     with h5py.File(path, "a") as file:
         file["v"].attrs["scale_factor"] = np.float32(2)
-    assert "number type is damaged" in cache.refusal(patch_type(path, "<f4", 12, 25))
+    assert names_a_damaged_type(cache, patch_type(path, "<f4", 12, 25))
 
 
 def test_numbers_in_the_top_bits_of_their_bytes_are_read(cache, tmp_path):
@@ -434,7 +445,7 @@ def test_the_latest_format_is_read_by_hdf5_2_and_named_by_others(cache, tmp_path
             "v", data.shape, "u2", chunks=(8, 16, 16), compression="gzip", maxshape=maxshape
         )
         array[:8] = data[:8]
-    if "libhdf5.so.3" in Path(f"/proc/{cache.process.pid}/maps").read_text():
+    if has_hdf5_2(cache):
         cache.check(data, tmp_path / "v.h5")
     else:
         assert "HDF5 2" in cache.refusal(tmp_path / "v.h5")
