@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <filesystem>
 
@@ -128,6 +130,10 @@ class FolderStore final : public ObjectStore {
   Object read(const ObjectRequest& request) const {
     const std::string path = root_ + request.key;
     Object object{{}, stamp_of_file(path)};
+    // Many are sought that are not there, and an exception costs more than the rest.
+    if (object.stamp == kAbsent && ::access(path.c_str(), F_OK) != 0 && errno == ENOENT &&
+        !behind_broken_link(path))
+      return object;
     const auto file = open_bytes(path);
     object.offset = start_of(request, file->size());
     object.bytes.resize(request.part == ObjectRequest::Part::whole ? file->size() : request.bytes);
