@@ -12,10 +12,10 @@ target_link_libraries(brickcache_policy PUBLIC brickcache_model)
 add_library(brickcache_formats STATIC
   codec/blosc_range.cpp codec/buffer.cpp codec/chain.cpp codec/checksum.cpp codec/decompress.cpp codec/delta.cpp
   codec/packed_block.cpp codec/picture.cpp codec/run_length.cpp codec/segmentation.cpp codec/shuffle.cpp
-  source/axes.cpp source/bdv_xml.cpp source/chunked.cpp source/formats.cpp source/header_text.cpp source/placement.cpp
-  source/refusals.cpp source/source.cpp source/value_marks.cpp
+  source/axes.cpp source/bdv_xml.cpp source/chunked.cpp source/containers.cpp source/formats.cpp
+  source/header_text.cpp source/placement.cpp source/refusals.cpp source/source.cpp source/value_marks.cpp
   source/dicom/bytes.cpp source/dicom/file.cpp source/dicom/library.cpp source/dicom/open.cpp source/dicom/pixels.cpp
-  source/dicom/series.cpp
+  source/dicom/search.cpp source/dicom/series.cpp source/dicom/slices.cpp
   source/hdf5/array.cpp source/hdf5/axes.cpp source/hdf5/bdv.cpp source/hdf5/chunks.cpp source/hdf5/file.cpp
   source/hdf5/filters.cpp source/hdf5/imaris.cpp source/hdf5/index.cpp source/hdf5/library.cpp source/hdf5/mapping.cpp
   source/hdf5/minc.cpp source/hdf5/netcdf.cpp source/hdf5/open.cpp source/hdf5/plugins.cpp source/hdf5/selection.cpp

@@ -26,8 +26,6 @@ Source open_png_slices(const Opening& opening, std::vector<std::string> paths);
 
 Source open_dicom_file(const Opening& opening);
 Source open_dicom_folder(const Opening& opening, const std::vector<std::string>& paths);
-std::vector<std::string> dicom_among(const std::vector<std::string>& paths);
-bool is_dicom_file(const std::string& path);
 
 Source open_nrrd(const Opening& opening);
 Source open_metaimage(const Opening& opening);

@@ -1,110 +1,17 @@
 // A DICOM series, from its folder or from any of its files.
 #include <fmt/format.h>
-#include <unistd.h>
 
-#include <cstring>
 #include <filesystem>
-#include <set>
 
-#include "cache/source/chunked.h"
-#include "cache/source/dicom/pixels.h"
-#include "cache/source/dicom/series.h"
+#include "cache/source/dicom/search.h"
+#include "cache/source/dicom/slices.h"
 #include "cache/source/formats.h"
 #include "cache/source/placement.h"
 #include "cache/source/slices/folder.h"
-#include "util/handle.h"
-#include "util/os/thread_team.h"
 #include "util/text.h"
-#include "util/voxels/dispatch.h"
 
 namespace brickcache {
 namespace {
-
-using SharedFile = std::shared_ptr<const DicomFile>;
-
-StoredType type_of_frames(const FrameFormat& format) {
-  return stored_type(format.is_signed ? 'i' : 'u', format.bits_allocated / 8, false);
-}
-
-/// Scanners put the patient's name into that of a file, and the daemon logs only a message's first line.
-std::string with_name_apart(std::string cause, const std::string& path) {
-  if (const std::size_t at = cause.find(path); at != std::string::npos)
-    cause.replace(at, path.size(), "its file");
-  return fmt::format(": {}.\nThe file is {}", cause, path);
-}
-
-class DicomSlices final : public Array {
- public:
-  /// With `real`, it gives the values that the stored ones stand for.
-  DicomSlices(Files& files, std::vector<FrameRef> slices, std::size_t sample, bool real)
-      : files_(files), slices_(std::move(slices)), sample_(sample), real_(real) {
-    const FrameFormat& format = slices_[0].file->format;
-    stored = real ? StoredType{VoxelType::float32} : type_of_frames(format);
-    codec = slices_[0].file->deflated ? "deflate" : name_of_syntax(slices_[0].file->syntax);
-    const VoxelCoord plane{1, format.rows, format.columns};
-    level = {{std::ssize(slices_), plane.y, plane.x},
-             plane,
-             bytes_in({format.rows, format.columns, format.samples}, stored.width())};
-  }
-
-  std::vector<Damage> read(const VoxelView& tile) override {
-    return read_chunks({1, level.shape.y, level.shape.x}, tile.box, [&](const VoxelBox& plane) {
-      const FrameRef& slice = slices_[static_cast<std::size_t>(plane.lo.z)];
-      files_.touch(slice.file->path);
-      try {
-        paste_pixels(
-            plane.shape(), slice.file->format.samples, sample_, [&](Bytes out) { decode(slice, out); }, plane,
-            tile);
-      } catch (const Error& error) {
-        throw Error(error.code() == ErrorCode::not_found ? ErrorCode::unreadable : error.code(),
-                    fmt::format("cannot read slice {}{}", plane.lo.z,
-                                with_name_apart(error.what(), slice.file->path)));
-      }
-    });
-  }
-
- private:
-  void decode(const FrameRef& slice, Bytes out) {
-    if (!pixels_ || &pixels_->file() != slice.file.get())
-      pixels_ = std::make_unique<DicomPixels>(slice.file, files_);
-    if (!real_) return pixels_->read(slice.index, out);
-    Buffer samples(slice.file->format.bytes());
-    pixels_->read(slice.index, samples);
-    with_voxel_type(type_of_frames(slice.file->format).type,
-                    [&, slope = slice->slope, intercept = slice->intercept]<class Sample>(Sample sample) {
-                      for (std::size_t i = 0; i < samples.size() / sizeof sample; ++i) {
-                        std::memcpy(&sample, &samples[i * sizeof sample], sizeof sample);
-                        const auto value =
-                            static_cast<float>(static_cast<double>(sample) * slope + intercept);
-                        std::memcpy(&out[i * sizeof value], &value, sizeof value);
-                      }
-                    });
-  }
-
-  Files& files_;
-  std::vector<FrameRef> slices_;
-  std::size_t sample_;
-  bool real_;
-  std::unique_ptr<DicomPixels> pixels_;
-};
-
-std::vector<SharedFile> read_dicom_files(std::vector<std::string> paths) {
-  constexpr std::size_t kFilesInTask = 16;
-  std::ranges::sort(paths);
-  std::vector<SharedFile> files(paths.size());
-  dicom_library();
-  // GDCM allocates whatever a damaged length says. That is to fail the file, and not to end the reader.
-  const Handle<std::new_handler> handler(std::set_new_handler(nullptr),
-                                         [](std::new_handler usual) { std::set_new_handler(usual); });
-  ThreadTeam().run((paths.size() + kFilesInTask - 1) / kFilesInTask,
-                   [&](std::size_t task) {
-                     for (std::size_t i = task * kFilesInTask;
-                          i < std::min((task + 1) * kFilesInTask, paths.size()); ++i)
-                       files[i] = DicomFile::read(paths[i]);
-                   },
-                   [] {});
-  return files;
-}
 
 Error refusal_of_file(const DicomFile& file) {
   return {file.frames.empty() ? ErrorCode::unreadable : ErrorCode::unsupported,
@@ -167,8 +74,7 @@ Source open_stack(const Opening& opening, DicomStack stack) {
   if (volume.transform) set_transform(info, *volume.transform, "mm", "LPS");
   if (!real) set_value_scaling(info, any->slope, any->intercept);
   info.note = trimmed(volume.note + " " + note_on_samples(format, real));
-  source.add_level(
-      std::make_unique<DicomSlices>(opening.files, std::move(volume.times[spec.time]), spec.channel, real));
+  source.add_level(open_dicom_slices(opening.files, std::move(volume.times[spec.time]), spec.channel, real));
   return source;
 }
 
@@ -210,37 +116,6 @@ Source open_dicom_files(const Opening& opening, const std::vector<SharedFile>& f
 }
 
 }  // namespace
-
-std::vector<std::string> dicom_among(const std::vector<std::string>& paths) {
-  const auto pattern_of = [](const std::filesystem::path& path) {
-    std::string name = path.filename();
-    std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
-    return (path.parent_path() / name).string();
-  };
-  std::vector<std::string> found;
-  std::vector<std::string> others;
-  std::set<std::string> patterns;
-  for (const std::string& path : paths) {
-    std::error_code broken;
-    const std::filesystem::file_status status = std::filesystem::status(path, broken);
-    if (exists(status) && !is_regular_file(status)) continue;
-    const std::string name = lower_case(path);
-    const bool named_so = name.ends_with(".dcm") || name.ends_with(".ima") || name.ends_with(".dcm.gz");
-    const bool taken = named_so || is_dicom_file(path);
-    (taken ? found : others).push_back(path);
-    if (taken) patterns.insert(pattern_of(path));
-  }
-  // One that is empty, damaged or lost is still missed if it is named like the rest.
-  std::ranges::copy_if(others, std::back_inserter(found),
-                       [&](const std::string& path) { return patterns.contains(pattern_of(path)); });
-  return found;
-}
-
-bool is_dicom_file(const std::string& path) {
-  std::error_code absent;
-  return std::filesystem::is_regular_file(path, absent) && ::access(path.c_str(), R_OK) == 0 &&
-         is_dicom(read_head(path, kDicomHeadBytes));
-}
 
 Source open_dicom_folder(const Opening& opening, const std::vector<std::string>& paths) {
   return open_dicom_files(opening, read_dicom_files(paths), nullptr);

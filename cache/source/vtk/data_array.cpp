@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <numeric>
+#include <utility>
 
+#include "cache/model/memory_plan.h"
 #include "proto/byte_size.h"
 #include "proto/error.h"
 #include "util/text.h"
