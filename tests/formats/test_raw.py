@@ -265,7 +265,7 @@ def test_streams_that_daemons_unpack_at_once_keep_to_the_cache_size(tmp_path):
         one.check(data, tmp_path / "0.nii.gz")
 
 
-@pytest.mark.parametrize(("command", "name"), [("read", "x.tif"), ("read", "x.nii.gz"), ("render", "x.jpg")])
+@pytest.mark.parametrize(("command", "name"), [("read", "x.nii"), ("read", "x.nii.gz"), ("render", "x.jpg")])
 def test_no_file_is_written_under_another_formats_ending(cache, tmp_path, command, name):
     mrcfile.write(tmp_path / "v.mrc", noise((4, 4, 4)))
     done = cache.run(command, tmp_path / "v.mrc", "-o", tmp_path / name)

@@ -9,7 +9,7 @@
 namespace brickcache {
 
 const DicomLibrary& dicom_library() {
-  static const DicomLibrary& library = []() -> const DicomLibrary& {
+  static const DicomLibrary* const library = [] {
     // A build, an installed tree and a wheel all have it there.
     const std::filesystem::path path =
         std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../lib/brickcache/dicom.so";
@@ -22,9 +22,9 @@ const DicomLibrary& dicom_library() {
       throw Error(
           ErrorCode::system,
           "its reader of DICOM has been upgraded since the daemon started: end that with brickcache stop");
-    return loaded;
+    return &loaded;
   }();
-  return library;
+  return *library;
 }
 
 }  // namespace brickcache
