@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import imagecodecs
@@ -312,8 +313,14 @@ def test_the_frames_of_a_film_and_images_at_one_position_are_time_points(cache, 
     cache.check(DATA, tmp_path / "v", "--axes", "zyx")
 
 
-def test_sizes_that_a_damaged_header_claims_take_no_memory(cache, tmp_path):
+def test_frames_that_a_damaged_header_claims_take_no_memory(cache, tmp_path):
     assert "too short for" in cache.refusal(write_image(tmp_path / "v.dcm", DATA, NumberOfFrames=1 << 20))
+
+
+@pytest.mark.skipif(
+    "ASAN_OPTIONS" in os.environ, reason="the sanitizer ends a process whose allocation fails"
+)
+def test_a_length_that_cannot_be_allocated_fails_its_file_by_name(cache, tmp_path):
     path = write_series(tmp_path / "v", DATA, syntax=uid.ImplicitVRLittleEndian)[0]
     path.write_bytes(path.read_bytes().replace(b"\x20\0\x13\0\x02\0\0\0", b"\x20\0\x13\0\x02\0\0\xf0"))
     assert path.name in cache.refusal(tmp_path / "v")
