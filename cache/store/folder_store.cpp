@@ -101,6 +101,22 @@ class FolderStore final : public ObjectStore {
     return names;
   }
 
+  std::optional<std::vector<std::string>> some_keys(const std::string& prefix) override {
+    using namespace std::filesystem;
+    std::vector<std::string> keys;
+    std::error_code unlisted;
+    for (recursive_directory_iterator
+             entry(root_ + prefix, directory_options::follow_directory_symlink, unlisted),
+         end;
+         entry != end && keys.size() < kSomeKeys; entry.increment(unlisted)) {
+      if (std::error_code broken;
+          !entry->is_directory(broken) && !entry->path().filename().string().starts_with('.'))
+        keys.push_back(entry->path().string().substr(root_.size()));
+    }
+    if (unlisted && unlisted != std::errc::no_such_file_or_directory) return std::nullopt;
+    return keys;
+  }
+
  private:
   bool seem_present(const std::vector<std::string>& keys) const {
     constexpr std::size_t kSamples = 8;

@@ -19,15 +19,6 @@ namespace {
 constexpr std::size_t kFoldersInTask = 24;
 constexpr std::size_t kFilesInTask = 192;
 
-template <class Visit>
-void for_each_on(ThreadTeam& team, std::size_t count, std::size_t in_task, Visit visit) {
-  team.run((count + in_task - 1) / in_task,
-           [&](std::size_t task) {
-             for (std::size_t i = task * in_task; i < std::min((task + 1) * in_task, count); ++i) visit(i);
-           },
-           [] {});
-}
-
 Descriptor open_folder(int parent, const std::string& path) {
   return Descriptor(::openat(parent, path.empty() ? "." : path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
@@ -68,7 +59,7 @@ std::vector<std::string> Listing::find_keys(const std::string& root, const std::
   std::vector<std::string> keys;
   for (std::vector<std::string> folders = prefixes; !folders.empty() && readable;) {
     std::vector<std::vector<std::string>> found(folders.size());
-    for_each_on(team, folders.size(), kFoldersInTask, [&](std::size_t i) {
+    team.for_each(folders.size(), kFoldersInTask, [&](std::size_t i) {
       if (readable && !read_folder(top.get(), folders[i], entries_left, found[i])) readable = false;
     });
     folders.clear();
@@ -86,7 +77,7 @@ Listing::Listing(const std::string& root, std::vector<std::string> keys) {
   const Descriptor top = open_folder(AT_FDCWD, root);
   std::vector<Entry> entries(keys.size());
   ThreadTeam team;
-  for_each_on(team, keys.size(), kFilesInTask, [&](std::size_t i) {
+  team.for_each(keys.size(), kFilesInTask, [&](std::size_t i) {
     struct stat status{};
     const bool present = ::fstatat(top.get(), keys[i].c_str(), &status, 0) == 0;
     if (present) wait_out_tick(status);

@@ -14,6 +14,7 @@
 namespace brickcache {
 
 inline constexpr std::uint64_t kMaxMetadataBytes = 16 << 20;
+inline constexpr std::size_t kSomeKeys = 64;
 
 struct ObjectRequest {
   enum class Part : std::uint8_t { whole, range, tail, stamp };
@@ -90,6 +91,11 @@ class ObjectStore {
 
   /// The names of the folders in this one. Nothing if the store cannot be listed.
   virtual std::optional<std::vector<std::string>> folders_in(const std::string& /*prefix*/) {
+    return std::nullopt;
+  }
+
+  /// The keys of up to `kSomeKeys` objects under the prefix. Nothing if the store cannot be listed.
+  virtual std::optional<std::vector<std::string>> some_keys(const std::string& /*prefix*/) {
     return std::nullopt;
   }
 

@@ -136,6 +136,16 @@ class ZipStore final : public ObjectStore {
     return names;
   }
 
+  std::optional<std::vector<std::string>> some_keys(const std::string& prefix) override {
+    const std::string start = archive_->root + prefix;
+    std::vector<std::string> keys;
+    for (auto member = archive_->members.lower_bound(start);
+         member != archive_->members.end() && member->first.starts_with(start) && keys.size() < kSomeKeys;
+         ++member)
+      keys.push_back(member->first.substr(archive_->root.size()));
+    return keys;
+  }
+
  private:
   std::shared_ptr<const ZipArchive> archive_;
 };

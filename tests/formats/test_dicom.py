@@ -324,3 +324,22 @@ def test_a_length_that_cannot_be_allocated_fails_its_file_by_name(cache, tmp_pat
     path = write_series(tmp_path / "v", DATA, syntax=uid.ImplicitVRLittleEndian)[0]
     path.write_bytes(path.read_bytes().replace(b"\x20\0\x13\0\x02\0\0\0", b"\x20\0\x13\0\x02\0\0\xf0"))
     assert path.name in cache.refusal(tmp_path / "v")
+
+
+def test_two_slices_that_claim_half_their_distance_have_lost_one(cache, tmp_path):
+    write_series(tmp_path / "lost", DATA[:3], SpacingBetweenSlices=2.5)[1].unlink()
+    assert "a slice is missing" in cache.refusal(tmp_path / "lost")
+    write_series(tmp_path / "thin", DATA[:2], SliceThickness=1.25)
+    cache.check(DATA[:2], tmp_path / "thin")
+
+
+@pytest.mark.parametrize("lost", [(1, 3), (0, 4), (4, 2), (0, 1)])
+def test_a_cine_series_that_has_lost_another_phase_at_each_position(cache, tmp_path, lost):
+    phases = [
+        write_series(tmp_path, DATA[t : t + 2], stem=f"t{t}_", each=lambda z, t=t: {"TriggerTime": t * (40 + 7 * z)})
+        for t in range(5)
+    ]
+    cache.check(DATA[3:5], tmp_path, "--time", 3)
+    for z, t in enumerate(lost):
+        phases[t][z].unlink()
+    assert "images are missing" in cache.refusal(tmp_path)

@@ -93,6 +93,9 @@ def test_scales_are_levels_unless_they_were_never_written(cache, tmp_path):
     cache.check(data[0, :, ::2, ::2], tmp_path, "--level", 1)
     shutil.move(tmp_path / "8_8_40", tmp_path / "away")
     assert cache.info(tmp_path)["levels"][1]["derived"]
+    (tmp_path / "8_8_40").mkdir()
+    assert cache.info(tmp_path)["levels"][1]["derived"]
+    (tmp_path / "8_8_40").rmdir()
     shutil.move(tmp_path / "away", tmp_path / "8_8_40")
     shutil.rmtree(tmp_path / "4_4_40")
     assert "4_4_40 is missing" in cache.refusal(tmp_path)
@@ -171,6 +174,14 @@ def test_an_info_that_does_not_fit(cache, tmp_path, change, words):
     assert words in cache.refusal(tmp_path)
 
 
+def test_an_info_that_does_not_fit_more_files_than_are_listed(cache, tmp_path):
+    write(tmp_path, noise((1, *SHAPE)))
+    for z in range(3, 20_100):
+        (tmp_path / f"4_4_40/0-32_0-16_{8 * z}-{8 * z + 8}").touch()
+    edit_info(tmp_path, lambda info: info["scales"][0].update(size=[70, 40, 200_000], voxel_offset=[1, 0, 0]))
+    assert "where its info calls for" in cache.refusal(tmp_path)
+
+
 def test_chunks_in_nested_folders_and_under_two_names(cache, tmp_path):
     data = noise((1, *SHAPE))
     write(tmp_path / "v", data)
@@ -178,6 +189,8 @@ def test_chunks_in_nested_folders_and_under_two_names(cache, tmp_path):
     chunks[1].with_suffix(".gz").write_bytes(gzip.compress(chunks[1].read_bytes()))
     assert "is there too" in cache.refusal(tmp_path / "v")
     chunks.pop(1).unlink()
+    chunks[-1].with_suffix(".xz").write_bytes(lzma.compress(chunks[-1].read_bytes()))
+    chunks.pop().unlink()
     with serving(tmp_path) as server:
         cache.check(data[0], server.url)
     for path in chunks:

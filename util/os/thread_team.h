@@ -1,6 +1,7 @@
 // Threads that help callers through their loops.
 #pragma once
 
+#include <algorithm>
 #include <condition_variable>
 #include <functional>
 #include <list>
@@ -24,6 +25,16 @@ class ThreadTeam {
   /// throws, which this thread calls between two of its own.
   void run(std::size_t count, const std::function<void(std::size_t)>& work,
            const std::function<void()>& between);
+
+  /// The same for short calls, of which a thread takes `in_task` at a time.
+  template <class Visit>
+  void for_each(std::size_t count, std::size_t in_task, Visit visit) {
+    run((count + in_task - 1) / in_task,
+        [&](std::size_t task) {
+          for (std::size_t i = task * in_task; i < std::min((task + 1) * in_task, count); ++i) visit(i);
+        },
+        [] {});
+  }
 
   std::size_t size() const { return most_helpers_ + 1; }
 

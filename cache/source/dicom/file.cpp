@@ -27,6 +27,7 @@ DicomFrame frame_of(const Attributes& attributes) {
   const std::vector<double> size = attributes.numbers(kPixelSpacing);
   frame.pixel_size = size.empty() ? std::array<double, 2>{NAN, NAN} : std::array{size.front(), size.back()};
   frame.slice_step = attributes.number(kSliceStep, attributes.number(kThickness, NAN));
+  frame.step_is_thickness = std::isnan(attributes.number(kSliceStep, NAN));
   frame.slope = attributes.number(kDoseScale, attributes.number(kSlope, 1));
   if (frame.slope == 0) frame.slope = 1;
   frame.intercept = attributes.number(kIntercept, 0);

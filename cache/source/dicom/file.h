@@ -21,6 +21,7 @@ struct DicomFrame {
   std::optional<std::array<PatientVector, 2>> directions;  ///< Along a row, and down a column.
   std::array<double, 2> pixel_size{};  ///< Between rows, and between columns. NaN if it is not given.
   double slice_step = 0;               ///< As the file claims it, or NaN.
+  bool step_is_thickness = false;      ///< It claims no more than that.
   double slope = 1;
   double intercept = 0;
 

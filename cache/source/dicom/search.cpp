@@ -52,13 +52,8 @@ std::vector<SharedFile> read_dicom_files(std::vector<std::string> paths) {
   // GDCM allocates whatever a damaged length says. That is to fail the file, and not to end the reader.
   const Handle<std::new_handler> handler(std::set_new_handler(nullptr),
                                          [](std::new_handler usual) { std::set_new_handler(usual); });
-  ThreadTeam().run((paths.size() + kFilesInTask - 1) / kFilesInTask,
-                   [&](std::size_t task) {
-                     for (std::size_t i = task * kFilesInTask;
-                          i < std::min((task + 1) * kFilesInTask, paths.size()); ++i)
-                       files[i] = DicomFile::read(paths[i]);
-                   },
-                   [] {});
+  ThreadTeam().for_each(paths.size(), kFilesInTask,
+                        [&](std::size_t i) { files[i] = DicomFile::read(paths[i]); });
   return files;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <functional>
 
 #include "proto/error.h"
 
@@ -98,8 +99,34 @@ auto order_in_time(const FrameRef& frame) {
                   frame.index);
 }
 
+/// The phases of a cine series have only their trigger times, which stretch with the pulse from one place to
+/// the next. A lost phase doubles an interval, or moves the start by a whole one.
+bool have_same_phases(const Frames& one, const Frames& other) {
+  const auto interval = [](const Frames& place, std::size_t t) {
+    return place[t]->trigger_time - place[t - 1]->trigger_time;
+  };
+  const auto is_cine = [&](const Frames& place) {
+    return place.size() > 1 && place[0]->time_point == place.back()->time_point &&
+           place[0]->acquisition == place.back()->acquisition &&
+           place[0]->diffusion == place.back()->diffusion && interval(place, 1) > 0;
+  };
+  if (!is_cine(one) || !is_cine(other)) return true;
+  for (std::size_t t = 1; t < one.size(); ++t) {
+    const std::pair intervals{interval(one, t), interval(other, t)};
+    if (intervals.first > 1.7 * intervals.second || intervals.second > 1.7 * intervals.first) return false;
+  }
+  const double shift = one[0]->trigger_time / interval(one, 1) - other[0]->trigger_time / interval(other, 1);
+  return std::abs(std::abs(shift) - 1) > 0.02;
+}
+
 /// The nth frame of each place makes the nth time point. Throws if two of them cannot be of one.
 std::vector<Frames> across_places(const std::vector<Frames>& places) {
+  if (const auto last = std::ranges::adjacent_find(places, std::not_fn(have_same_phases));
+      last != places.end())
+    throw Error(
+        ErrorCode::ambiguous,
+        fmt::format("the trigger times at the positions of {} and {} do not match: images are missing",
+                    name_of_frame(last[0][0]), name_of_frame(last[1][0])));
   std::vector<Frames> times(places[0].size());
   for (std::size_t t = 0; t < times.size(); ++t) {
     for (const Frames& place : places) times[t].push_back(place[t]);
@@ -174,6 +201,13 @@ PatientVector even_step(const std::vector<Frames>& times) {
   std::vector<double> gaps(slices.size() - 1);
   for (std::size_t z = 0; z < gaps.size(); ++z)
     gaps[z] = dot(position_of(slices[z + 1]), normal) - dot(position_of(slices[z]), normal);
+  // Two slices have no other gap to compare theirs with.
+  if (const double steps = gaps.size() == 1 && !slices[0]->step_is_thickness ? gaps[0] / claimed : 0;
+      steps > 1.5 && std::abs(steps - std::round(steps)) < 0.02)
+    throw Error(
+        ErrorCode::ambiguous,
+        fmt::format("a slice is missing: {} and {} are {:.4g} mm apart, and claim a spacing of {:.4g} mm. {}",
+                    name_of_frame(slices[0]), name_of_frame(slices[1]), gaps[0], claimed, kCloseGaps));
   for (const Frames& each : times) {
     for (std::size_t z = 0; z < each.size(); ++z) {
       PatientVector error = position_of(each[z]);

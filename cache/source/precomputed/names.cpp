@@ -62,15 +62,16 @@ std::optional<VoxelCoord> ChunkNames::place_in(std::string_view key) const {
   return box.empty() ? std::nullopt : std::optional(grid_.cells_touching(box).lo);
 }
 
-void ChunkNames::require_on_grid(const Listing& listed) const {
-  for (const std::string_view key : listed.keys()) {
+void ChunkNames::require_on_grid(std::span<const std::string_view> keys,
+                                 const std::function<bool(const std::string&)>& exists) const {
+  for (const std::string_view key : keys) {
     const auto place = place_in(key);
     if (!place) continue;
     const VoxelBox box = grid_.cell(*place) & whole_;
     if (box_in_name(key.substr(prefix_.size())) == VoxelBox{box.lo + offset_, box.hi + offset_}) continue;
     // An info may offer several sizes of chunk.
     const std::vector<std::string> names = at(*place);
-    if (std::ranges::all_of(names, [&](const std::string& name) { return listed.stamp(name) == kAbsent; }))
+    if (std::ranges::none_of(names, exists))
       throw Error(ErrorCode::unreadable,
                   fmt::format("it has a chunk named {}, where its info calls for {}", key, names[0]));
   }

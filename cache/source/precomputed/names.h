@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "cache/codec/chain.h"
-#include "cache/store/listing.h"
 #include "proto/geometry.h"
 
 namespace brickcache {
@@ -23,7 +22,8 @@ class ChunkNames {
   std::optional<VoxelCoord> place_in(std::string_view key) const;
 
   /// Throws if a chunk is named off the grid, and so would read as zeros.
-  void require_on_grid(const Listing& listed) const;
+  void require_on_grid(std::span<const std::string_view> keys,
+                       const std::function<bool(const std::string&)>& exists) const;
 
   /// None, or the one that the ending stands for. Throws `unsupported` for Brotli.
   static std::vector<Codec> codec_of(std::string_view key);

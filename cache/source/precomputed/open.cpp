@@ -9,14 +9,6 @@
 namespace brickcache {
 namespace {
 
-bool has_folder(ObjectStore& store, const std::string& prefix) {
-  if (prefix.empty()) return true;
-  const std::string parent = prefix.substr(0, prefix.rfind('/', prefix.size() - 2) + 1);
-  const auto folders = store.folders_in(parent);
-  return !folders ||
-         std::ranges::count(*folders, prefix.substr(parent.size(), prefix.size() - parent.size() - 1)) > 0;
-}
-
 /// Tools list scales in the info before they compute them, and may never do so. A server cannot be asked for
 /// a folder, so it is asked for one chunk of each scale, and then for some more of those where that is
 /// absent.
@@ -26,7 +18,10 @@ std::vector<bool> seem_written(ObjectStore& store, const std::vector<Precomputed
     std::vector<ObjectRequest> requests;
     std::vector<std::size_t> owners;
     for (std::size_t i = 0; i < scales.size(); ++i) {
-      if (!store.remote()) written[i] = has_folder(store, scales[i].prefix);
+      if (!store.remote()) {
+        const auto keys = store.some_keys(scales[i].prefix);
+        written[i] = !keys || !keys->empty();
+      }
       if (!store.remote() || written[i]) continue;
       const std::vector<std::string> keys = scales[i].sample_keys(store);
       for (const std::string& key : first ? std::span(keys).first(1) : std::span(keys).subspan(1))
@@ -75,7 +70,7 @@ std::vector<PrecomputedScale> choose_scales(ObjectStore& store, const nlohmann::
                                   : "";
   if (!store.remote())
     throw Error(ErrorCode::not_found,
-                fmt::format("the folder of its scale {} is missing{}", keys[first], way_out));
+                fmt::format("the folder of its scale {} is missing or empty{}", keys[first], way_out));
   // It may only be sparse, so whoever names it gets it.
   if (wanted.empty()) {
     throw Error(ErrorCode::ambiguous, fmt::format("none of the chunks that were sought in its scale {0} is "

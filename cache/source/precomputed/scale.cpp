@@ -45,13 +45,21 @@ class ScaleArray final : public ObjectArray {
       : ObjectArray(std::move(objects), scale.shape, scale.chunk, scale.stored, chosen),
         scale_(std::move(scale)),
         names_(names_of_chunks(scale_)) {
-    if (listed) require_known_files(*listed);
+    const std::vector<std::string> some =
+        listed ? std::vector<std::string>()
+               : store().some_keys(scale_.prefix).value_or(std::vector<std::string>());
+    const std::vector<std::string_view> keys =
+        listed ? listed->keys() : std::vector<std::string_view>(some.begin(), some.end());
+    require_known_files(keys);
     codec = scale_.encoding == "raw" ? "none" : scale_.encoding;
     if (scale_.sharding) {
       shards_.emplace(store(), scale_.prefix, *scale_.sharding, chunks_in(scale_));
       codec = fmt::format("{}{}+sharding", scale_.encoding, scale_.sharding->gzipped_chunks ? "+gzip" : "");
     } else {
-      if (listed) names_.require_on_grid(*listed);
+      names_.require_on_grid(keys, [&](const std::string& key) {
+        return listed ? listed->stamp(key) != kAbsent
+                      : store().fetch({{key, 0, ObjectRequest::Part::stamp}})[0].found();
+      });
       learn_written(std::move(listed));
     }
   }
@@ -69,9 +77,9 @@ class ScaleArray final : public ObjectArray {
   }
 
   /// Or all of it would read as zeros.
-  void require_known_files(const Listing& listed) const {
+  void require_known_files(std::span<const std::string_view> keys) const {
     std::string_view other;
-    for (const std::string_view key : listed.keys()) {
+    for (const std::string_view key : keys) {
       if (!key.starts_with(scale_.prefix)) continue;
       if (scale_.sharding ? key.ends_with(".shard") : names_.place_in(key).has_value()) return;
       other = key;
@@ -136,11 +144,7 @@ class ScaleArray final : public ObjectArray {
     // On a disk it costs little to see whether a chunk has been written again under the other usual name.
     const std::size_t at_first = store().remote() ? 1 : 2;
     seek(places, 0, at_first, chunks);
-    has_plain_names_ =
-        has_plain_names_ || (store().remote() && std::ranges::any_of(chunks, [](const Fetched& chunk) {
-                               return chunk.object.stamp != kAbsent;
-                             }));
-    seek(places, at_first, has_plain_names_ ? 2 : SIZE_MAX, chunks);
+    seek(places, at_first, SIZE_MAX, chunks);
     return chunks;
   }
 
@@ -179,7 +183,6 @@ class ScaleArray final : public ObjectArray {
   PrecomputedScale scale_;
   ChunkNames names_;
   std::optional<Shards> shards_;
-  bool has_plain_names_ = false;  // A server that has those is not asked for the rare ones.
 };
 
 }  // namespace
