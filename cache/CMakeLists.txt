@@ -3,15 +3,17 @@ add_library(brickcache_model STATIC
 target_link_libraries(brickcache_model PUBLIC brickcache_util Boost::headers tsl::robin_map)
 
 add_library(brickcache_policy STATIC
-  policy/accounts.cpp policy/admission.cpp policy/batches.cpp policy/courier.cpp policy/deriver.cpp
+  policy/accounts.cpp policy/admission.cpp policy/batches.cpp policy/courier.cpp policy/deriver.cpp policy/device_reads.cpp
   policy/lease_table.cpp policy/loader.cpp policy/loans.cpp policy/reservation.cpp policy/scheduler.cpp
+  policy/shipper.cpp policy/tiers/device_tier.cpp policy/tiers/ready_room.cpp
   policy/tiers/block_placer.cpp policy/tiers/block_tier.cpp policy/tiers/extent_pool.cpp policy/tiers/host_tier.cpp
   policy/tiers/packed_tier.cpp policy/tiers/reader_shares.cpp policy/tiers/slot_pool.cpp policy/tiers/tile_tier.cpp)
 target_link_libraries(brickcache_policy PUBLIC brickcache_model)
 
 add_library(brickcache_formats STATIC
   codec/blosc_range.cpp codec/buffer.cpp codec/chain.cpp codec/checksum.cpp codec/decompress.cpp codec/delta.cpp
-  codec/packed_block.cpp codec/picture.cpp codec/run_length.cpp codec/segmentation.cpp codec/shuffle.cpp
+  codec/picture.cpp codec/run_length.cpp codec/segmentation.cpp codec/shuffle.cpp codec/streams.cpp
+  codec/tile_packer.cpp
   source/axes.cpp source/bdv_xml.cpp source/chunked.cpp source/containers.cpp source/formats.cpp
   source/header_text.cpp source/placement.cpp source/refusals.cpp source/source.cpp source/value_marks.cpp
   source/dicom/bytes.cpp source/dicom/file.cpp source/dicom/library.cpp source/dicom/open.cpp source/dicom/pixels.cpp
@@ -49,21 +51,15 @@ set_target_properties(brickcache_dicom PROPERTIES
 
 add_library(brickcache_reader STATIC
   reader/brick_ranges.cpp reader/derived_chunks.cpp reader/downsample.cpp reader/paste.cpp reader/preview.cpp
-  reader/open_sources.cpp reader/process.cpp reader/protocol.cpp reader/reader.cpp)
+  reader/open_sources.cpp reader/pack.cpp reader/process.cpp reader/protocol.cpp reader/reader.cpp reader/unpack.cpp)
 add_schema(brickcache_reader reader/reader.fbs)
 target_link_libraries(brickcache_reader PUBLIC brickcache_formats)
 
-add_library(brickcache_backend STATIC backend/host_backend.cpp)
+add_library(brickcache_backend STATIC backend/host_backend.cpp backend/orders.cpp warp/on_host.cpp)
 target_link_libraries(brickcache_backend PUBLIC brickcache_model)
 if(WITH_CUDA)
   embed_kernels(brickcache_backend backend/cuda/cut_kernel.cu backend/cuda/cuda_backend.cpp BRICKCACHE_CUT_FATBIN)
-  if(nvcomp_FOUND)
-    target_sources(brickcache_backend PRIVATE backend/cuda/gpu_unpacker.cpp)
-    target_include_directories(brickcache_backend SYSTEM PRIVATE
-      $<TARGET_PROPERTY:nvcomp::nvcomp,INTERFACE_INCLUDE_DIRECTORIES>)
-  else()
-    target_sources(brickcache_backend PRIVATE backend/cuda/no_nvcomp.cpp)
-  endif()
+  embed_kernels(brickcache_backend backend/cuda/tile_kernels.cu backend/cuda/gpu_decoder.cpp BRICKCACHE_TILE_FATBIN)
 else()
   target_sources(brickcache_backend PRIVATE backend/cuda/no_cuda.cpp)
 endif()

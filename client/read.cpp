@@ -1,6 +1,8 @@
 // Voxels in the caller's own memory, put together from tiles, blocks and resident bricks.
 #include <fmt/format.h>
 
+#include <thread>
+
 #include "client/brickcache.h"
 #include "client/interrupt_check.h"
 #include "client/reading/borrower.h"
@@ -21,6 +23,7 @@ constexpr std::size_t kLeasesAtOnce = 512;
 constexpr std::size_t kMaxAbsentPieces = 65536;
 constexpr std::int64_t kMaxSlotWaste = 16;
 constexpr std::int64_t kFewBricks = 64;
+constexpr std::chrono::microseconds kPollPause{50};
 
 void require_size(std::size_t of_patches, std::size_t of_buffer) {
   if (of_patches == of_buffer) return;
@@ -113,6 +116,19 @@ void Volume::read_to_device(const Patches& patches, void* out, std::size_t bytes
   const auto send = [&](std::span<const FoundPiece> pieces) {
     link.pool().send(link.team(), pieces, output);
   };
+  // The seals of those tiles tell something only once the kernel has run.
+  const auto gather_and_wait = [&](std::span<const FoundPiece> pieces) {
+    link.pool().gather(pieces, output);
+    for (const auto fence = link.pool().fence(stream); fence && !fence->passed();
+         std::this_thread::sleep_for(kPollPause)) {
+      fence->require_reachable();
+      InterruptCheck::run_if_due();
+    }
+  };
+  const auto borrow = [&](const std::vector<Piece>& boxes) {
+    Borrower(link, source, level, layout, send, nullptr, gather_and_wait)
+        .read(boxes, reach_of(patches, layout));
+  };
   std::vector<Piece> inside;
   std::vector<FoundPiece> beyond;
   clip_patches(patches, layout, level.shape, inside, beyond);
@@ -121,16 +137,13 @@ void Volume::read_to_device(const Patches& patches, void* out, std::size_t bytes
   // it.
   const VoxelBox first_core = brick.core(BrickCoord{});
   if (kMaxSlotWaste * (first_core & level.box()).count() < first_core.count() &&
-      bricks(patches.level).count() > kFewBricks) {
-    Borrower(link, source, level, layout, send, nullptr)
-        .read(std::exchange(inside, {}), reach_of(patches, layout));
-  }
+      bricks(patches.level).count() > kFewBricks)
+    borrow(std::exchange(inside, {}));
   std::vector<Piece> absent;
   std::vector<Promoter::Sent> sent;
   const auto send_absent = [&] {
     if (absent.empty()) return;
-    Borrower(link, source, level, layout, send, nullptr)
-        .read(std::exchange(absent, {}), reach_of(patches, layout));
+    borrow(std::exchange(absent, {}));
     link.promoter().note(source, std::exchange(sent, {}));
   };
   cut_into_rounds(inside, layout, VoxelCoord::all(brick.size), level.shape, [&](const Round& round) {

@@ -15,15 +15,6 @@ if(CUDAToolkit_FOUND)
   list(APPEND CMAKE_CUDA_COMPILE_FEATURES cuda_std_20)
   set(WITH_CUDA ON)
   message(STATUS "CUDA ${CUDAToolkit_VERSION}: building the cuda and host back ends")
-  find_package(nvcomp 5 QUIET HINTS ${PROJECT_BINARY_DIR}/nvcomp/nvidia/libnvcomp/lib64/cmake)
-  if(nvcomp_FOUND)
-    message(STATUS "nvCOMP ${nvcomp_VERSION}: packed blocks can cross the link compressed")
-    # It is loaded at run time. Installed programs find it as they do any library.
-    get_target_property(nvcomp_library nvcomp::nvcomp LOCATION)
-    cmake_path(GET nvcomp_library PARENT_PATH CMAKE_BUILD_RPATH)
-  else()
-    message(STATUS "No nvCOMP 5: the CPU will unpack every packed block")
-  endif()
 else()
   message(STATUS "No CUDA toolkit of version 12 or later: building the host back end only")
 endif()
@@ -38,7 +29,7 @@ function(embed_kernels target source embedder macro)
   list(TRANSFORM targets REPLACE "^(native|all|all-major)$" "-arch=\\1")
   add_custom_command(
     OUTPUT ${output}
-    COMMAND ${CMAKE_CUDA_COMPILER} --fatbin -std=c++20 ${targets} -I${PROJECT_SOURCE_DIR}
+    COMMAND ${CMAKE_CUDA_COMPILER} --fatbin -std=c++20 --expt-relaxed-constexpr ${targets} -I${PROJECT_SOURCE_DIR}
             -MD -MF ${output}.d -o ${output} ${CMAKE_CURRENT_SOURCE_DIR}/${source}
     DEPENDS ${source}
     DEPFILE ${output}.d

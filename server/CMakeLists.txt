@@ -6,7 +6,7 @@ add_library(brickcache_server STATIC
   process/affinity.cpp process/channel.cpp process/detach.cpp process/machine.cpp process/memory_reserve.cpp
   process/socket_file.cpp
   settings/config_file.cpp settings/options.cpp
-  workers/listings.cpp workers/packer.cpp workers/quarantine.cpp workers/reader_pool.cpp workers/uploader.cpp
+  workers/listings.cpp workers/quarantine.cpp workers/reader_pool.cpp workers/uploader.cpp
   workers/warmer.cpp)
 target_link_libraries(brickcache_server
   PUBLIC brickcache_backend brickcache_policy brickcache_reader spdlog::spdlog PkgConfig::systemd

@@ -92,6 +92,8 @@ void Connection::greet(const wire::Message& message) {
   welcome.network = namespaces.network;
   welcome.seals_offset = engine_.plan().seals_offset();
   welcome.seal_span_bytes = engine_.plan().seal_span_bytes();
+  welcome.first_device_place = engine_.plan().first_device_place();
+  welcome.device_tiles_offset = engine_.plan().device_tiles.offset;
   channel_->send_with_descriptor(encode(message.id(), welcome), engine_.pool_descriptor());
   channel_->send_with_descriptor(encode(message.id(), wire::DoneT()), engine_.arena_descriptor());
   greeted_ = true;
@@ -262,6 +264,7 @@ void Connection::borrow(const wire::Message& message) {
     throw Error(ErrorCode::bad_request, "there is no such level to borrow from, or there are too many boxes");
   order.levels = {SharedLevel(order.levels[borrow.level])};
   if (borrow.tile) order.tile = from_wire(*borrow.tile);
+  order.for_device = borrow.for_device;
   order.boxes.reserve(borrow.boxes.size());
   for (const wire::Box& box : borrow.boxes) order.boxes.push_back(from_wire(box));
   engine_.scheduler().submit(id_, BatchId{message.id()}, std::move(order));

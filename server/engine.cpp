@@ -31,7 +31,6 @@ Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPl
                }),
       uploader_(io, *backend_, plan),
       warmer_(io, *backend_, plan, arena_.mapping.bytes(), [this] { advance(); }),
-      packer_(io, arena_.mapping.bytes(), plan.readers),
       deadline_(io),
       follow_clients_(reading.follow_clients) {
   readers_.wait_until_ready();
@@ -59,15 +58,15 @@ void Engine::advance() {
                        advance();
                      });
   }
-  for (ReadJob& job : work.reads) start_read(std::move(job));
-  for (const Reply& reply : work.replies) deliver_(reply);
-  for (PackJob& job : work.packs) {
-    const JobId id = job.id;
-    packer_.run(std::move(job), [this, id](PackedSizes sizes) {
-      scheduler_.finish_packing(id, std::move(sizes));
+  for (DecodeJob& job : work.decodes) {
+    const std::size_t lane = job.lane;
+    uploader_.decode(std::move(job), [this, lane](const DecodeResult& result) {
+      scheduler_.finish_decode(lane, result);
       advance();
     });
   }
+  for (ReadJob& job : work.reads) start_read(std::move(job));
+  for (const Reply& reply : work.replies) deliver_(reply);
   for (DeriveJob& job : work.derives) start_derive(std::move(job));
   watch_deadline();
   if (work.more && !std::exchange(advance_posted_, true)) {
@@ -85,7 +84,9 @@ void Engine::write_seals(const std::vector<SealChange>& changes) const {
 }
 
 void Engine::start_read(ReadJob job) {
-  const ReaderTask task = task_for(ReaderTask::Read{std::move(job.steps), job.workspace}, *job.level);
+  const ReaderTask task = task_for(ReaderTask::Read{std::move(job.steps), job.workspace, job.pack,
+                                                    job.level->source->type, job.level->layout.box().hi},
+                                   *job.level);
   read(task, job.level, [this, id = job.id, began = std::chrono::steady_clock::now()](ReaderOutcome outcome) {
     const TimePoint now = std::chrono::steady_clock::now();
     measures_.reads.add(now - began);

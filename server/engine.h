@@ -9,7 +9,6 @@
 #include "cache/policy/scheduler.h"
 #include "server/catalog/catalog.h"
 #include "server/monitor/stats.h"
-#include "server/workers/packer.h"
 #include "server/workers/reader_pool.h"
 #include "server/workers/uploader.h"
 #include "server/workers/warmer.h"
@@ -69,7 +68,6 @@ class Engine {
   Catalog catalog_;
   Uploader uploader_;
   Warmer warmer_;
-  Packer packer_;
   boost::asio::steady_timer deadline_;
   TimePoint watched_deadline_ = TimePoint::max();
   TimePoint started_ = std::chrono::steady_clock::now();

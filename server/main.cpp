@@ -62,7 +62,8 @@ Budgets choose_budgets(const DaemonOptions& options, const Device& device) {
       options.quota ? std::optional(options.quota->of(gpu_bytes)) : std::nullopt,
       std::min(options.max_readers, options.follow_clients ? permitted_cores() : usable_cores()),
       device.page_bytes(),
-      device.unpacks()};
+      on_gpu,
+      options.decode_memory ? std::optional(options.decode_memory->of(gpu_bytes)) : std::nullopt};
   if (on_gpu && budgets.gpu_bytes > device.free_bytes()) {
     throw Error(
         ErrorCode::over_limit,
@@ -87,9 +88,9 @@ MemoryPlan plan_for(const DaemonOptions& options, const Device& device) {
     return plan_memory(options.brick, budgets);
   } catch (const Error& error) {
     // A default or a share may be larger at the next try; a size will not.
-    const bool set =
-        std::ranges::any_of(std::array{options.gpu_memory, options.host_memory, options.quota},
-                            [](const std::optional<Budget>& budget) { return budget && budget->bytes > 0; });
+    const bool set = std::ranges::any_of(
+        std::array{options.gpu_memory, options.host_memory, options.quota, options.decode_memory},
+        [](const std::optional<Budget>& budget) { return budget && budget->bytes > 0; });
     throw Error(set ? ErrorCode::bad_request : error.code(), error.what());
   }
 }

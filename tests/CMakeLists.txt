@@ -26,12 +26,13 @@ add_tests(unit_tests
   cache/backend/backend_test.cpp
   cache/codec/blosc_range_test.cpp
   cache/model/memory_plan_test.cpp cache/model/zero_map_test.cpp
-  cache/policy/extent_pool_test.cpp cache/policy/fairness_test.cpp cache/policy/packed_blocks_test.cpp
+  cache/policy/extent_pool_test.cpp cache/policy/fairness_test.cpp cache/policy/packed_tiles_test.cpp
   cache/policy/rereading_test.cpp cache/policy/scheduler_model_test.cpp cache/policy/scheduler_test.cpp
-  cache/policy/simulation.cpp cache/policy/slot_pool_test.cpp
-  cache/reader/paste_test.cpp
+  cache/policy/simulated_decoding.cpp cache/policy/simulation.cpp cache/policy/slot_pool_test.cpp
+  cache/reader/paste_test.cpp cache/reader/reader_test.cpp
   cache/source/hdf5_array_test.cpp cache/source/hdf5_property_test.cpp cache/source/hdf5_storage_test.cpp
   cache/store/s3_endpoint_test.cpp
+  cache/warp/streams_test.cpp
   client/dropped_arrays_test.cpp
   proto/byte_size_test.cpp proto/framing_test.cpp proto/octree_test.cpp proto/sweep_test.cpp
   tools/progress_test.cpp
@@ -103,6 +104,9 @@ if(WITH_CUDA)
     add_dependencies(gpu_tests ${program})
   endforeach()
 endif()
+
+add_executable(compare_daemons support/compare_daemons.cpp)
+target_link_libraries(compare_daemons PRIVATE brickcache_tools)
 
 add_executable(sum_region ../examples/sum_region.c)
 target_link_libraries(sum_region PRIVATE brickcache::c)

@@ -115,9 +115,18 @@ class Cache:
 
 
 @contextlib.contextmanager
-def daemon(folder, *options, device=None, gpu_memory="64M", **variables):
+def daemon(folder, *options, device=None, gpu_memory="64M", host_memory="256M", **variables):
     command = ["brickcached", "--device", device or os.environ.get("BRICKCACHE_TEST_DEVICE", "host")]
-    command += ["--gpu-memory", gpu_memory, "--host-memory", "256M", "--brick", "32", "--config", os.devnull]
+    command += [
+        "--gpu-memory",
+        gpu_memory,
+        "--host-memory",
+        host_memory,
+        "--brick",
+        "32",
+        "--config",
+        os.devnull,
+    ]
     command += ["--socket", folder / "socket", "--cache-dir", folder / "cache", *options]
     environment = {**plain_environment(), "HDF5_PLUGIN_PATH": str(folder), **variables}
     with open(folder / "log", "w") as log, subprocess.Popen(command, stderr=log, env=environment) as process:

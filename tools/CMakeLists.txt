@@ -7,13 +7,15 @@ add_library(brickcache_tools STATIC
   soak/soak.cpp soak/soak_client.cpp soak/soak_files.cpp)
 target_link_libraries(brickcache_tools
   PUBLIC brickcache_client nlohmann_json::nlohmann_json PRIVATE Boost::headers PkgConfig::hdf5 PkgConfig::deflate PkgConfig::lz4)
+# So that the square root in a generated volume's noise is vectorised.
+target_compile_options(brickcache_tools PRIVATE -fno-math-errno)
 
 add_library(brickcache_drawing STATIC
   render/cpu_canvas.cpp render/framing.cpp render/look.cpp render/png_file.cpp render/render.cpp)
 target_link_libraries(brickcache_drawing PUBLIC brickcache_tools PkgConfig::png)
 
 add_executable(brickcache
-  bench/bench.cpp bench/cold_bench.cpp bench/everyday_bench.cpp bench/host_baseline.cpp bench/peers.cpp bench/python_bench.cpp
+  bench/bench.cpp bench/cold_bench.cpp bench/cold_subject.cpp bench/disk_bench.cpp bench/everyday_bench.cpp bench/host_baseline.cpp bench/peers.cpp bench/python_bench.cpp
   bench/scripts.cpp bench/sweep_bench.cpp bench/upload_bench.cpp
   cli/main.cpp)
 target_link_libraries(brickcache PRIVATE brickcache_drawing CLI11::CLI11 PkgConfig::deflate PkgConfig::lz4)

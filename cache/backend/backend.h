@@ -27,7 +27,10 @@ class Backend {
   /// Returns when other processes can see the bricks. Lanes may run at once, each on its own thread.
   virtual void copy(const Upload& upload) = 0;
 
-  /// After a copy has thrown: waits until its lane writes no more. False if the device is lost.
+  /// Likewise, on a plan that has room for it. A tile that is damaged is not decoded, and does no harm.
+  virtual DecodeResult decode(const DecodeJob& job) = 0;
+
+  /// After either has thrown: waits until its lane writes no more. False if the device is lost.
   virtual bool recover(std::size_t lane) = 0;
 
   /// Makes copies from this part of the arena fast. It is slow, and runs beside the lanes; copies are
@@ -48,9 +51,6 @@ class Device {
   /// Free memory of the device's own: 0 if the slots come out of host memory.
   virtual std::uint64_t free_bytes() const = 0;
   virtual std::uint64_t page_bytes() const = 0;
-
-  /// True if its back end takes packed blocks.
-  virtual bool unpacks() const = 0;
 
   /// The device and the arena must outlive the back end.
   virtual std::unique_ptr<Backend> make_backend(const MemoryPlan& plan, std::span<std::byte> arena) const = 0;

@@ -18,6 +18,17 @@ struct StoredBytes {
   std::function<Buffer(std::uint64_t offset, std::uint64_t bytes)> read;
 };
 
+/// A chunk of just those blocks that a range lies in, or the range itself if the chunk is `plain`.
+struct BloscRange {
+  Buffer bytes;
+  bool plain = false;
+  std::uint64_t decoded_bytes = 0;
+  std::uint64_t first = 0;  ///< Where the range starts in those.
+};
+
+BloscRange cut_blosc_range(const StoredBytes& stored, std::uint64_t chunk_bytes, std::uint64_t offset,
+                           std::uint64_t bytes);
+
 /// Fills `out` from `offset` on, of a chunk that decodes to `chunk_bytes`. Throws `unreadable` if its header
 /// or one of those blocks is damaged.
 void decode_blosc_range(const StoredBytes& stored, std::uint64_t chunk_bytes, std::uint64_t offset,

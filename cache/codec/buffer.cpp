@@ -93,7 +93,7 @@ Buffer& Buffer::operator=(Buffer&& other) noexcept {
 void Buffer::reserve(std::size_t bytes) {
   if (bytes <= capacity_) return;
   decltype(memory_) larger(Workspace::allocate(bytes));
-  std::ranges::copy(*this, larger.get());
+  copy_bytes(*this, larger.get());
   memory_ = std::move(larger);
   capacity_ = bytes;
 }

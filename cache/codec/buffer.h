@@ -13,6 +13,11 @@ namespace brickcache {
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
 
+/// Returns the end of the copy. GCC 12's `std::ranges::copy` would go byte by byte.
+inline std::byte* copy_bytes(ConstBytes from, std::byte* to) {
+  return std::copy_n(from.data(), from.size(), to);
+}
+
 /// These advance `in`, and throw `unreadable` at its end.
 ConstBytes take_bytes(ConstBytes& in, std::size_t bytes);
 std::uint64_t take_big_endian(ConstBytes& in, std::size_t bytes);
@@ -38,7 +43,7 @@ class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(std::size_t bytes) { resize(bytes); }
-  explicit Buffer(ConstBytes bytes) : Buffer(bytes.size()) { std::ranges::copy(bytes, data()); }
+  explicit Buffer(ConstBytes bytes) : Buffer(bytes.size()) { copy_bytes(bytes, data()); }
   Buffer(Buffer&& other) noexcept { *this = std::move(other); }
   Buffer& operator=(Buffer&& other) noexcept;
   ~Buffer() = default;

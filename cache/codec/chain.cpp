@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "cache/codec/checksum.h"
 #include "cache/codec/decompress.h"
@@ -60,6 +61,33 @@ ConstBytes without_checksum(const Codec& codec, ConstBytes bytes) {
                                 : without_adler32)(bytes, place);
 }
 
+/// That of a compressor whose chunk is one stream.
+std::optional<StreamKind> bare_kind(Codec::Kind kind) {
+  using enum Codec::Kind;
+  if (kind == zlib) return StreamKind::zlib;
+  if (kind == gzip) return StreamKind::gzip;
+  if (kind == zstd) return StreamKind::zstd;
+  return kind == lz4 || kind == sized_lz4 ? std::optional(StreamKind::lz4) : std::nullopt;
+}
+
+const Codec* take_shuffle(std::span<const Codec* const>& codecs) {
+  if (codecs.empty() || codecs[0]->kind != Codec::Kind::shuffle) return nullptr;
+  return std::exchange(codecs, codecs.subspan(1))[0];
+}
+
+Shuffling walk_compressor(const Codec& codec, ConstBytes stored, std::uint64_t bytes,
+                          const StreamVisitor& visit) {
+  using enum Codec::Kind;
+  if (codec.kind == blosc) return walk_blosc(stored, bytes, visit);
+  if (codec.kind == hdf5_lz4) return walk_hdf5_lz4(stored, bytes, visit);
+  if (codec.kind == bitshuffle) return walk_bitshuffle(stored, bytes, codec.parameters, visit);
+  const std::optional<StreamKind> kind = bare_kind(codec.kind);
+  if (!kind) throw Error(ErrorCode::unsupported, "only the CPU decodes " + codec.name);
+  if (codec.kind == sized_lz4) take_bytes(stored, 4);
+  visit({*kind, stored, bytes});
+  return {bytes};
+}
+
 void undo_codecs(std::span<const Codec* const> codecs, Buffer stored, Bytes out, std::size_t header_bytes) {
   using enum Codec::Kind;
   // Where memory is short, the last step needs no second copy of the chunk.
@@ -85,7 +113,7 @@ void undo_codecs(std::span<const Codec* const> codecs, Buffer stored, Bytes out,
   }
   if (data.size() != out.size())
     throw Error(ErrorCode::unreadable, fmt::format("it holds {} bytes, not {}", data.size(), out.size()));
-  if (data.data() != out.data()) std::ranges::copy(data, out.begin());
+  if (data.data() != out.data()) copy_bytes(data, out.data());
   stored = Buffer();
   if (in_place != nullptr) unshuffle_in_place(out, in_place->parameters[0]);
 }
@@ -97,9 +125,41 @@ void decode_chain(std::span<const Codec* const> codecs, Buffer stored, Bytes out
 }
 
 void decode_chain(const std::vector<Codec>& codecs, Buffer stored, Bytes out, std::size_t header_bytes) {
+  undo_codecs(chain_of(codecs), std::move(stored), out, header_bytes);
+}
+
+Shuffling walk_chain(std::span<const Codec* const> codecs, ConstBytes stored, std::uint64_t bytes,
+                     const StreamVisitor& visit) {
+  for (; !codecs.empty() && codecs.back()->is_checksum(); codecs = codecs.first(codecs.size() - 1))
+    stored = without_checksum(*codecs.back(), stored);
+  const Codec* const shuffle = take_shuffle(codecs);
+  Shuffling found{stored.size()};
+  if (codecs.empty()) {
+    visit({StreamKind::copy, stored, stored.size()});
+  } else {
+    found = walk_compressor(*codecs[0], stored, bytes, visit);
+  }
+  if (codecs.size() > 1 || (shuffle != nullptr && found.shuffle != Shuffle::none))
+    throw Error(ErrorCode::unsupported, "its codecs are too many");
+  if (found.bytes != bytes) throw Error(ErrorCode::unreadable, "it is too short or too long");
+  return shuffle == nullptr ? found
+                            : Shuffling{bytes, Shuffle::bytes, shuffle->parameters.at(0), bytes, bytes};
+}
+
+std::uint64_t usual_stream_bytes(std::span<const Codec* const> codecs, std::uint64_t chunk_bytes) {
+  using enum Codec::Kind;
+  while (!codecs.empty() && codecs.back()->is_checksum()) codecs = codecs.first(codecs.size() - 1);
+  take_shuffle(codecs);
+  const Codec::Kind kind = codecs.size() == 1 ? codecs[0]->kind : other;
+  if (kind == blosc || kind == bitshuffle) return std::min(chunk_bytes, (kind == blosc ? 256 : 8) * kKiB);
+  if (kind == hdf5_lz4 || bare_kind(kind) == StreamKind::lz4) return chunk_bytes / 4 + 1;
+  return bare_kind(kind) ? chunk_bytes : 0;
+}
+
+std::vector<const Codec*> chain_of(const std::vector<Codec>& codecs) {
   std::vector<const Codec*> chain(codecs.size());
   std::ranges::transform(codecs, chain.begin(), [](const Codec& codec) { return &codec; });
-  undo_codecs(chain, std::move(stored), out, header_bytes);
+  return chain;
 }
 
 std::string names_of(const std::vector<Codec>& codecs) {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "cache/codec/buffer.h"
+#include "cache/codec/streams.h"
 
 namespace brickcache {
 
@@ -47,6 +47,16 @@ void decode_chain(std::span<const Codec* const> codecs, Buffer stored, Bytes out
 
 /// The same, where all codecs apply. The stored bytes start with a header of so many that is passed over.
 void decode_chain(const std::vector<Codec>& codecs, Buffer stored, Bytes out, std::size_t header_bytes = 0);
+
+/// For a GPU to decode instead: checks the checksums that lie around the compressed bytes, and visits the
+/// streams of those. Throws `unsupported` unless a shuffle is all that is left to undo after them.
+Shuffling walk_chain(std::span<const Codec* const> codecs, ConstBytes stored, std::uint64_t bytes,
+                     const StreamVisitor& visit);
+
+/// A `Level`'s `stream_bytes`.
+std::uint64_t usual_stream_bytes(std::span<const Codec* const> codecs, std::uint64_t chunk_bytes);
+
+std::vector<const Codec*> chain_of(const std::vector<Codec>& codecs);
 
 /// As "shuffle+gzip", or "none".
 std::string names_of(const std::vector<Codec>& codecs);

@@ -16,7 +16,6 @@ extern "C" {
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <vector>
 
 #include "cache/codec/shuffle.h"
 #include "proto/error.h"
@@ -57,26 +56,22 @@ std::size_t inflate_zlib(ConstBytes in, Bytes out) {
 }
 
 std::size_t decode_hdf5_lz4(ConstBytes in, Bytes out) {
-  const std::uint64_t decoded_bytes = take_big_endian(in, 8);
-  const std::uint64_t block_bytes = take_big_endian(in, 4);
-  if (decoded_bytes > out.size() || block_bytes == 0 || out.size() > LZ4_MAX_INPUT_SIZE) {
-    damaged(fmt::format("its LZ4 header gives {} bytes in blocks of {}, where the chunk has {}",
-                        decoded_bytes, block_bytes, out.size()));
-  }
-  for (out = out.first(decoded_bytes); !out.empty();) {
-    const Bytes block = out.first(std::min<std::size_t>(block_bytes, out.size()));
-    const ConstBytes stored = take_bytes(in, take_big_endian(in, 4));
-    if (stored.size() == block.size()) {
-      std::ranges::copy(stored, block.begin());
-    } else if (stored.size() > LZ4_MAX_INPUT_SIZE ||
-               LZ4_decompress_safe(reinterpret_cast<const char*>(stored.data()),
-                                   reinterpret_cast<char*>(block.data()), static_cast<int>(stored.size()),
-                                   static_cast<int>(block.size())) != std::ssize(block)) {
-      damaged("its LZ4 stream is damaged");
-    }
-    out = out.subspan(block.size());
-  }
-  return decoded_bytes;
+  const auto decode = [&](const Stream& stream) {
+    decode_stream(stream, out.data());
+    out = out.subspan(stream.bytes);
+  };
+  return walk_hdf5_lz4(in, out.size(), decode).bytes;
+}
+
+void decode_stream(const Stream& stream, std::byte* out) {
+  const auto copy = +[](ConstBytes in, Bytes to) {
+    if (in.size() == to.size()) copy_bytes(in, to.data());
+    return in.size();
+  };
+  const std::array decoders{copy, decode_lz4_block, inflate_zlib, inflate_gzip, decode_zstd};
+  constexpr std::array kNames{"stored", "LZ4", "gzip", "gzip", "zstd"};
+  const auto kind = static_cast<std::size_t>(stream.kind);
+  if (decoders.at(kind)(stream.stored, {out, stream.bytes}) != stream.bytes) damaged_stream(kNames.at(kind));
 }
 
 std::size_t inflate_gzip_member(ConstBytes& in, Bytes out) {
@@ -167,7 +162,7 @@ std::size_t decode_java_lz4(ConstBytes in, Bytes out) {
     const ConstBytes stored = take_bytes(in, stored_bytes);
     if (bytes > rest.size() || (plain ? stored.size() : decode_lz4_block(stored, rest)) != bytes)
       damaged_stream("LZ4");
-    if (plain) std::ranges::copy(stored, rest.begin());
+    if (plain) copy_bytes(stored, rest.data());
     if (((XXH32(rest.data(), bytes, kSeed) ^ checksum) & kChecksumBits) != 0) damaged_stream("LZ4");
     rest = rest.subspan(bytes);
   }
@@ -190,32 +185,16 @@ std::size_t decode_szip(ConstBytes in, Bytes out, std::span<const unsigned> para
 }
 
 std::size_t decode_bitshuffle(ConstBytes in, Bytes out, std::span<const unsigned> parameters) {
-  const auto parameter = [&](std::size_t i) {
-    return i < parameters.size() ? std::size_t{parameters[i]} : 0;
+  const std::size_t element = parameters.size() > 2 ? parameters[2] : 0;
+  Buffer shuffled;
+  const auto decode = [&](const Stream& stream) {
+    const bool plain = stream.bytes < 8 * element;
+    shuffled.resize(stream.bytes);
+    decode_stream(stream, plain ? out.data() : shuffled.data());
+    if (!plain) unshuffle_bits(shuffled, out.first(stream.bytes), element);
+    out = out.subspan(stream.bytes);
   };
-  const std::size_t element = parameter(2);
-  const std::size_t compressor = parameter(4);
-  if (element == 0 || compressor == 1 || compressor > 3)
-    throw Error(ErrorCode::unsupported, "its bitshuffle settings are not supported");
-  const std::uint64_t bytes = compressor == 0 ? in.size() : take_big_endian(in, 8);
-  std::size_t block_bytes = compressor == 0 ? parameter(3) * element : take_big_endian(in, 4);
-  if (block_bytes == 0) block_bytes = std::max<std::size_t>(8192 / element / 8 * 8, 128) * element;
-  if (bytes > out.size() || block_bytes % (8 * element) != 0) damaged_stream("bitshuffle");
-  std::vector<std::byte> buffer(compressor == 0 ? 0 : std::min<std::size_t>(block_bytes, bytes));
-  Bytes rest = out.first(bytes);
-  while (rest.size() >= 8 * element) {
-    const Bytes block = rest.first(std::min(block_bytes, rest.size() / (8 * element) * 8 * element));
-    ConstBytes shuffled = take_bytes(in, compressor == 0 ? block.size() : take_big_endian(in, 4));
-    if (compressor != 0)
-      shuffled =
-          ConstBytes(buffer).first((compressor == 2 ? decode_lz4_block : decode_zstd)(shuffled, buffer));
-    if (shuffled.size() != block.size()) damaged_stream("bitshuffle");
-    unshuffle_bits(shuffled, block, element);
-    rest = rest.subspan(block.size());
-  }
-  // Fewer than eight elements are stored as they are.
-  std::ranges::copy(take_bytes(in, rest.size()), rest.begin());
-  return bytes;
+  return walk_bitshuffle(in, out.size(), parameters, decode).bytes;
 }
 
 }  // namespace brickcache

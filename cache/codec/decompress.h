@@ -3,7 +3,7 @@
 // voxels.
 #pragma once
 
-#include "cache/codec/buffer.h"
+#include "cache/codec/streams.h"
 
 namespace brickcache {
 
@@ -22,8 +22,9 @@ std::uint64_t gzip_length(ConstBytes in);
 /// Advances `in` past the member.
 std::size_t inflate_gzip_member(ConstBytes& in, Bytes out);
 
-/// HDF5's filter 32004: the decoded size (8 bytes) and the block size (4), then each block after its own
-/// stored size (4), all big-endian. A block that did not shrink is stored as it is.
+/// Unlike the others, this fills all of its room or throws.
+void decode_stream(const Stream& stream, std::byte* out);
+
 std::size_t decode_hdf5_lz4(ConstBytes in, Bytes out);
 
 /// numcodecs' LZ4: the decoded size in four bytes, then one block.
@@ -36,8 +37,6 @@ std::size_t decode_java_lz4(ConstBytes in, Bytes out);
 /// in a block, the bits in a pixel and the pixels in a line.
 std::size_t decode_szip(ConstBytes in, Bytes out, std::span<const unsigned> parameters);
 
-/// HDF5's filter 32008. Its parameters are two of version, the element's size, the elements in a block, and
-/// the compressor: 2 for LZ4, 3 for zstd.
 std::size_t decode_bitshuffle(ConstBytes in, Bytes out, std::span<const unsigned> parameters);
 
 }  // namespace brickcache

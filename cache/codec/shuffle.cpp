@@ -57,7 +57,7 @@ void unshuffle(ConstBytes in, Bytes out, std::size_t element_bytes) {
   }
   const std::size_t count = in.size() / element_bytes;
   unshuffle_part(in, 0, out.first(count * element_bytes), element_bytes);
-  std::ranges::copy(in.subspan(count * element_bytes), out.subspan(count * element_bytes).begin());
+  copy_bytes(in.subspan(count * element_bytes), out.subspan(count * element_bytes).data());
 }
 
 void unshuffle_part(ConstBytes in, std::size_t first, Bytes out, std::size_t element_bytes) {

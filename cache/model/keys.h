@@ -46,6 +46,22 @@ struct NodeKey {
   };
 };
 
+struct TileKey {
+  LevelId level{};
+  VoxelBox box;
+
+  friend bool operator==(const TileKey&, const TileKey&) = default;
+
+  struct Hash {
+    std::size_t operator()(const TileKey& key) const noexcept {
+      auto hash = static_cast<std::uint64_t>(key.level);
+      for (int i = 0; i < kAxes; ++i)
+        hash = hash * 0x9e3779b97f4a7c15 + static_cast<std::uint64_t>(key.box.lo[i]);
+      return hash;
+    }
+  };
+};
+
 /// The order of every queue: higher priority first, then first come. "Less" is more urgent.
 struct Urgency {
   Priority priority = 0;

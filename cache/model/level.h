@@ -67,6 +67,16 @@ struct Level {
   /// While this is set, requests wait to learn which parts of the file were ever written.
   bool surveying = false;
 
+  VoxelType type = VoxelType::uint8;
+
+  /// About what each of the file's compressed streams decodes to. 0 if a GPU cannot decode them.
+  /// LZ4 counts a quarter, since a GPU is through with it that much sooner.
+  std::uint64_t stream_bytes = 0;
+  std::size_t refused_tiles = 0;  ///< By the device's decoders.
+
+  /// Whether a preload to the host keeps its tiles packed. The first one decides.
+  std::optional<bool> stocked_packed;
+
   /// What readers open. The policy only passes it on.
   std::shared_ptr<const LevelSource> source;
 

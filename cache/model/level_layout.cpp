@@ -91,7 +91,11 @@ BlockLayout LevelLayout::block(NodeId node) const {
 }
 
 VoxelBox LevelLayout::tile_box(const BlockLayout& block, TileCoord tile) const {
-  return block.tile_grid.cell(tile) & (tile_ ? box_ : box_ & block.box);
+  return block.tile_grid.cell(tile) & tile_bounds(block);
+}
+
+std::uint64_t LevelLayout::most_tile_bytes() const {
+  return bytes_of({{}, tile_ ? *tile_ : first_block().tile_grid.step});
 }
 
 TileBox LevelLayout::tiles_of(const BlockLayout& block, BrickCoord brick) const {

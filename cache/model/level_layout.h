@@ -72,6 +72,10 @@ class LevelLayout {
   }
   BlockLayout block(NodeId node) const;
 
+  /// What the block's tiles are cut back to, and the most that one of them has.
+  VoxelBox tile_bounds(const BlockLayout& block) const { return tile_ ? box_ : box_ & block.box; }
+  std::uint64_t most_tile_bytes() const;
+
   VoxelBox tile_box(const BlockLayout& block, TileCoord tile) const;
   TileBox tiles_of(const BlockLayout& block, BrickCoord brick) const;
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "cache/model/level_layout.h"
-#include "cache/model/packed_format.h"
 #include "proto/byte_size.h"
 #include "proto/error.h"
 
@@ -22,6 +21,9 @@ constexpr std::uint64_t kMinTileBytes = 32 * kKiB;
 constexpr std::uint64_t kTileRecordBytes = 512;  // With its nodes in the indices.
 constexpr std::uint64_t kChunkShare = 3;
 constexpr std::uint64_t kMinSlabs = 2;
+constexpr std::uint64_t kMinDecodeBytes = 16 * kMiB;
+constexpr std::uint64_t kMinUsualDecodeBytes = 512 * kMiB;
+constexpr std::uint64_t kMaxUsualDecodeBytes = 4 * kGiB;
 
 // A reader needs up to two private copies of the chunk in hand. Those (2/24) and the readers' own heaps
 // (1/24) together take an eighth of the host budget.
@@ -35,9 +37,23 @@ std::uint64_t slot_table_bytes(const SlotPlan& slots) {
   return slots.capacity(1) * kSlotRecordBytes;
 }
 
-/// The part of the host budget for the records of packed blocks. Small bricks have many more.
-std::uint64_t record_share(BrickFormat brick) {
-  return std::clamp<std::uint64_t>(cube(brick.size) / 512, 8, 64);
+/// Unless it is chosen, an eighth of the budget. Less than the least would be slower than the CPU.
+void plan_decoding(MemoryPlan& plan, std::uint64_t budget) {
+  const std::uint64_t usual = std::min(budget / 8, kMaxUsualDecodeBytes);
+  const std::uint64_t bytes =
+      plan.budgets.decode_bytes.value_or(plan.budgets.has_gpu && usual >= kMinUsualDecodeBytes ? usual : 0);
+  if (bytes == 0) return;
+  const std::uint64_t most =
+      budget - std::min(budget, kLanes * plan.staging_bytes + plan.slots.slab_offset(kMinSlabs));
+  if (bytes < kMinDecodeBytes || bytes > most) {
+    throw Error(
+        ErrorCode::over_limit,
+        fmt::format("--decode-memory must be 0 or at least {}, and this --gpu-memory leaves {} for it",
+                    size_argument(kMinDecodeBytes), size_text(most)));
+  }
+  const std::uint64_t rest = bytes - kAllLanes * kOrderBytes;
+  plan.work_bytes = round_down(rest / 8 * 3 / kDecodeLanes, kAlignmentBytes);
+  plan.device_tiles.segment_bytes = round_down(rest - kDecodeLanes * plan.work_bytes, kAlignmentBytes);
 }
 
 void plan_device(MemoryPlan& plan) {
@@ -53,14 +69,15 @@ void plan_device(MemoryPlan& plan) {
 
   // Staging is an eighth of the budget at most, and no more than full blocks of 32-bit voxels need. It
   // is of no use if it cannot hold a block of eight bricks.
-  const std::uint64_t plain = 4 * cube(kMaxBlockEdge + 2 * plan.brick.ghost);
-  const std::uint64_t full_block = plan.budgets.device_unpacks ? staging_to_unpack(plain, plain) : plain;
+  const std::uint64_t full_block = 4 * cube(kMaxBlockEdge + 2 * plan.brick.ghost);
   const std::uint64_t staging =
       std::min(round_down(budget / 8 / kLanes, kAlignmentBytes), round_up(full_block, kAlignmentBytes));
   const bool useful =
       2 * plan.brick.size <= kMaxBlockEdge && staging >= cube(2 * plan.brick.size + 2 * plan.brick.ghost);
   plan.staging_bytes = useful ? staging : 0;
-  slots.slabs = (budget - kLanes * plan.staging_bytes - slots.slab_offset(0)) / slots.slab_bytes();
+  plan_decoding(plan, budget);
+  slots.slabs = (budget - plan.order_offset(kAllLanes)) / slots.slab_bytes();
+  plan.device_tiles.offset = plan.staging_offset(kLanes);
 
   const std::uint64_t slab_bytes = slots.slabs * slots.slab_bytes();
   plan.quota_bytes = std::min(plan.budgets.quota_bytes.value_or(slab_bytes / 2), slab_bytes);
@@ -88,7 +105,7 @@ void plan_host(MemoryPlan& plan) {
   plan.max_queued_bricks = std::max<std::size_t>(spare / kRequestBytes, kMaxQueuedBricks + kMaxBatchBricks);
   plan.max_zero_nodes = std::clamp<std::size_t>(budget / (16 * kKiB), 4096, 1 << 20);
 
-  plan.packed_record_bytes = budget / record_share(plan.brick);
+  plan.packed_record_bytes = budget / 64;
   plan.min_tile_bytes = kMinTileBytes;
   // In a small budget, the readers' heaps may take as much again from the passage.
   const std::uint64_t more_heap_bytes =
@@ -105,7 +122,7 @@ void plan_host(MemoryPlan& plan) {
 }  // namespace
 
 std::uint64_t MemoryPlan::device_bytes() const {
-  return round_up(staging_offset(kLanes), budgets.gpu_page_bytes);
+  return round_up(order_offset(kAllLanes), budgets.gpu_page_bytes);
 }
 
 std::uint64_t MemoryPlan::max_chunk_bytes() const {
@@ -128,9 +145,8 @@ std::uint64_t gpu_budget_for(const MemoryPlan& plan, std::size_t width) {
 }
 
 std::uint64_t host_budget_for_block(const MemoryPlan& plan, std::uint64_t block_bytes) {
-  // Blocks, their records and the slot table share 43/64 of the budget.
-  const std::uint64_t sixty_fourths = 43 - round_up(64, record_share(plan.brick)) / record_share(plan.brick);
-  return (block_bytes + slot_table_bytes(plan.slots) + kPageBytes) * 64 / sixty_fourths;
+  // Blocks and the slot table share 42/64 of the budget.
+  return (block_bytes + slot_table_bytes(plan.slots) + kPageBytes) * 64 / 42;
 }
 
 std::uint64_t host_budget_for_chunk(const MemoryPlan& plan, std::uint64_t chunk_bytes) {

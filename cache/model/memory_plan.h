@@ -13,6 +13,14 @@ namespace brickcache {
 /// Uploads in flight. Each has a lane: a thread, a stream and a staging buffer.
 inline constexpr std::size_t kLanes = 4;
 
+/// After those come the lanes that decode tiles, each with a work area, and one that measures bricks.
+inline constexpr std::size_t kDecodeLanes = 4;
+inline constexpr std::size_t kMeasuringLane = kLanes + kDecodeLanes;
+inline constexpr std::size_t kAllLanes = kMeasuringLane + 1;
+
+/// On the device, for what each lane tells its kernels.
+inline constexpr std::uint64_t kOrderBytes = 256 * kKiB;
+
 /// Slots and extents start at multiples of this.
 inline constexpr std::uint64_t kAlignmentBytes = 256;
 
@@ -52,7 +60,8 @@ struct Budgets {
   std::optional<std::uint64_t> quota_bytes{};  ///< Half the slabs by default.
   std::size_t cores = 1;                       ///< That readers may keep busy.
   std::uint64_t gpu_page_bytes = 1;            ///< The device allocates in multiples of this.
-  bool device_unpacks = false;
+  bool has_gpu = false;
+  std::optional<std::uint64_t> decode_bytes{};  ///< Of `gpu_bytes`. Without a GPU, none by default.
 };
 
 struct MemoryPlan {
@@ -61,10 +70,14 @@ struct MemoryPlan {
   SlotPlan slots;
   std::uint64_t quota_bytes = 0;
   std::uint64_t staging_bytes = 0;  ///< For each lane. 0 turns the whole-block path off.
-  ArenaPlan pool;                   ///< For blocks, and the tiles that clients read.
+  std::uint64_t work_bytes = 0;     ///< For each lane that decodes. 0 leaves all decoding to the CPU.
+  ArenaPlan device_tiles;           ///< What those lanes decode into.
+  std::uint64_t min_stream_bytes =
+      32 * kKiB;      ///< Shorter ones count as this, for the time that a load takes to start.
+  ArenaPlan pool;     ///< For blocks, and the tiles that clients read.
   ArenaPlan passage;  ///< For tiles on their way into blocks, which must not wait for room that blocks hold.
   std::uint64_t min_tile_bytes = kAlignmentBytes;  ///< What the smallest takes, which bounds their records.
-  std::uint64_t packed_record_bytes = 0;  ///< What is known of the packed blocks, however small they are.
+  std::uint64_t packed_record_bytes = 0;  ///< What is known of the packed tiles, however small they are.
   std::uint64_t decoding_bytes = 0;       ///< Chunks that readers decode in their own heaps at once.
   std::size_t readers = 1;                ///< Jobs in flight for one file.
   std::size_t max_zero_nodes = 0;         ///< Remembered for one level.
@@ -74,9 +87,6 @@ struct MemoryPlan {
 
   /// Jobs in flight that derive levels.
   std::size_t derivers() const { return (readers + 1) / 2; }
-
-  /// Blocks being packed at once. It leaves threads for unpacking, which somebody waits for.
-  std::size_t packers() const { return (readers + 1) / 2; }
 
   /// A chunk past `decoding_bytes` is decoded in the pool. This much of it can be had for that, and still
   /// leave room for any block.
@@ -91,11 +101,27 @@ struct MemoryPlan {
   std::uint64_t seal_span_bytes() const { return std::min(min_tile_bytes, slots.unit_bytes); }
   std::uint64_t seals_offset() const { return passage.offset + passage.bytes(); }
   std::uint64_t arena_bytes() const {
-    return seals_offset() + (seals_offset() / seal_span_bytes() + 1) * sizeof(std::uint64_t);
+    return seals_offset() +
+           ((seals_offset() + device_tiles.bytes()) / seal_span_bytes() + 2) * sizeof(std::uint64_t);
+  }
+
+  /// In loans and seals, the places of the device's tiles follow those of the host's.
+  std::uint64_t first_device_place() const { return round_up(seals_offset(), seal_span_bytes()); }
+  std::uint64_t place_of_device_tile(std::uint64_t offset) const {
+    return offset - device_tiles.offset + first_device_place();
   }
 
   /// The lanes' staging buffers follow the slots in the same allocation.
   std::uint64_t staging_offset(std::size_t lane) const { return slots.pool_bytes() + lane * staging_bytes; }
+
+  /// Then come the decoded tiles, the work areas and the orders.
+  std::uint64_t work_offset(std::size_t lane) const {
+    return staging_offset(kLanes) + device_tiles.bytes() + (lane - kLanes) * work_bytes;
+  }
+  std::uint64_t order_offset(std::size_t lane) const {
+    return work_offset(kMeasuringLane) + (work_bytes > 0 ? lane * kOrderBytes : 0);
+  }
+  std::uint64_t decode_bytes() const { return order_offset(kAllLanes) - staging_offset(kLanes); }
   std::uint64_t device_bytes() const;
 };
 

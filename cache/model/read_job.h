@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cache/model/level.h"
+#include "cache/model/packed_format.h"
 
 namespace brickcache {
 
@@ -14,6 +15,20 @@ struct BlockPlace {
   VoxelBox box;
 };
 
+struct PackedPlace {
+  std::uint64_t offset = 0;
+  PackedSize size;
+
+  std::uint64_t extent_bytes() const { return round_up(std::max(size.bytes, 1U), kAlignmentBytes); }
+};
+
+/// How a reader is to pack tiles.
+enum class PackAs : std::uint8_t {
+  stored,    ///< As the file has them or, if a GPU could not decode that, plain.
+  smallest,  ///< As the file has them or else in LZ4.
+  plain,
+};
+
 /// Bring one tile into the arena, unless it is there, and paste it into any blocks that wait for it.
 struct TileStep {
   VoxelBox box;
@@ -21,6 +36,7 @@ struct TileStep {
   bool decode = true;
   std::vector<BlockPlace> blocks;
   bool keep = true;  ///< If not, nobody else will want it, and it need not be decoded into the arena.
+  std::optional<PackedPlace> packed{};  ///< It is decoded from this, and not from the file.
 };
 
 struct ArenaSpan {
@@ -33,6 +49,9 @@ struct ReadJob {
   SharedLevel level;
   std::vector<TileStep> steps;
   ArenaSpan workspace{};  ///< For the buffers of a chunk that is too large for a reader's heap.
+
+  /// The tiles are only packed, one after the other, into the workspace. It has as much room for each.
+  std::optional<PackAs> pack{};
 };
 
 /// Voxels that could not be read.
@@ -53,6 +72,7 @@ struct StepResult {
 
   std::vector<std::vector<PastedBrick>> bricks;  ///< For each block of the step.
   bool zero = false;                             ///< Told only of a tile that was decoded for no block.
+  std::optional<PackedSize> packed{};            ///< None if it could not be read.
 };
 
 struct ReadResult {

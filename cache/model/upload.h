@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <vector>
-#include "cache/model/pack_job.h"
+#include "cache/model/decode_job.h"
 #include "proto/geometry.h"
 
 namespace brickcache {
@@ -23,7 +23,7 @@ struct Upload {
   /// All copies are from one block, which goes up whole and is cut on the device.
   bool whole_block = false;
   std::vector<BrickCopy> copies;
-  PackedSizes packed{};  ///< If there are any, that block is packed, and the device unpacks it too.
+  std::vector<TiledBrick> from_tiles{};  ///< In place of copies: the device cuts these out of its tiles.
 };
 
 }  // namespace brickcache

@@ -35,7 +35,7 @@ bool Admission::turn_is_over() {
 void Admission::admit() {
   parts_.accounts.begin_round();
   stalled_leases_ = {};
-  if (!parts_.host.tiles.shares().stalled_files().empty()) {
+  if (!parts_.host.shares.stalled_files().empty()) {
     for (const auto& [deadline, batch] : parts_.batches.by_deadline())
       stalled_leases_[width_class(batch->width)] +=
           batch->charge_bytes > 0 && is_stalled(*batch) ? batch->loading : 0;
@@ -90,24 +90,35 @@ void Admission::admit_promotions(OpenBatch& batch) {
 void Admission::admit_reads(OpenBatch& batch) {
   const Level& level = *batch.order.levels.front();
   const bool of_tiles = batch.purpose == Purpose::read_tile;
+  if (!batch.considered) batch.uses_device = of_tiles && parts_.device_reads.suits(batch);
+  const std::size_t readers = parts_.host.shares.readers();
   for (Request& request : std::span(batch.requests).subspan(batch.next)) {
     if (request.state != State::queued || courier_.answer_if_known(request) ||
         courier_.wait_if_underived(request))
       continue;
     const VoxelBox cell = request.cell();
-    if (of_tiles && !parts_.host.tiles.knows(level.id, cell) &&
-        parts_.host.has_in_blocks(level, level.layout.brick().covering(request.box()))) {
+    const bool missing = of_tiles && !parts_.host.tiles.knows(level.id, cell);
+    if (missing && parts_.host.has_in_blocks(level, level.layout.brick().covering(request.box()))) {
       courier_.skip(request);
       continue;
     }
     const std::uint64_t bytes = level.layout.charge_for(cell);
-    const std::size_t readers = parts_.host.tiles.shares().readers();
+    const std::size_t with_readers = batch.loading - batch.on_device;
     // Each read may keep the readers busy out of the reserve, so none waits for its client's long or slow
     // one.
-    const bool reserve = batch.loading < readers && !is_stalled(batch);
-    if (batch.loading >= readers * std::max(kReadAheadBytes / bytes, kReadAheadChunks) ||
-        !parts_.loans.has_room(batch.account->id, bytes, reserve) || turn_is_over())
-      return;
+    const bool reserve = with_readers < readers && !is_stalled(batch);
+    if (turn_is_over()) return;
+    // The readers keep a share, so that a working set which fits the host pool ends up there.
+    if (batch.uses_device && missing && request.way == Request::Way::open &&
+        (with_readers >= readers / 4 || parts_.device.has({level.id, cell})) &&
+        parts_.loans.has_room(batch.account->id, 0, false) && courier_.start_on_device(request)) {
+      --loads_left_;
+      continue;
+    }
+    // A long queue at the readers would keep them from feeding the device.
+    const std::uint64_t ahead =
+        batch.on_device > 0 && missing ? 1 : std::max(kReadAheadBytes / bytes, kReadAheadChunks);
+    if (with_readers >= readers * ahead || !parts_.loans.has_room(batch.account->id, bytes, reserve)) return;
     start(request);
   }
 }
@@ -168,7 +179,7 @@ bool Admission::claim_quota(const Request& first, std::uint64_t bytes) const {
 }
 
 bool Admission::is_stalled(const OpenBatch& batch) const {
-  return parts_.host.tiles.shares().stalled_files().contains(batch.order.levels.front()->file);
+  return parts_.host.shares.stalled_files().contains(batch.order.levels.front()->file);
 }
 
 /// No more leases are loaded than there are slots for, but those of a stalled file keep no other waiting. A

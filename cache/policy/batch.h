@@ -31,6 +31,7 @@ struct BatchOrder {
   /// shape or, if there is none, in one brick.
   std::vector<VoxelBox> boxes{};
   std::optional<VoxelCoord> tile{};
+  bool for_device = false;  ///< Its client can also copy out of tiles on the device.
 };
 
 /// The one final answer to a want.

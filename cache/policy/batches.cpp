@@ -233,7 +233,8 @@ void Batches::check_invariants() const {
       return static_cast<std::size_t>(std::ranges::count(requests, state, &Request::state));
     };
     for (const Request& request : batch->requests) {
-      invariant(request.is_linked() == (request.state == loading || request.state == deriving),
+      invariant(request.is_linked() == ((request.state == loading && request.way != Request::Way::device) ||
+                                        request.state == deriving),
                 "a request that waits is with its load, its tile or its goal");
     }
     invariant(count(loading) == batch->loading && count(deriving) == batch->deriving &&

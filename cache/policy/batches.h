@@ -28,11 +28,15 @@ struct Request : Waiter {
     answered,
   };
 
+  /// Who decodes the tile of a request that borrows one.
+  enum class Way : std::uint8_t { open, device, readers };
+
   OpenBatch* batch = nullptr;
   std::uint32_t index = 0;
   std::uint16_t level_index = 0;
   Priority priority = 0;
   State state = State::queued;
+  Way way = Way::open;
   std::uint8_t losses = 0;     ///< Of its level's entries from the cache folder.
   bool counted = false;        ///< As a hit or a miss.
   std::optional<SlotId> slot;  ///< While gathered, unless the brick is zero.
@@ -59,11 +63,13 @@ struct OpenBatch {
   std::size_t open = 0;
   std::size_t deriving = 0;
   std::size_t loading = 0;
+  std::size_t on_device = 0;  ///< Of those that are loading.
   std::size_t gathered = 0;
   Reservation::Claim claim;
   std::optional<std::uint64_t> needed_bytes;  ///< Known after the first look at an all-or-nothing batch.
   bool considered = false;
-  bool searched = false;  ///< For resident bricks, beyond the first request that had to wait.
+  bool uses_device = false;  ///< Decided at the first look at a batch that borrows.
+  bool searched = false;     ///< For resident bricks, beyond the first request that had to wait.
   std::vector<Answer> answers;
   std::multimap<TimePoint, OpenBatch*>::iterator deadline;
   UrgencyQueue<OpenBatch>::Place place;

@@ -16,7 +16,7 @@ struct QueueDepths {
   std::uint64_t admission_batches = 0;
   std::uint64_t reading_bricks = 0;
   std::uint64_t deriving_chunks = 0;
-  std::uint64_t packing_blocks = 0;
+  std::uint64_t packing_tiles = 0;
   std::uint64_t uploading_bricks = 0;
 };
 
@@ -32,6 +32,7 @@ struct CacheCounters {
   TierCounters host;
   TierCounters tiles;
   PackedCounters packed;
+  DecodingCounters decoding;
   UploadCounters uploads;
   QueueDepths queues;
   std::uint64_t resident_bricks = 0;

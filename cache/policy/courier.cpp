@@ -46,7 +46,7 @@ bool Courier::start(Request& request) {
   if (allowed.needs_slot && batch.purpose != Purpose::promote && !std::exchange(request.counted, true))
     ++(resident ? counters_.gpu.hits : counters_.gpu.misses);
   // Reads take turns: a long one does not keep those that came later waiting for its end.
-  const Manner manner = Manner::of(
+  Manner manner = Manner::of(
       batch.purpose, batch.order.bulk,
       allowed.borrows ? Urgency{request.priority, parts_.batches.next_arrival()} : request.urgency());
   if (resident) {
@@ -54,12 +54,11 @@ bool Courier::start(Request& request) {
     fulfil(request, slot, false);
     return false;
   }
-  request.state = State::loading;
-  ++batch.loading;
-  promoting_ += batch.purpose == Purpose::promote ? 1 : 0;
-  if (allowed.leases) parts_.accounts.begin_loading(*batch.account, batch.width, batch.charge_bytes);
-  if (allowed.borrows)
-    parts_.loans.charge(batch.account->id, request.level()->layout.charge_for(request.cell()));
+  // A range is not known of a brick that stays packed.
+  manner.stocking = manner.stocking && !request.visible;
+  manner.batch_bytes = std::min(batch.requests.size() * parts_.plan.slots.slot_bytes(batch.width),
+                                allowed.leases ? parts_.plan.quota_bytes : UINT64_MAX);
+  begin_loading(request);
   if (batch.purpose == Purpose::read_tile) {
     parts_.host.tiles.join(request, request.level(), request.cell(), manner);
   } else {
@@ -68,10 +67,33 @@ bool Courier::start(Request& request) {
   return true;
 }
 
+bool Courier::start_on_device(Request& request) {
+  OpenBatch& batch = *request.batch;
+  const Urgency urgency{request.priority, parts_.batches.next_arrival()};
+  if (!parts_.device_reads.join(request, Manner::of(batch.purpose, batch.order.bulk, urgency))) return false;
+  request.way = Request::Way::device;
+  ++batch.on_device;
+  begin_loading(request);
+  return true;
+}
+
+void Courier::begin_loading(Request& request) {
+  OpenBatch& batch = *request.batch;
+  const Allowances allowed = allowances_of(batch.purpose);
+  request.state = State::loading;
+  ++batch.loading;
+  promoting_ += batch.purpose == Purpose::promote ? 1 : 0;
+  if (allowed.leases) parts_.accounts.begin_loading(*batch.account, batch.width, batch.charge_bytes);
+  if (allowed.borrows) parts_.loans.charge(batch.account->id, loan_for(request).charge_bytes());
+}
+
 void Courier::stop_loading(Request& request) {
   OpenBatch& batch = *request.batch;
   const Allowances allowed = allowances_of(batch.purpose);
-  if (batch.purpose == Purpose::read_tile) {
+  if (request.way == Request::Way::device) {
+    parts_.device_reads.leave(request);
+    --batch.on_device;
+  } else if (batch.purpose == Purpose::read_tile) {
     parts_.host.tiles.leave(request, request.cell());
   } else {
     parts_.loader.leave(request);
@@ -80,8 +102,8 @@ void Courier::stop_loading(Request& request) {
   --batch.loading;
   promoting_ -= batch.purpose == Purpose::promote ? 1 : 0;
   if (allowed.leases) parts_.accounts.end_loading(*batch.account, batch.width, batch.charge_bytes);
-  if (allowed.borrows)
-    parts_.loans.refund(batch.account->id, request.level()->layout.charge_for(request.cell()));
+  if (allowed.borrows) parts_.loans.refund(batch.account->id, loan_for(request).charge_bytes());
+  if (request.way == Request::Way::device) request.way = Request::Way::readers;
   news_ = true;
 }
 
@@ -89,6 +111,7 @@ void Courier::deliver() {
   for (const Arrival& arrival : parts_.loader.take_arrivals())
     arrival.waiter->purpose == Purpose::derive ? parts_.deriver.receive(arrival) : receive(arrival);
   for (const TileArrival& arrival : parts_.host.tiles.take_arrivals()) receive(arrival);
+  while (const auto arrival = parts_.device_reads.next_arrival()) receive(*arrival);
   for (const Arrival& arrival : parts_.deriver.take_arrivals()) {
     auto& request = static_cast<Request&>(*arrival.waiter);
     if (request.state != State::deriving) continue;
@@ -104,7 +127,6 @@ void Courier::receive(const Arrival& arrival) {
     if (arrival.slot) parts_.slots.let_go(*arrival.slot);
     if (pinned) parts_.loans.let_go(loan_for(request));
   } else if (pinned) {
-    stop_loading(request);
     lend(request, {arrival.block.offset, parts_.host.blocks.seal(*request.level(), request.key.node)},
          arrival.block.box, false);
   } else if (!arrival.error) {
@@ -128,17 +150,32 @@ void Courier::receive(const TileArrival& arrival) {
   if (arrival.place && (!waits || damage != arrival.damage.end())) parts_.loans.let_go(loan_for(request));
   if (!waits) return;
   if (damage != arrival.damage.end()) return refuse(request, damage->error);
+  if (arrival.place) return lend(request, *arrival.place, request.cell(), !arrival.damage.empty());
   stop_loading(request);
-  arrival.place ? lend(request, *arrival.place, request.cell(), !arrival.damage.empty())
-                : grant(request, std::nullopt, true);
+  grant(request, std::nullopt, true);
+}
+
+void Courier::receive(const DeviceReads::Arrived& arrival) {
+  Request& request = *arrival.request;
+  if (arrival.refused) return queue_again(request);
+  if (arrival.zero) {
+    stop_loading(request);
+    return grant(request, std::nullopt, true);
+  }
+  lend(request, parts_.device.lend({request.key.level, request.cell()}), request.cell(), false);
 }
 
 Loans::Loan Courier::loan_for(const Request& request) {
-  return {request.batch->account->id, request.level(), request.cell(), request.keeps_block()};
+  using enum Loans::Kind;
+  return {request.batch->account->id, request.level(), request.cell(),
+          request.way == Request::Way::device ? device_tile
+          : request.keeps_block()             ? block
+                                              : tile};
 }
 
 void Courier::lend(Request& request, SealChange place, const VoxelBox& array, bool damaged) {
   const LoanId id = parts_.loans.lend(loan_for(request), parts_.now);
+  stop_loading(request);
   parts_.batches.answer(request,
                         {.offset = place.offset, .loan = Answer::Loan{id, place.seal, array, damaged}});
 }
@@ -239,7 +276,7 @@ std::size_t Courier::check_invariants() const {
       const bool has_slot = request.state == State::gathered && request.slot;
       charged[batch->account->id] += is_loading || has_slot ? batch->charge_bytes : 0;
       if (is_loading && allowances_of(request.purpose).borrows)
-        borrowed[batch->account->id] += request.level()->layout.charge_for(request.cell());
+        borrowed[batch->account->id] += loan_for(request).charge_bytes();
       holds += has_slot ? 1 : 0;
     }
     loading[width_class(batch->width)] += batch->charge_bytes > 0 ? batch->loading : 0;

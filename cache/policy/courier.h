@@ -8,6 +8,7 @@
 #include "cache/policy/batches.h"
 #include "cache/policy/counters.h"
 #include "cache/policy/deriver.h"
+#include "cache/policy/device_reads.h"
 #include "cache/policy/loans.h"
 
 namespace brickcache {
@@ -27,8 +28,11 @@ struct PolicyParts {
   Batches batches{plan};
   Reservation reservation{slots, accounts.leases()};
   HostTier host{plan};
-  Loans loans{plan, host};
-  Loader loader{plan, slots, host};
+  DeviceTier device{plan, host.packed};
+  DeviceReads device_reads{plan, host, device};
+  Loans loans{plan, host, device};
+  Shipper shipper{plan, host, device};
+  Loader loader{plan, slots, host, shipper};
   Deriver deriver{plan, loader, host.blocks};
   TimePoint now;
 };
@@ -48,6 +52,9 @@ class Courier {
 
   /// False if the brick was resident, and so no load has started.
   bool start(Request& request);
+
+  /// For a request that borrows a tile. False if the device does not take it now.
+  bool start_on_device(Request& request);
 
   /// Passes on what the loader, the tiles and the deriver have finished.
   void deliver();
@@ -72,6 +79,8 @@ class Courier {
 
   void receive(const Arrival& arrival);
   void receive(const TileArrival& arrival);
+  void receive(const DeviceReads::Arrived& arrival);
+  void begin_loading(Request& request);
   static Loans::Loan loan_for(const Request& request);
   void lend(Request& request, SealChange place, const VoxelBox& array, bool damaged);
   void stop_loading(Request& request);

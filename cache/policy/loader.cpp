@@ -12,6 +12,7 @@ constexpr std::uint64_t kMaxDirectBytes = 8 * kMiB;
 // A drawing client's own small uploads queue behind these, so they are shorter then.
 constexpr std::uint64_t kMaxDirectBytesWhileDrawing = 3 * kMiB;
 constexpr std::size_t kMaxDirectCopies = 128;
+constexpr std::uint64_t kMaxCuts = 512;
 
 // A stream of loads reuses these, and does not go to the allocator for each brick.
 constexpr std::size_t kMaxSpareLoads = 4096;
@@ -25,7 +26,8 @@ Loader::Load* Loader::find(const NodeKey& key) const {
 
 void Loader::join(Waiter& waiter, const SharedLevel& level, const Manner& manner) {
   Load* known = find(waiter.key);
-  if (known == nullptr) {
+  const bool is_new = known == nullptr;
+  if (is_new) {
     if (spare_loads_.empty()) spare_loads_.push_back(std::make_unique<Load>());
     known = spare_loads_.back().get();
     loads_.put(waiter.key, std::move(spare_loads_.back()));
@@ -34,7 +36,7 @@ void Loader::join(Waiter& waiter, const SharedLevel& level, const Manner& manner
     known->level = level;
     known->stage = Stage::reading;
     known->manner = manner;
-    known->holds_block = true;
+    known->cargo = nullptr;
   }
   Load& load = *known;
   if (load.stage != Stage::reading && is_done_on_host(waiter, load)) {
@@ -43,8 +45,21 @@ void Loader::join(Waiter& waiter, const SharedLevel& level, const Manner& manner
   }
   load.waiters.push_back(waiter);
   load.manner.merge(manner);
-  if (load.stage == Stage::reading) host_.placer.want(level, load.key.node, load.manner);
+  if (is_new && host_.blocks.want(level, load.key.node, manner)) return;
+  if (is_new) load.cargo = shipper_.want(level, load.key.node, manner);
+  if (load.cargo != nullptr && !shipper_.suits(*load.cargo, load.manner)) return use_block(load);
+  if (load.stage == Stage::reading && load.cargo == nullptr)
+    host_.placer.want(level, load.key.node, load.manner);
   if (load.stage == Stage::ready) ready_queue(load).put(load, load.manner.urgency);
+}
+
+/// Takes the load out of its cargo, unless its copy is in flight.
+void Loader::use_block(Load& load) {
+  if (load.stage == Stage::copying) return;
+  ready_queue(load).remove(load);
+  load.stage = Stage::reading;
+  shipper_.unwant(*std::exchange(load.cargo, nullptr), load.key.node);
+  host_.placer.want(load.level, load.key.node, load.manner);
 }
 
 void Loader::leave(Waiter& waiter) {
@@ -60,17 +75,21 @@ bool Loader::copying(const NodeKey& key) const {
 }
 
 bool Loader::collect() {
-  const std::vector<SettledBrick> settled = host_.collect();
+  std::vector<SettledBrick> settled = host_.collect();
+  std::vector<NodeKey> refused;
+  const bool moved = shipper_.collect(settled, refused);
+  for (const NodeKey& key : refused) use_block(*find(key));
   for (const SettledBrick& brick : settled) {
     Load& load = *find(brick.key);
     if (settle(load, brick)) ready_queue(load).put(load, load.manner.urgency);
   }
-  return !settled.empty();
+  return moved || !settled.empty() || !refused.empty();
 }
 
 /// Answers those who need no slot for the brick. False if that was everyone, and the load has ended.
 bool Loader::settle(Load& load, const SettledBrick& brick) {
-  if (!brick.error) load.level->record(brick.key.node, brick.zero, brick.range);
+  if (!brick.error && (load.cargo == nullptr || load.cargo->to_device || brick.zero))
+    load.level->record(brick.key.node, brick.zero, brick.range);
   if (brick.error || brick.zero) {
     end(load, {.zero = !brick.error, .error = brick.error});
     return false;
@@ -87,7 +106,7 @@ bool Loader::settle(Load& load, const SettledBrick& brick) {
 }
 
 bool Loader::is_done_on_host(const Waiter& waiter, const Load& load) {
-  if (waiter.keeps_block()) return load.holds_block;
+  if (waiter.keeps_block()) return load.cargo == nullptr;
   return !waiter.needs_slot() || (waiter.visible && !waiter.visible->overlaps(load.range));
 }
 
@@ -104,7 +123,8 @@ void Loader::end(Load& load, const Arrival& outcome) {
     arrivals_.emplace_back(outcome).waiter = waiter;
   });
   ready_queue(load).remove(load);
-  if (load.holds_block) host_.placer.unwant(*load.level, load.key.node);
+  load.cargo != nullptr ? shipper_.unwant(*load.cargo, load.key.node)
+                        : host_.placer.unwant(*load.level, load.key.node);
   load.level.reset();
   std::unique_ptr<Load> spare = loads_.take(load.key);
   if (spare_loads_.size() < kMaxSpareLoads) spare_loads_.push_back(std::move(spare));
@@ -123,7 +143,7 @@ std::vector<Loader::Load*> Loader::ready_in_block(const Load& first) {
   std::vector<Load*> loads;
   first.block->bricks.for_each([&](BrickCoord at) {
     Load* load = find({first.key.level, NodeId::of_brick(at)});
-    if (load != nullptr && load->stage == Stage::ready) loads.push_back(load);
+    if (load != nullptr && load->stage == Stage::ready && load->cargo == nullptr) loads.push_back(load);
   });
   return loads;
 }
@@ -138,7 +158,8 @@ std::vector<Loader::Load*> Loader::direct_run(const Load& first) {
   for (const auto& place : ready_queue(first)) {
     Load* load = place.entry;
     const bool may_go_whole = kernels_allowed_ && load->manner.bulk && load->block != first.block;
-    if (loads.size() == most || may_go_whole || place.urgency.priority != first.manner.urgency.priority)
+    if (loads.size() == most || may_go_whole || load->cargo != nullptr ||
+        place.urgency.priority != first.manner.urgency.priority)
       break;
     loads.push_back(load);
   }
@@ -147,26 +168,20 @@ std::vector<Loader::Load*> Loader::direct_run(const Load& first) {
 
 void Loader::allow_kernels(bool allowed) {
   kernels_allowed_ = allowed;
-  host_.placer.allow_sending(allowed);
+  shipper_.allow_kernels(allowed);
+  if (allowed || plan_.work_bytes == 0) return;
+  loads_.for_each([&](const auto& load) {
+    if (load->cargo != nullptr && load->cargo->to_device) use_block(*load);
+  });
 }
 
-bool Loader::start_uploads(std::vector<Upload>& uploads) {
+void Loader::start_uploads(std::vector<Upload>& uploads) {
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
-    if (!lanes_[lane].loads.empty()) continue;
+    if (!lanes_[lane].empty()) continue;
     const Load* first = most_urgent_ready();
-    const BlockToSend packed = host_.placer.next_to_send();
-    if (packed.block == nullptr || (first != nullptr && first->manner.urgency < packed.urgency)) {
-      if (first == nullptr) break;
-      uploads.push_back(start_plain(lane, *first));
-    } else if (packed.bricks > slots_.available(packed.block->contents.width)) {
-      // A plain block can give up its bricks a few at a time.
-      host_.placer.refuse_to_send();
-      return true;
-    } else if (!start_packed(lane, *packed.block, uploads)) {
-      return true;
-    }
+    if (first == nullptr) return;
+    uploads.push_back(first->cargo != nullptr ? start_cuts(lane, *first) : start_plain(lane, *first));
   }
-  return false;
 }
 
 Upload Loader::start_plain(std::size_t lane, const Load& first) {
@@ -181,25 +196,16 @@ Upload Loader::start_plain(std::size_t lane, const Load& first) {
   return start_copies(lane, std::move(loads), whole_block);
 }
 
-/// False if none of the block's bricks turned out to need a slot.
-bool Loader::start_packed(std::size_t lane, const PackedBlock& block, std::vector<Upload>& uploads) {
+/// The head of the ready queue, as far as it is in tiles on the device.
+Upload Loader::start_cuts(std::size_t lane, const Load& first) {
+  const std::uint64_t most = std::min(kMaxCuts, slots_.available(first.width()));
   std::vector<Load*> loads;
-  for (SettledBrick& brick : host_.placer.begin_sending()) {
-    Load& load = *find(brick.key);
-    load.holds_block = false;
-    brick.block = &block.contents.layout;
-    brick.block_offset = block.offset;
-    if (settle(load, brick)) loads.push_back(&load);
-  }
-  if (loads.empty()) {
-    host_.placer.end_sending(block.contents.key);
-    return false;
+  for (const auto& place : ready_queue(first)) {
+    if (loads.size() == most || place.entry->cargo == nullptr) break;
+    loads.push_back(place.entry);
   }
   counters_.packed_bricks += loads.size();
-  counters_.bytes += block.bytes;
-  lanes_[lane].packed_block = block.contents.key;
-  uploads.emplace_back(start_copies(lane, std::move(loads), true)).packed = block.sizes;
-  return true;
+  return start_copies(lane, std::move(loads), true);
 }
 
 Upload Loader::start_copies(std::size_t lane, std::vector<Load*> loads, bool whole_block) {
@@ -209,21 +215,23 @@ Upload Loader::start_copies(std::size_t lane, std::vector<Load*> loads, bool who
     ready_queue(*load).remove(*load);
     load->stage = Stage::copying;
     load->slot = slots_.take(load->key, upload.width, load->manner.scan);
-    const VoxelBox& block = load->block->box;
-    upload.copies.push_back({load->block_offset, block.shape(),
-                             plan_.brick.extent(load->key.node.coord()).lo - block.lo,
-                             slots_.offset(load->slot)});
+    const VoxelBox extent = plan_.brick.extent(load->key.node.coord());
+    if (load->cargo != nullptr) {
+      upload.from_tiles.push_back({load->cargo->set, extent, slots_.offset(load->slot)});
+    } else {
+      const VoxelBox& block = load->block->box;
+      upload.copies.push_back(
+          {load->block_offset, block.shape(), extent.lo - block.lo, slots_.offset(load->slot)});
+    }
   }
-  lanes_[lane].loads = std::move(loads);
+  lanes_[lane] = std::move(loads);
   return upload;
 }
 
 void Loader::finish_upload(std::size_t lane, const SharedError& error) {
-  const Lane done = std::exchange(lanes_[lane], {});
-  if (done.packed_block) host_.placer.end_sending(*done.packed_block);
-  for (Load* load : done.loads) {
+  for (Load* load : std::exchange(lanes_[lane], {})) {
     const SlotId slot = load->slot;
-    // Those who came for the plain block while the packed one was sent start again.
+    // Those who came for its block while it was cut from tiles start again.
     std::vector<Waiter*> again;
     load->waiters.remove_and_dispose_if([](const Waiter& waiter) { return waiter.keeps_block(); },
                                         [&](Waiter* waiter) { again.push_back(waiter); });
@@ -237,7 +245,7 @@ void Loader::finish_upload(std::size_t lane, const SharedError& error) {
 
 bool Loader::uploading(std::size_t width) const {
   return std::ranges::any_of(
-      lanes_, [&](const Lane& lane) { return !lane.loads.empty() && lane.loads.front()->width() == width; });
+      lanes_, [&](const auto& lane) { return !lane.empty() && lane.front()->width() == width; });
 }
 
 std::size_t Loader::ready_bricks() const {
@@ -248,7 +256,7 @@ std::size_t Loader::ready_bricks() const {
 
 std::size_t Loader::copying_bricks() const {
   std::size_t bricks = 0;
-  for (const Lane& lane : lanes_) bricks += lane.loads.size();
+  for (const auto& lane : lanes_) bricks += lane.size();
   return bricks;
 }
 
@@ -263,10 +271,9 @@ Waiter* Loader::starved() {
   return nullptr;
 }
 
-std::size_t Loader::check_invariants(std::size_t wanted_on_host) const {
+std::size_t Loader::check_invariants(std::size_t wanted) const {
   std::size_t ready = 0;
   std::size_t copying = 0;
-  std::size_t sent = 0;
   loads_.for_each([&](const auto& owner) {
     const Load& load = *owner;
     const NodeKey& key = load.key;
@@ -279,10 +286,9 @@ std::size_t Loader::check_invariants(std::size_t wanted_on_host) const {
               "nobody waits for a resident brick");
     ready += load.place ? 1 : 0;
     copying += is_copying ? 1 : 0;
-    sent += load.holds_block ? 0 : 1;
   });
   invariant(ready == ready_bricks() && copying == copying_bricks(), "the load totals add up");
-  invariant(loads_.size() - sent == wanted_on_host, "each load holds its block");
+  invariant(loads_.size() == wanted, "each load holds its block or its cargo");
   return copying;
 }
 

@@ -1,8 +1,7 @@
 // Takes bricks from the file to a slot. Everyone who wants a brick shares its one load.
 //
 // Invariants:
-// - A load holds its block from start to end, and its slot from the start of the copy. A block that is sent
-//   packed is held by its lane instead.
+// - A load holds its block or its cargo from start to end, and its slot from the start of the copy.
 // - A slot is taken only for a brick that has been read and is not zero. So zero bricks, failed bricks
 //   and slow files evict nothing.
 // - A load that nobody waits for ends at once, unless its copy is in flight.
@@ -16,7 +15,7 @@
 
 #include "cache/model/read_job.h"
 #include "cache/model/upload.h"
-#include "cache/policy/tiers/host_tier.h"
+#include "cache/policy/shipper.h"
 #include "cache/policy/tiers/slot_pool.h"
 
 namespace brickcache {
@@ -41,7 +40,8 @@ struct UploadCounters {
 
 class Loader {
  public:
-  Loader(const MemoryPlan& plan, SlotPool& slots, HostTier& host) : plan_(plan), slots_(slots), host_(host) {}
+  Loader(const MemoryPlan& plan, SlotPool& slots, HostTier& host, Shipper& shipper)
+      : plan_(plan), slots_(slots), host_(host), shipper_(shipper) {}
 
   /// Requires that the brick is not resident, if the waiter needs a slot. A bulk manner allows the
   /// whole-block path.
@@ -62,11 +62,11 @@ class Loader {
   /// Moves on the loads whose bricks have been read. False if there were none.
   bool collect();
 
-  /// Without kernels, nothing is cut or unpacked on the device.
+  /// Without kernels, nothing is decoded or cut on the device.
   void allow_kernels(bool allowed);
 
-  /// Starts the most urgent copies on the free lanes. True if `collect` has something new to do.
-  bool start_uploads(std::vector<Upload>& uploads);
+  /// Starts the most urgent copies on the free lanes.
+  void start_uploads(std::vector<Upload>& uploads);
   /// With an error, nothing is believed of the lane's slots, and their bricks fail.
   void finish_upload(std::size_t lane, const SharedError& error);
 
@@ -83,12 +83,12 @@ class Loader {
   const UploadCounters& counters() const { return counters_; }
 
   /// Returns how many slots the copies in flight hold.
-  std::size_t check_invariants(std::size_t wanted_on_host) const;
+  std::size_t check_invariants(std::size_t wanted) const;
 
  private:
   enum class Stage : std::uint8_t {
-    reading,  ///< Its block is being placed or filled.
-    ready,    ///< It is whole in its block, and waits for a lane and a slot.
+    reading,  ///< Its block is being placed or filled, or its cargo is under way.
+    ready,    ///< It is whole in its block or its tiles, and waits for a lane and a slot.
     copying,  ///< It has a slot, and a lane is writing it.
   };
 
@@ -102,20 +102,16 @@ class Loader {
     std::uint64_t block_offset = 0;
     ValueRange range;
     SlotId slot{};
-    bool holds_block = true;
+    Shipper::Cargo* cargo = nullptr;  // In place of a block.
     UrgencyQueue<Load>::Place place;
 
     std::size_t width() const { return level->layout.width(); }
   };
 
-  struct Lane {
-    std::vector<Load*> loads;
-    std::optional<NodeKey> packed_block;
-  };
-
   Load* find(const NodeKey& key) const;
   bool settle(Load& load, const SettledBrick& brick);
-  bool start_packed(std::size_t lane, const PackedBlock& block, std::vector<Upload>& uploads);
+  void use_block(Load& load);
+  Upload start_cuts(std::size_t lane, const Load& first);
   Upload start_plain(std::size_t lane, const Load& first);
   UrgencyQueue<Load>& ready_queue(const Load& load) { return ready_[width_class(load.width())]; }
   Load* most_urgent_ready();
@@ -129,10 +125,11 @@ class Loader {
   MemoryPlan plan_;
   SlotPool& slots_;
   HostTier& host_;
+  Shipper& shipper_;
   BrickMap<std::unique_ptr<Load>> loads_;
   std::vector<std::unique_ptr<Load>> spare_loads_;
   std::array<UrgencyQueue<Load>, kWidthClasses> ready_;
-  std::array<Lane, kLanes> lanes_;
+  std::array<std::vector<Load*>, kLanes> lanes_;
   bool kernels_allowed_ = true;
   std::vector<Arrival> arrivals_;
   UploadCounters counters_;

@@ -13,13 +13,15 @@ bool Loans::has_room(ClientId client, std::uint64_t bytes, bool reserve) const {
 }
 
 LoanId Loans::lend(Loan loan, TimePoint now) {
-  charge(loan.client, loan.level->layout.charge_for(loan.cell));
+  charge(loan.client, loan.charge_bytes());
   return loans_.emplace_hint(loans_.end(), LoanId{++last_id_}, Entry{std::move(loan), now + kLoanTerm})
       ->first;
 }
 
 void Loans::let_go(const Loan& loan) {
-  if (loan.of_block) {
+  if (loan.kind == Kind::device_tile) {
+    device_.take_back({loan.level->id, loan.cell});
+  } else if (loan.kind == Kind::block) {
     host_.blocks.unpin(*loan.level, NodeId::of_brick(loan.level->layout.brick().covering(loan.cell).lo));
   } else {
     host_.tiles.let_go(loan.level->id, loan.cell);
@@ -29,7 +31,7 @@ void Loans::let_go(const Loan& loan) {
 Loans::Entries::iterator Loans::end(Entries::iterator entry) {
   const Loan& loan = entry->second;
   if (entry->first >= first_held_) let_go(loan);
-  refund(loan.client, loan.level->layout.charge_for(loan.cell));
+  refund(loan.client, loan.charge_bytes());
   return loans_.erase(entry);
 }
 
@@ -61,8 +63,9 @@ std::optional<TimePoint> Loans::next_deadline() const {
 Loans::Totals Loans::totals() const {
   Totals totals;
   for (const auto& [id, loan] : loans_) {
-    totals.held_tiles += id >= first_held_ && !loan.of_block ? 1 : 0;
-    totals.bytes[loan.client] += loan.level->layout.charge_for(loan.cell);
+    totals.held_tiles += id >= first_held_ && loan.kind == Kind::tile ? 1 : 0;
+    totals.held_device_tiles += id >= first_held_ && loan.kind == Kind::device_tile ? 1 : 0;
+    totals.bytes[loan.client] += loan.charge_bytes();
   }
   return totals;
 }

@@ -9,6 +9,7 @@
 #include <map>
 #include <span>
 
+#include "cache/policy/tiers/device_tier.h"
 #include "cache/policy/tiers/host_tier.h"
 
 namespace brickcache {
@@ -17,14 +18,22 @@ inline constexpr std::chrono::seconds kLoanTerm{1};
 
 class Loans {
  public:
+  enum class Kind : std::uint8_t { tile, block, device_tile };
+
   struct Loan {
     ClientId client{};
     SharedLevel level;
     VoxelBox cell;  ///< A tile, or the core of a brick in its block.
-    bool of_block = false;
+    Kind kind = Kind::tile;
+
+    /// A tile on the device takes none of the host pool, but there must be an end to their records too.
+    std::uint64_t charge_bytes() const {
+      return level->layout.charge_for(cell) / (kind == Kind::device_tile ? 16 : 1);
+    }
   };
 
-  Loans(const MemoryPlan& plan, HostTier& host) : limit_bytes_(plan.pool.bytes() / 4), host_(host) {}
+  Loans(const MemoryPlan& plan, HostTier& host, DeviceTier& device)
+      : limit_bytes_(plan.pool.bytes() / 4), host_(host), device_(device) {}
 
   // A client is also charged for what is being read for it.
   // Its `reserve` is as large again.
@@ -48,6 +57,7 @@ class Loans {
 
   struct Totals {
     std::size_t held_tiles = 0;
+    std::size_t held_device_tiles = 0;
     std::map<ClientId, std::uint64_t> bytes;
   };
   Totals totals() const;
@@ -63,6 +73,7 @@ class Loans {
 
   std::uint64_t limit_bytes_;
   HostTier& host_;
+  DeviceTier& device_;
   Entries loans_;         // Oldest first.
   LoanId first_held_{1};  // The terms of those before it have ended.
   std::uint64_t last_id_ = 0;

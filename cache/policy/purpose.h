@@ -46,11 +46,12 @@ constexpr Allowances allowances_of(Purpose purpose) {
 /// How a brick is wanted by all who want it. Each flag holds only if it does for every one of them.
 struct Manner {
   Urgency urgency;
-  bool bulk = true;       ///< It is reported together with the other wanted bricks of its block.
-  bool scan = true;       ///< It is passed over once.
-  bool stocking = true;   ///< It is a preload to the host, which waits for others to be packed.
-  bool for_slot = true;   ///< It is on its way to a slot, and need never be plain on the host.
-  bool promotion = true;  ///< Its voxels are on the host as tiles, so its block is not kept.
+  bool bulk = true;               ///< It is reported together with the other wanted bricks of its block.
+  bool scan = true;               ///< It is passed over once.
+  bool stocking = true;           ///< It is a preload to the host, which may leave its tiles packed.
+  bool for_slot = true;           ///< It is on its way to a slot, and needs no block.
+  bool promotion = true;          ///< Its voxels are on the host as tiles, so its block is not kept.
+  std::uint64_t batch_bytes = 0;  ///< That the largest of their batches may have under way.
 
   static Manner of(Purpose purpose, bool bulk, Urgency urgency) {
     const Allowances allowed = allowances_of(purpose);
@@ -69,6 +70,7 @@ struct Manner {
     stocking = stocking && other.stocking;
     for_slot = for_slot && other.for_slot;
     promotion = promotion && other.promotion;
+    batch_bytes = std::max(batch_bytes, other.batch_bytes);
   }
 };
 

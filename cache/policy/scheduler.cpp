@@ -21,6 +21,7 @@ void Scheduler::remove_client(ClientId id) {
 void Scheduler::set_interactive(ClientId id, bool interactive) {
   parts_.accounts.set_interactive(id, interactive);
   parts_.loader.allow_kernels(parts_.accounts.interactive() == 0);
+  parts_.device_reads.allow_kernels(parts_.accounts.interactive() == 0);
 }
 
 void Scheduler::submit(ClientId client, BatchId id, BatchOrder order) {
@@ -66,6 +67,7 @@ Evicted Scheduler::evict(const LevelFilter& chosen, bool gpu_only) {
   };
   Evicted evicted{parts_.slots.used_bytes(), host_bytes()};
   evicted.held_bricks = parts_.slots.evict_all(chosen);
+  parts_.device.evict_all(chosen);
   if (!gpu_only) parts_.host.evict_all(chosen);
   evicted.gpu_bytes -= parts_.slots.used_bytes();
   evicted.host_bytes -= host_bytes();
@@ -93,19 +95,21 @@ Work Scheduler::advance(TimePoint now) {
   parts_.now = now;
   guard_working_sets();
   parts_.loans.end_due_terms(now);
-  if (parts_.host.tiles.shares().set_time(now)) reconsider_ = true;
+  if (parts_.host.shares.set_time(now)) reconsider_ = true;
   if (parts_.reservation.end_if_due(now)) reconsider_ = true;
   Work work;
   admission_.begin_turn();
   while (step(work)) {
   }
-  parts_.host.dispatch(work.reads, work.packs);
+  parts_.shipper.dispatch(work.decodes);
+  const bool refused = parts_.host.dispatch(work.reads);
   parts_.deriver.dispatch(work.derives);
   work.seals = parts_.host.seals.take_changes();
+  parts_.device.add_seal_changes(work.seals);
   work.replies = parts_.batches.take_replies();
   work.replies.insert(work.replies.begin(), replies_.begin(), replies_.end());
   replies_.clear();
-  reconsider_ = work.more = admission_.end_turn();
+  reconsider_ = work.more = admission_.end_turn() || refused;
   return work;
 }
 
@@ -118,8 +122,7 @@ bool Scheduler::step(Work& work) {
   courier_.deliver();
   moved = parts_.deriver.advance() || moved;
   courier_.deliver();
-  moved = parts_.loader.start_uploads(work.uploads) || moved;
-  courier_.deliver();
+  parts_.loader.start_uploads(work.uploads);
   if (Waiter* starved = parts_.loader.starved()) courier_.step_back(*static_cast<Request*>(starved)->batch);
   // Last, so that a batch with no time to wait still gets the bricks that are resident.
   for (const auto& [deadline, batch] : parts_.batches.by_deadline()) {
@@ -146,11 +149,11 @@ std::optional<TimePoint> Scheduler::next_deadline() const {
   const TimePoint never = TimePoint::max();
   return std::min({deadlines.begin()->first, parts_.reservation.deadline().value_or(never),
                    parts_.loans.next_deadline().value_or(never),
-                   parts_.host.tiles.shares().when_next_is_slow().value_or(never)});
+                   parts_.host.shares.when_next_is_slow().value_or(never)});
 }
 
 std::uint64_t Scheduler::wanted_ready_bytes() const {
-  return parts_.host.placer.wanted_ready_bytes(parts_.batches.streams() > 0);
+  return parts_.host.ready.wanted_bytes(parts_.batches.streams() > 0);
 }
 
 std::vector<ClientUsage> Scheduler::client_usage() const {
@@ -167,9 +170,11 @@ Stage Scheduler::holding_stage() const {
   if (parts_.batches.open_requests() == 0) return Stage::idle;
   const bool copying = parts_.loader.copying_bricks() > 0;
   if (copying && parts_.loader.ready_bricks() > 0) return Stage::uploading;
+  if (parts_.device.decoding()) return Stage::uploading;
+  if (parts_.host.packed.jobs() > 0)
+    return parts_.host.packed.stocking() > 0 ? Stage::packing : Stage::reading;
   if (parts_.host.tiles.jobs() > 0) return Stage::reading;
   if (parts_.deriver.jobs() > 0) return Stage::deriving;
-  if (parts_.host.packed.jobs() > 0) return Stage::packing;
   return copying ? Stage::uploading : Stage::leases;
 }
 
@@ -181,6 +186,12 @@ CacheCounters Scheduler::counters() const {
   all.tiles = parts_.host.tiles.counters();
   all.packed = parts_.host.packed.counters();
   all.uploads = parts_.loader.counters();
+  all.host.hits += parts_.shipper.counters().hits;
+  all.host.misses += parts_.shipper.counters().misses;
+  all.decoding = parts_.device.counters();
+  all.decoding.cpu_bytes = parts_.host.tiles.decoded_bytes() + all.packed.decoded_bytes;
+  all.tiles.misses += all.decoding.gpu_tiles + all.packed.decodes;
+  all.uploads.bytes += all.decoding.sent_bytes;
   all.resident_bricks = parts_.slots.bricks();
   all.derived_chunks = parts_.deriver.chunks_built();
   all.leases = parts_.accounts.leases().size();
@@ -190,16 +201,20 @@ CacheCounters Scheduler::counters() const {
   all.open_requests = parts_.batches.open_requests();
   const std::uint64_t uploading = parts_.loader.ready_bricks() + parts_.loader.copying_bricks();
   all.queues = {parts_.batches.line().size(), parts_.loader.loads() - uploading, parts_.deriver.tasks(),
-                parts_.host.packed.jobs(), uploading};
+                parts_.host.packed.stocking(), uploading};
   return all;
 }
 
 void Scheduler::check_invariants() const {
   const auto [wanted_bricks, held_tiles] = parts_.host.check_invariants();
   invariant(held_tiles == parts_.loans.totals().held_tiles, "each hold on a tile is a loan in its term");
+  const auto [shipped_bricks, claimed_tiles] = parts_.shipper.check_invariants();
+  invariant(claimed_tiles + parts_.device_reads.size() + parts_.loans.totals().held_device_tiles ==
+                parts_.device.check_invariants(),
+            "each hold on a device's tile is a claim or a loan");
   parts_.deriver.check_invariants();
   parts_.batches.check_invariants();
-  invariant(parts_.loader.check_invariants(wanted_bricks) + parts_.accounts.leases().size() +
+  invariant(parts_.loader.check_invariants(wanted_bricks + shipped_bricks) + parts_.accounts.leases().size() +
                     courier_.check_invariants() ==
                 parts_.slots.check_invariants(),
             "each hold on a slot is a lease, a gathered brick or a copy");

@@ -16,7 +16,7 @@ struct Work {
   std::vector<SealChange> seals;  ///< These come first.
   std::vector<ReadJob> reads;
   std::vector<DeriveJob> derives;
-  std::vector<PackJob> packs;
+  std::vector<DecodeJob> decodes;
   std::vector<Upload> uploads;
   std::vector<Reply> replies;
   bool more = false;  ///< Call `advance` again soon, even if nothing happens.
@@ -35,7 +35,7 @@ class Scheduler {
   /// Ends the client's leases too.
   void remove_client(ClientId id);
 
-  /// While any client is interactive, nothing is cut on the GPU.
+  /// While any client is interactive, nothing is decoded or cut on the GPU.
   void set_interactive(ClientId id, bool interactive);
 
   /// Throws as `Batches::add` does.
@@ -54,9 +54,7 @@ class Scheduler {
   void take_back(ClientId client, std::span<const std::uint64_t> loans, std::span<const SealChange> used);
 
   void finish_read(JobId id, ReadResult result, TimePoint now);
-  void finish_packing(JobId id, PackedSizes sizes) {
-    parts_.host.placer.finish_packing(id, std::move(sizes));
-  }
+  void finish_decode(std::size_t lane, const DecodeResult& result) { parts_.shipper.finish(lane, result); }
   void finish_upload(std::size_t lane, const SharedError& error = {});
   void finish_derive(JobId id, const DeriveResult& result);
 
@@ -64,10 +62,10 @@ class Scheduler {
   Evicted evict(const LevelFilter& chosen, bool gpu_only);
 
   /// Of those that the plan has readers for.
-  void use_cores(std::size_t cores) { parts_.host.tiles.shares().use_cores(cores); }
+  void use_cores(std::size_t cores) { parts_.host.shares.use_cores(cores); }
 
   /// So much of the host pool, from its start, has its pages and is pinned. By default all of it.
-  void set_ready_bytes(std::uint64_t bytes) { parts_.host.placer.set_ready_bytes(bytes); }
+  void set_ready_bytes(std::uint64_t bytes) { parts_.host.ready.set_bytes(bytes); }
 
   std::uint64_t wanted_ready_bytes() const;
 

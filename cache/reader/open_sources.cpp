@@ -85,7 +85,7 @@ OpenSources::Entry& OpenSources::look(const SourceRef& wanted) {
 }
 
 OpenSources::Entry& OpenSources::find(const ReaderTask& task) {
-  SharedListing listing = std::exchange(offered_, nullptr);
+  const auto [listed, listing] = std::exchange(offered_, {});
   const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
     return entry.ref.fingerprint == task.source.fingerprint && entry.ref == task.source;
   });
@@ -93,7 +93,7 @@ OpenSources::Entry& OpenSources::find(const ReaderTask& task) {
     use(found);
   } else {
     try {
-      open(task.source, false, std::move(listing));
+      open(task.source, false, listed == task.source.fingerprint ? listing : nullptr);
     } catch (const Error& error) {
       // It opened before. Only a server, or the system, can fail without a change.
       if (is_url(task.source.spec.path) || error.code() == ErrorCode::system || scratch_.unpacked) throw;

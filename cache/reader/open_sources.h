@@ -31,8 +31,8 @@ class OpenSources {
   /// The state that the task names. Throws `changed` if the files are known to be in another.
   Entry& find(const ReaderTask& task);
 
-  /// For the next `find` that has to open its source.
-  void offer(SharedListing listing) { offered_ = std::move(listing); }
+  /// For the next `find`, if that has to open this volume.
+  void offer(Fingerprint volume, SharedListing listing) { offered_ = {volume, std::move(listing)}; }
 
   void forget(const SourceRef& ref);
   void forget_idle();
@@ -50,7 +50,7 @@ class OpenSources {
   std::uint64_t heap_bytes_;
   std::size_t most_entries_;
   std::list<Entry> entries_;  // Most recently used first.
-  SharedListing offered_;
+  std::pair<Fingerprint, SharedListing> offered_;
 };
 
 }  // namespace brickcache

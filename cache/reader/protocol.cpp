@@ -88,26 +88,47 @@ reading::AdoptT to_wire(const Task::Adopt& order) {
   return {{}, order.listing};
 }
 
+std::unique_ptr<reading::PackedSize> to_wire(const PackedSize& size) {
+  return boxed(reading::PackedSize(size.bytes, size.decoded_bytes, size.streams, size.kinds));
+}
+
+PackedSize from_wire(const reading::PackedSize& in) {
+  return {in.bytes(), in.decoded_bytes(), in.streams(), in.kinds()};
+}
+
 reading::ReadT to_wire(const Task::Read& order) {
   reading::ReadT out;
   out.workspace_offset = order.workspace.offset;
   out.workspace_bytes = order.workspace.bytes;
+  if (order.pack) out.pack = static_cast<std::uint8_t>(*order.pack);
+  out.type = static_cast<std::uint8_t>(order.type);
+  out.shape = boxed(to_wire(order.shape));
   for (const TileStep& step : order.steps) {
     reading::StepT& packed = *out.steps.emplace_back(boxed(reading::StepT()));
     packed.box = boxed(to_wire(step.box));
     packed.offset = step.offset;
     packed.decode = step.decode;
     packed.keep = step.keep;
+    if (step.packed) {
+      packed.packed_offset = step.packed->offset;
+      packed.packed = to_wire(step.packed->size);
+    }
     for (const BlockPlace& block : step.blocks) packed.blocks.emplace_back(block.offset, to_wire(block.box));
   }
   return out;
 }
 
 Task::Read from_wire(const reading::ReadT& in) {
-  Task::Read order{{}, {in.workspace_offset, in.workspace_bytes}};
+  Task::Read order{{},
+                   {in.workspace_offset, in.workspace_bytes},
+                   {},
+                   static_cast<VoxelType>(in.type),
+                   from_wire(*in.shape)};
+  if (in.pack) order.pack = static_cast<PackAs>(*in.pack);
   for (const auto& packed : in.steps) {
     TileStep& step = order.steps.emplace_back(
         TileStep{from_wire(*packed->box), packed->offset, packed->decode, {}, packed->keep});
+    if (packed->packed) step.packed = {packed->packed_offset, from_wire(*packed->packed)};
     for (const reading::Block& block : packed->blocks)
       step.blocks.push_back({block.offset(), from_wire(block.box())});
   }
@@ -173,6 +194,7 @@ reading::DescribedT to_wire(const Outcome::Described& volume) {
   out.lazy = volume.lazy;
   out.sparse_levels = volume.sparse_levels;
   out.to_watch = volume.to_watch;
+  out.stream_bytes = volume.stream_bytes;
   return out;
 }
 
@@ -184,7 +206,8 @@ Outcome::Described from_wire(const reading::DescribedT& in) {
           in.lazy,
           in.listing,
           in.sparse_levels,
-          in.to_watch};
+          in.to_watch,
+          in.stream_bytes};
 }
 
 reading::SurveyedT to_wire(const Outcome::Surveyed& surveyed) {
@@ -205,6 +228,7 @@ reading::StepsT to_wire(const Outcome::Steps& steps) {
   for (const StepResult& step : steps) {
     reading::StepResultT& packed = *out.steps.emplace_back(boxed(reading::StepResultT()));
     packed.zero = step.zero;
+    if (step.packed) packed.packed = to_wire(*step.packed);
     for (const Damage& damage : step.damage) {
       reading::DamageT& entry = *packed.damage.emplace_back(boxed(reading::DamageT()));
       entry.box = boxed(to_wire(damage.box));
@@ -224,6 +248,7 @@ Outcome::Steps from_wire(const reading::StepsT& in) {
   for (const auto& packed : in.steps) {
     StepResult& step = steps.emplace_back();
     step.zero = packed->zero;
+    if (packed->packed) step.packed = from_wire(*packed->packed);
     for (const auto& damage : packed->damage) {
       step.damage.push_back({from_wire(*damage->box), std::make_shared<Error>(from_wire(*damage->failure))});
     }

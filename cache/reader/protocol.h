@@ -52,6 +52,11 @@ struct ReaderTask {
   struct Read {
     std::vector<TileStep> steps;
     ArenaSpan workspace{};
+    std::optional<PackAs> pack{};
+
+    // Of the level, so that packed tiles need no file.
+    VoxelType type = VoxelType::uint8;
+    VoxelCoord shape{};
   };
 
   /// Look for the brick's entry or, with inputs, build it.
@@ -90,7 +95,8 @@ struct ReaderOutcome {
     bool lazy = false;
     std::string listing{};  ///< See `Listing`.
     std::vector<std::uint16_t> sparse_levels{};
-    std::vector<std::string> to_watch{};  ///< See `MemoryFiles`.
+    std::vector<std::string> to_watch{};        ///< See `MemoryFiles`.
+    std::vector<std::uint32_t> stream_bytes{};  ///< For each level.
   };
 
   struct Listed {

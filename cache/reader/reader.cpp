@@ -7,8 +7,10 @@
 #include <unordered_set>
 
 #include "cache/reader/derived_chunks.h"
+#include "cache/reader/pack.h"
 #include "cache/reader/paste.h"
 #include "cache/reader/preview.h"
+#include "cache/reader/unpack.h"
 #include "proto/byte_size.h"
 #include "util/handle.h"
 
@@ -56,8 +58,8 @@ ReaderOutcome Reader::run(const ReaderTask& task) {
   return {ReaderOutcome::Failed{failure}};
 }
 
-ReaderOutcome Reader::carry_out(const ReaderTask& /*task*/, const ReaderTask::Adopt& order) {
-  sources_.offer(std::make_shared<Listing>(order.listing));
+ReaderOutcome Reader::carry_out(const ReaderTask& task, const ReaderTask::Adopt& order) {
+  sources_.offer(task.source.fingerprint, std::make_shared<Listing>(order.listing));
   return {ReaderOutcome::Done()};
 }
 
@@ -90,6 +92,8 @@ ReaderOutcome Reader::carry_out(const ReaderTask& task, ReaderTask::Open /*order
       listing && listing->bytes().size() < kMaxListedBytes / 2)
     described.listing = listing->bytes();
   for (std::size_t level = 0; level < fresh.source.levels.size(); ++level) {
+    described.stream_bytes.push_back(
+        static_cast<std::uint32_t>(std::min(fresh.source.levels[level]->stream_bytes, kMaxChunkBytes)));
     if (fresh.source.levels[level]->may_be_sparse())
       described.sparse_levels.push_back(static_cast<std::uint16_t>(level));
   }
@@ -138,28 +142,36 @@ ReaderOutcome Reader::carry_out(const ReaderTask& task, ReaderTask::Survey /*ord
 
 ReaderOutcome Reader::carry_out(const ReaderTask& task, const ReaderTask::Read& order) {
   if (task.derived) return {read_derived(task, order, *task.derived)};
-  OpenSources::Entry& open = sources_.find(task);
   std::vector<VoxelBox> tiles;
   for (const TileStep& step : order.steps) {
-    if (step.decode) tiles.push_back(step.box);
+    if (step.decode && !step.packed) tiles.push_back(step.box);
   }
-  Array& array = *open.source.levels.at(task.level);
+  // Tiles that are in the arena need no file.
+  OpenSources::Entry* open = tiles.empty() ? nullptr : &sources_.find(task);
+  const Bytes room = arena_.subspan(order.workspace.offset, order.workspace.bytes);
   std::optional<Workspace> workspace;
-  if (order.workspace.bytes > 0 || array.level.chunk_bytes > limits_.chunk_bytes)
-    workspace.emplace(arena_.subspan(order.workspace.offset, order.workspace.bytes));
-  // What the array has fetched and not used may lie in the workspace.
-  const Handle<Array*> prepared(&array, [](Array* done) { done->prepare({}); });
-  array.prepare(tiles);
+  Handle<Array*> prepared;
   ReaderOutcome::Steps results;
-  for (const TileStep& step : order.steps) results.push_back(read_step(task, open, step));
-  open.files.require_unchanged();
-  return {std::move(results), open.files.take_used()};
+  if (open != nullptr) {
+    Array& array = *open->source.levels.at(task.level);
+    if (!order.pack && (!room.empty() || array.level.chunk_bytes > limits_.chunk_bytes))
+      workspace.emplace(room);
+    // What the array has fetched and not used may lie in the workspace.
+    prepared = {&array, [](Array* done) { done->prepare({}); }};
+    array.prepare(tiles);
+    if (order.pack) results = pack_tiles(array, tiles, *order.pack, room);
+  }
+  for (const TileStep& step : std::span(order.steps).subspan(results.size()))
+    results.push_back(read_step(task, order, step, open));
+  if (open == nullptr) return {std::move(results)};
+  open->files.require_unchanged();
+  return {std::move(results), open->files.take_used()};
 }
 
-StepResult Reader::read_step(const ReaderTask& task, OpenSources::Entry& open, const TileStep& step) {
-  Array& source = *open.source.levels[task.level];
-  const VoxelType type = source.stored.type;
-  const VoxelBox volume = source.level.box();
+StepResult Reader::read_step(const ReaderTask& task, const ReaderTask::Read& order, const TileStep& step,
+                             OpenSources::Entry*& open) {
+  const VoxelType type = order.type;
+  const VoxelBox volume{{}, order.shape};
   std::byte* const in_arena = &arena_[step.offset];
   VoxelView tile{in_arena, step.box, width_of(type)};
   const bool own = step.decode && !step.blocks.empty() && tile.bytes() <= kMaxOwnTileBytes;
@@ -168,14 +180,21 @@ StepResult Reader::read_step(const ReaderTask& task, OpenSources::Entry& open, c
     tile.data = own_tile_.data();
   }
   StepResult result;
-  const bool shuffled = own && source.read_shuffled(tile);
-  if (step.decode && !shuffled) result.damage = source.read(tile);
+  const bool from_file =
+      step.decode && !(step.packed && unpack_tile(&arena_[step.packed->offset], step.packed->size, tile));
+  bool shuffled = false;
+  if (from_file) {
+    if (open == nullptr) open = &sources_.find(task);
+    Array& source = *open->source.levels.at(task.level);
+    shuffled = own && source.read_shuffled(tile);
+    if (!shuffled) result.damage = source.read(tile);
+  }
   if (step.blocks.empty()) {
     result.zero = all_zero(tile.as_const(), tile.box);
     return result;
   }
   // Before the paste: nothing from a changed file may reach a block.
-  if (step.decode) open.files.require_unchanged();
+  if (from_file) open->files.require_unchanged();
 
   std::vector<VoxelView> blocks;
   blocks.reserve(step.blocks.size());

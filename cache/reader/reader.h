@@ -37,7 +37,8 @@ class Reader {
   ReaderOutcome carry_out(const ReaderTask& task, const ReaderTask::Read& order);
   ReaderOutcome carry_out(const ReaderTask& task, const ReaderTask::Derive& order);
   ReaderOutcome carry_out(const ReaderTask& task, const ReaderTask::Adopt& order);
-  StepResult read_step(const ReaderTask& task, OpenSources::Entry& open, const TileStep& step);
+  StepResult read_step(const ReaderTask& task, const ReaderTask::Read& order, const TileStep& step,
+                       OpenSources::Entry*& open);
   ReaderOutcome::Steps read_derived(const ReaderTask& task, const ReaderTask::Read& order,
                                     const DerivedLevel& level);
   LevelStore store_of(const ReaderTask& task) const { return {scratch_.cache, task.source, task.brick}; }

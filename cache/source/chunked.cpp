@@ -64,12 +64,19 @@ void gather_voxels(const std::byte* first, VoxelCoord strides, const VoxelView& 
   });
 }
 
+std::uint64_t offset_in_chunk(const StoredIndex& chunk_shape, const StoredIndex& strides, const Axes& axes,
+                              VoxelCoord voxel) {
+  const StoredIndex place = axes.position(voxel);
+  std::uint64_t offset = 0;
+  for (std::size_t i = 0; i < place.size(); ++i) offset += place[i] % chunk_shape[i] * strides[i];
+  return offset;
+}
+
 void copy_from_chunk(const std::byte* decoded, const StoredIndex& chunk_shape, const StoredIndex& strides,
                      const Axes& axes, const VoxelBox& chunk, const VoxelView& tile) {
   const VoxelBox region = chunk & tile.box;
-  const StoredIndex first = axes.position(region.lo);
-  for (std::size_t i = 0; i < first.size(); ++i) decoded += first[i] % chunk_shape[i] * strides[i];
-  gather_voxels(decoded, axes.spatial(strides, 0), tile, region);
+  gather_voxels(decoded + offset_in_chunk(chunk_shape, strides, axes, region.lo), axes.spatial(strides, 0),
+                tile, region);
 }
 
 void paste_pixels(VoxelCoord extent, std::size_t samples, std::size_t sample,

@@ -21,6 +21,10 @@ std::uint64_t bytes_in(const StoredIndex& shape, std::size_t width);
 /// apart.
 void gather_voxels(const std::byte* first, VoxelCoord strides, const VoxelView& tile, const VoxelBox& region);
 
+/// Where a voxel lies in its decoded chunk.
+std::uint64_t offset_in_chunk(const StoredIndex& chunk_shape, const StoredIndex& strides, const Axes& axes,
+                              VoxelCoord voxel);
+
 /// Copies a decoded chunk's part of the tile. The chunk may hold other time points and channels, even between
 /// neighbouring voxels.
 void copy_from_chunk(const std::byte* decoded, const StoredIndex& chunk_shape, const StoredIndex& strides,

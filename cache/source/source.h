@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "cache/codec/tile_packer.h"
 #include "cache/model/read_job.h"
 #include "cache/model/stored_type.h"
 #include "cache/store/files.h"
@@ -32,6 +33,9 @@ class Array {
   /// anything is amiss: `read` then tells.
   virtual bool read_shuffled(const VoxelView& /*tile*/) { return false; }
 
+  /// Gives the packer the tile's chunks as they are stored. If that is false or throws, `read` must do.
+  virtual bool hand_over(const VoxelBox& /*tile*/, TilePacker& /*packer*/) { return false; }
+
   /// These tiles are about to be read.
   virtual void prepare(std::span<const VoxelBox> /*tiles*/) {}
 
@@ -44,6 +48,7 @@ class Array {
   StoredType stored;
   LevelInfo level;
   std::string codec = "none";
+  std::uint64_t stream_bytes = 0;  ///< As a `Level`'s.
 };
 
 struct Source {

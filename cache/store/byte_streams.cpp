@@ -53,7 +53,7 @@ class BytesInMemory final : public ByteStream {
   void read(std::uint64_t offset, Bytes out) override {
     ConstBytes rest = bytes_;
     take_bytes(rest, offset);
-    std::ranges::copy(take_bytes(rest, out.size()), out.begin());
+    copy_bytes(take_bytes(rest, out.size()), out.data());
   }
 
  private:

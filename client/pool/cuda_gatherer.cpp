@@ -24,10 +24,22 @@ CudaGatherer::CudaGatherer(const CudaDevice& cuda)
 void CudaGatherer::gather(std::span<const FoundPiece> pieces, const PieceLayout& layout, std::byte* out,
                           CUstream stream) const {
   if (pieces.empty()) return;
+  const auto shape_of = [](const FoundPiece& found) { return found.box.shape(); };
+  const auto is_whole = [](const FoundPiece& found) { return found.piece.count == found.box.shape(); };
+  const auto is_like_first = [&](const FoundPiece& found) {
+    return shape_of(found) == shape_of(pieces.front());
+  };
+  const bool whole = std::ranges::all_of(pieces, is_whole);
+  // A launch has one set of strides, and the tiles at a level's faces have other shapes.
+  if (!whole && !std::ranges::all_of(pieces, is_like_first)) {
+    std::vector<FoundPiece> sorted(pieces.begin(), pieces.end());
+    const auto others = std::ranges::partition(sorted, is_like_first);
+    gather({sorted.begin(), others.begin()}, layout, out, stream);
+    return gather(others, layout, out, stream);
+  }
   const CudaDevice::Scope scope(cuda_);
   GatherList list{layout.stride.z, layout.stride.y, static_cast<std::int32_t>(layout.stride.x), 0, 0, 1, {}};
-  const auto is_whole = [](const FoundPiece& found) { return found.piece.count == found.box.shape(); };
-  if (!std::ranges::all_of(pieces, is_whole)) {
+  if (!whole) {
     // A step beyond the array is never taken within a piece.
     const VoxelCoord shape = pieces.front().box.shape();
     const auto step = VoxelCoord::per_axis([&](int i) { return std::min(layout.step[i], shape[i]); });

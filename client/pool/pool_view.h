@@ -51,7 +51,7 @@ class PoolView {
     CUstream_st* stream = nullptr;
   };
 
-  /// Copies pieces of slots.
+  /// Copies pieces of slots, or of other arrays in the pool.
   virtual void gather(std::span<const FoundPiece> pieces, const Output& output) const = 0;
 
   /// Copies pieces of host memory, and returns when it has done with that.

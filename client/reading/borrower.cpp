@@ -66,13 +66,14 @@ class Borrower::Request {
 };
 
 Borrower::Borrower(DaemonLink& link, HostArena::Source source, const LevelInfo& level,
-                   const PieceLayout& layout, Sink sink, std::function<void()> before_copying)
+                   const PieceLayout& layout, Sink sink, std::function<void()> before_copying, Sink pool_sink)
     : link_(link),
       arena_(link.arena()),
       source_(source),
       level_(level),
       layout_(layout),
       sink_(std::move(sink)),
+      pool_sink_(std::move(pool_sink)),
       before_copying_(std::move(before_copying)) {}
 
 void Borrower::read(std::span<const Piece> boxes, VoxelCoord reach) {
@@ -125,6 +126,7 @@ void Borrower::borrow(const Round& round, std::optional<VoxelCoord> tile,
   message.volume = source_.volume;
   message.level = source_.level;
   if (tile) message.tile = std::make_unique<wire::Coord>(to_wire(*tile));
+  message.for_device = pool_sink_ && tile && std::max({tile->z, tile->y, tile->x}) <= kMaxTaskAxis;
   message.boxes.reserve(cells.size());
   std::uint64_t bytes = 0;
   for (const std::uint32_t cell : cells) {
@@ -144,7 +146,8 @@ void Borrower::borrow(const Round& round, std::optional<VoxelCoord> tile,
         continue;
       }
       found.push_back({cell, {loan.place().offset(), loan.place().seal(), from_wire(loan.array())}});
-      if (!loan.damaged()) arena_.remember(source_, round.cells[cell].box, found.back().place);
+      if (!loan.damaged() && !arena_.in_pool(found.back().place))
+        arena_.remember(source_, round.cells[cell].box, found.back().place);
     }
     copy(round, found, lost);
   }
@@ -156,10 +159,17 @@ void Borrower::copy(const Round& round, std::span<const Found> found, std::vecto
   InterruptCheck::run_if_due();
   std::vector<FoundPiece> pieces;
   pieces.reserve(found.size());
-  for (const Found& each : found)
-    round.for_pieces_of(each.cell,
-                        [&](const Piece& piece) { pieces.push_back(arena_.locate(piece, each.place)); });
-  sink_(pieces);
+  std::vector<FoundPiece> in_pool;
+  for (const Found& each : found) {
+    const std::optional<std::uint64_t> offset = arena_.in_pool(each.place);
+    round.for_pieces_of(each.cell, [&](const Piece& piece) {
+      offset ? in_pool.push_back(
+                   {piece, static_cast<const std::byte*>(link_.pool().address(*offset)), each.place.array})
+             : pieces.push_back(arena_.locate(piece, each.place));
+    });
+  }
+  if (!pieces.empty()) sink_(pieces);
+  if (!in_pool.empty()) pool_sink_(in_pool);
   for (const Found& each : found) {
     if (!arena_.is_intact(each.place)) lost.push_back(each.cell);
   }

@@ -9,9 +9,10 @@ namespace brickcache {
 
 class Borrower {
  public:
-  /// `before_copying` runs once, after the first request has gone out.
+  /// `before_copying` runs once, after the first request has gone out. With a `pool_sink`, the daemon may
+  /// have the GPU decode tiles, and that gets the pieces of those.
   Borrower(DaemonLink& link, HostArena::Source source, const LevelInfo& level, const PieceLayout& layout,
-           Sink sink, std::function<void()> before_copying);
+           Sink sink, std::function<void()> before_copying, Sink pool_sink = nullptr);
 
   /// The boxes lie in the level. None reaches further than `reach`.
   void read(std::span<const Piece> boxes, VoxelCoord reach);
@@ -38,6 +39,7 @@ class Borrower {
   const LevelInfo& level_;
   PieceLayout layout_;
   Sink sink_;
+  Sink pool_sink_;
   std::function<void()> before_copying_;
   std::vector<Piece> in_blocks_;
 };

@@ -14,7 +14,9 @@ constexpr std::chrono::milliseconds kReportPeriod{50};
 HostArena::HostArena(const Descriptor& arena, const wire::WelcomeT& welcome)
     : mapping_(arena, Mapping::Access::read),
       seals_offset_(welcome.seals_offset),
-      seal_span_bytes_(welcome.seal_span_bytes) {}
+      seal_span_bytes_(welcome.seal_span_bytes),
+      first_device_place_(welcome.first_device_place),
+      device_tiles_offset_(welcome.device_tiles_offset) {}
 
 std::size_t HostArena::KeyHash::operator()(const Key& key) const {
   std::uint64_t hash = key.volume << 8 | key.level;

@@ -36,6 +36,12 @@ class HostArena {
     return {piece, place.seal == 0 ? nullptr : mapping_.data() + place.offset, place.array};
   }
 
+  /// Its offset in the slot pool, if it is a tile that the device has decoded.
+  std::optional<std::uint64_t> in_pool(const Place& place) const {
+    if (place.seal == 0 || place.offset < first_device_place_) return std::nullopt;
+    return place.offset - first_device_place_ + device_tiles_offset_;
+  }
+
   /// True if all that has been copied from the place is right.
   bool is_intact(const Place& place) const;
 
@@ -65,6 +71,8 @@ class HostArena {
   Mapping mapping_;
   std::uint64_t seals_offset_;
   std::uint64_t seal_span_bytes_;
+  std::uint64_t first_device_place_;
+  std::uint64_t device_tiles_offset_;
   std::mutex mutex_;
   tsl::robin_map<Key, Known, KeyHash> places_;
   std::vector<wire::Place> uses_;

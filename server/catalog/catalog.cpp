@@ -184,6 +184,9 @@ SharedEntry Catalog::entry_for(const ReaderOutcome::Described& volume, const Sou
     for (LevelInfo& level : entry->info.levels) {
       const LevelLayout layout(plan_, level, width_of(info.type));
       entry->stored.push_back(std::make_shared<Level>(next_id(), layout, plan_.max_zero_nodes));
+      entry->stored.back()->type = info.type;
+      if (const std::size_t index = entry->stored.size() - 1; index < volume.stream_bytes.size())
+        entry->stored.back()->stream_bytes = volume.stream_bytes[index];
       level = layout.describe(plan_, level);
     }
     entry->to_survey = volume.sparse_levels;

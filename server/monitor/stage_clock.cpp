@@ -15,7 +15,7 @@ constexpr std::array<const char*, kStageNames.size()> kAdvice{
     "Requests wait for files to be read and decoded. Preload them, or raise --host-memory if blocks are "
     "being evicted.",
     "Coarser levels are being computed. They are kept in the cache folder, so this happens once for a file.",
-    "Blocks are being compressed or unpacked to fit the host pool. Raise --host-memory.",
+    "A preload is reading chunks into the host pool, at the speed of their storage.",
     "Requests wait for copies into slots. If bricks are being evicted and fetched again, raise "
     "--gpu-memory."};
 

@@ -97,7 +97,7 @@ std::vector<VolumeStatus> resident_volumes(const std::vector<const CatalogEntry*
     if (const auto found = tallies.find(brick.level); found != tallies.end())
       found->second.gpu.add(brick.node.coord());
   });
-  scheduler.host().for_each_block([&](const BlockContents& block) {
+  scheduler.host().blocks.for_each([&](const BlockContents& block) {
     const auto found = tallies.find(block.key.level);
     if (found == tallies.end()) return;
     block.layout.bricks.for_each([&](BrickCoord at) {
@@ -106,19 +106,24 @@ std::vector<VolumeStatus> resident_volumes(const std::vector<const CatalogEntry*
     });
   });
   // A tile stands for the bricks whose first voxel it has.
-  scheduler.host().tiles.for_each_in_pool([&](LevelId id, const VoxelBox& box) {
-    const auto found = tallies.find(id);
+  const auto add_tile = [&](const TileKey& key, std::uint64_t bytes, bool stands_for_bricks) {
+    const auto found = tallies.find(key.level);
     if (found == tallies.end()) return;
     Tally& tally = found->second;
     const LevelLayout& layout = tally.source->layout;
-    tally.tile_bytes += layout.bytes_of(box);
+    tally.tile_bytes += bytes;
+    if (!stands_for_bricks) return;
     const auto first_from = [&](VoxelCoord voxel) {
       return BrickCoord::per_axis([&](int i) { return ceil_div(voxel[i], layout.brick().size); });
     };
-    BrickBox{first_from(box.lo), first_from(box.hi)}.for_each([&](BrickCoord at) {
-      if (!scheduler.host().has_in_blocks(*tally.source, {at, at + BrickCoord::all(1)})) tally.host.add(at);
+    BrickBox{first_from(key.box.lo), first_from(key.box.hi)}.for_each([&](BrickCoord at) {
+      if (!scheduler.host().has_in_block(*tally.source, at)) tally.host.add(at);
     });
-  });
+  };
+  const HostTier& host = scheduler.host();
+  host.tiles.for_each_in_pool(
+      [&](const TileKey& key, std::uint64_t bytes) { add_tile(key, bytes, !host.packed.has(key)); });
+  host.packed.for_each([&](const TileKey& key, std::uint64_t bytes) { add_tile(key, bytes, true); });
 
   std::vector<std::vector<const Tally*>> resident(volumes.size());
   for (const auto& [id, tally] : tallies) {

@@ -26,10 +26,10 @@ void parse_device(std::string_view text, DaemonOptions& options) {
 }
 
 void add_budget(CLI::App& app, const std::string& name, std::optional<Budget>& budget,
-                const std::string& help) {
-  add_parsed(app, name, "SIZE|N%", help, [&budget](const std::string& text) {
+                const std::string& help, bool may_be_zero = false) {
+  add_parsed(app, name, "SIZE|N%", help, [&budget, may_be_zero](const std::string& text) {
     if (!text.ends_with('%')) {
-      budget = {parse_size(text)};
+      budget = {may_be_zero && text == "0" ? 0 : parse_size(text)};
       return;
     }
     const std::string_view digits = trimmed(std::string_view(text).substr(0, text.size() - 1));
@@ -113,6 +113,10 @@ std::variant<DaemonOptions, int> parse_options(int argc, char** argv) {
              "Budget for blocks, decoded chunks and readers (default: 25% of available memory)");
   app.add_flag("--modest", options.modest, "Default to budgets that leave most memory to other programs");
   add_budget(app, "--quota", options.quota, "What one client may lease at once (default: half of the slots)");
+  add_budget(app, "--decode-memory", options.decode_memory,
+             "The part of --gpu-memory in which the GPU decodes chunks; 0 leaves that to the CPU (default: "
+             "an eighth)",
+             true);
   app.add_option("--readers", options.max_readers,
                  "The most processes that decode at once (default: one for each core)")
       ->check(CLI::Range(1, 65536));

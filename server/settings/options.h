@@ -29,7 +29,8 @@ struct DaemonOptions {
   int gpu_ordinal = 0;
   std::optional<Budget> gpu_memory;
   std::optional<Budget> host_memory;
-  std::optional<Budget> quota;  ///< Its share is of the GPU budget.
+  std::optional<Budget> quota;  ///< Its share is of the GPU budget, as is that of the next.
+  std::optional<Budget> decode_memory;
   std::size_t max_readers = SIZE_MAX;
   BrickFormat brick;
   HttpOptions http;

@@ -22,12 +22,18 @@ class Uploader {
   /// thrown there instead. While memory is being pinned, a call of the driver may take long.
   void upload(Upload upload, bool pinning, std::function<void(const SharedError&)> done);
 
+  /// Likewise. The result is empty if the device has failed.
+  void decode(DecodeJob job, std::function<void(const DecodeResult&)> done);
+
  private:
+  /// Call it on the lane's thread.
+  void run(std::size_t lane, const std::function<void()>& work, std::function<void(const SharedError&)> done);
+
   boost::asio::io_context& io_;
   Backend& backend_;
   std::uint64_t brick_voxels_;
   std::size_t in_lanes_ = 0;
-  boost::asio::thread_pool lanes_{kLanes};
+  boost::asio::thread_pool lanes_;
 };
 
 }  // namespace brickcache

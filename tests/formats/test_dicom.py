@@ -336,7 +336,9 @@ def test_two_slices_that_claim_half_their_distance_have_lost_one(cache, tmp_path
 @pytest.mark.parametrize("lost", [(1, 3), (0, 4), (4, 2), (0, 1)])
 def test_a_cine_series_that_has_lost_another_phase_at_each_position(cache, tmp_path, lost):
     phases = [
-        write_series(tmp_path, DATA[t : t + 2], stem=f"t{t}_", each=lambda z, t=t: {"TriggerTime": t * (40 + 7 * z)})
+        write_series(
+            tmp_path, DATA[t : t + 2], stem=f"t{t}_", each=lambda z, t=t: {"TriggerTime": t * (40 + 7 * z)}
+        )
         for t in range(5)
     ]
     cache.check(DATA[3:5], tmp_path, "--time", 3)

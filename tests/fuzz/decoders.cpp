@@ -10,7 +10,9 @@
 #include "cache/codec/checksum.h"
 #include "cache/codec/decompress.h"
 #include "cache/codec/shuffle.h"
+#include "cache/codec/tile_packer.h"
 #include "cache/store/level_store.h"
+#include "cache/warp/on_host.h"
 #include "proto/error.h"
 #include "tests/fuzz/targets.h"
 
@@ -35,6 +37,35 @@ void decode_part_of_blosc(ConstBytes in, std::size_t chunk_bytes) {
             "a range is that of the whole");
 }
 
+/// Whatever the GPU's decoders take, the CPU's chain must take too, and decode alike.
+void compare_with_device(const Codec& codec, ConstBytes in, std::size_t bytes, std::size_t width) {
+  const VoxelBox box{{}, {1, 1, static_cast<std::int64_t>(bytes / width)}};
+  std::vector<std::byte> packed(2 * in.size() + bytes + (64 << 10));
+  try {
+    TilePacker packer(packed, box, width);
+    packer.add({in, {&codec}, bytes, false, box, 0, {0, 0, static_cast<std::int64_t>(width)}});
+    const PackedSize size = packer.finish();
+    packed = {packed.begin(), packed.begin() + size.bytes};
+    std::vector<std::uint8_t> decoded(bytes + warp::kOverreadBytes);
+    std::vector<std::uint8_t> voxels(bytes);
+    if (!warp::decode_on_host({reinterpret_cast<const std::uint8_t*>(packed.data()), decoded.data(),
+                               voxels.data(), voxels.data(), size, warp::TileOrder::shape_of(box.hi)},
+                              width))
+      return;
+    packed.assign(reinterpret_cast<const std::byte*>(voxels.data()),
+                  reinterpret_cast<const std::byte*>(voxels.data()) + bytes);
+  } catch (const Error&) {
+    return;
+  }
+  std::vector<std::byte> expected(bytes);
+  try {
+    decode_chain({codec}, Buffer(in), expected);
+  } catch (const Error&) {
+    expected.clear();
+  }
+  invariant(packed == expected, "the GPU decodes only what the CPU does, and alike");
+}
+
 }  // namespace
 
 void decode_chunk(std::string_view input) {
@@ -46,6 +77,11 @@ void decode_chunk(std::string_view input) {
   for (unsigned& setting : std::span(settings).last(3))
     setting = static_cast<unsigned>(take_big_endian(in, 4));
   if (which == 3 && room > 0) decode_part_of_blosc(in, room);
+  using enum Codec::Kind;
+  constexpr std::array kKinds{zlib, gzip, zstd, blosc, lzf, sized_lz4, hdf5_lz4, bitshuffle};
+  for (std::size_t width = 1; width <= 8 && which < kKinds.size() && room > 0 && room % width == 0;
+       width *= 2)
+    compare_with_device({kKinds.at(which), "", {settings.begin(), settings.end()}}, in, room, width);
   const auto decode = [&](Bytes out) -> std::size_t {
     const std::array plain{inflate_zlib, inflate_gzip,     decode_zstd,    decode_blosc,
                            decode_lzf,   decode_sized_lz4, decode_hdf5_lz4};
@@ -53,7 +89,7 @@ void decode_chunk(std::string_view input) {
     if (which == 10) return decode_java_lz4(in, out);
     if (which == 7) return decode_bitshuffle(in, out, settings);
     const std::size_t bytes = std::min(in.size(), out.size());
-    fletcher32(in);
+    brickcache::fletcher32(in);
     unshuffle(in.first(bytes), out.first(bytes), 1 + settings[2] % 32);
     return bytes;
   };

@@ -41,12 +41,13 @@ ReaderOutcome run(Reader& reader, const ReaderTask& task) {
 }
 
 /// A tile that is reported sound must not depend on what its memory held before.
-void read_tile(Reader& reader, ReaderTask task, const LevelLayout& layout, BrickCoord brick, Bytes arena) {
+void read_tile(Reader& reader, ReaderTask task, const LevelLayout& layout, VoxelType type, BrickCoord brick,
+               Bytes arena) {
   const BlockLayout block = layout.block(layout.block_of(NodeId::of_brick(brick)));
   const VoxelBox box = layout.tile_box(block, layout.tiles_of(block, brick).lo);
   if (block.bytes + static_cast<std::size_t>(box.count()) * layout.width() > arena.size()) return;
   const Bytes tile = arena.subspan(block.bytes, static_cast<std::size_t>(box.count()) * layout.width());
-  task.order = ReaderTask::Read{{{box, block.bytes, true, {{0, block.box}}}}};
+  task.order = ReaderTask::Read{{{box, block.bytes, true, {{0, block.box}}}}, {}, {}, type, layout.box().hi};
   std::vector<std::byte> first;
   for (const std::byte stain : {std::byte{0x5a}, std::byte{0xa5}}) {
     std::ranges::fill(tile, stain);
@@ -69,12 +70,12 @@ void read_volume(Reader& reader, const ReaderOutcome::Described& opened, Bytes a
   for (const std::size_t level : {std::size_t{0}, layouts.size() - 1}) {
     task.level = static_cast<std::uint16_t>(level);
     const LevelLayout& layout = layouts[level];
-    read_tile(reader, task, layout, level == 0 ? BrickCoord{} : layout.cores().hi - BrickCoord::all(1),
-              arena);
+    read_tile(reader, task, layout, info.type,
+              level == 0 ? BrickCoord{} : layout.cores().hi - BrickCoord::all(1), arena);
   }
   task.level = 0;
   if (layouts[0].cores().count() > 1)
-    read_tile(reader, task, layouts[0], layouts[0].cores().hi - BrickCoord::all(1), arena);
+    read_tile(reader, task, layouts[0], info.type, layouts[0].cores().hi - BrickCoord::all(1), arena);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
-// The LZ4 tier, against a real daemon.
-#include "cache/backend/backend.h"
-#include "cache/codec/packed_block.h"
+// Packed tiles, against a real daemon.
+#include "client/device_array.h"
 #include "tests/support/daemon_test.h"
 #include "tests/support/dense_volume.h"
 #include "tests/support/test_voxels.h"
+#include "tools/harness/synthetic.h"
 
 namespace brickcache::test {
 namespace {
@@ -14,33 +14,10 @@ DenseVolume camera_image(VoxelCoord shape) {
           [](VoxelCoord at) { return 256 + (at.y % 4 == 0 ? 7 : test_voxel(1, at.z, at.y, at.x) % 256); }};
 }
 
-TEST(BlockCodec, AnyPartOfAPackedBlockUnpacksAtEveryWidth) {
-  for (const VoxelType type : {VoxelType::uint8, VoxelType::int16, VoxelType::float32, VoxelType::uint64}) {
-    // Some frames shrink and some do not, and the last is short.
-    const Voxels plain = DenseVolume(TestVolume{{41, 130, 130}, type, 1, {{3, 0, 0}, {25, 130, 130}}}).bytes;
-    Voxels packed = plain;
-    const PackedSizes sizes = pack_in_place(packed, width_of(type));
-    ASSERT_GT(sizes.size(), 3U);
-    EXPECT_LT(std::ranges::min(sizes), 1000U);
-    EXPECT_EQ(std::ranges::max(sizes), kPackedFrameBytes);
-    Voxels unpacked(plain.size(), std::byte{0xdd});
-    unpack_frames(packed.data(), sizes, 3, sizes.size(), unpacked, width_of(type));
-    unpack_frames(packed.data(), sizes, 0, 3, unpacked, width_of(type));
-    EXPECT_TRUE(same_bytes(unpacked, plain));
-  }
-}
-
-TEST(BlockCodec, NoiseIsLeftAsItIs) {
-  const Voxels plain = DenseVolume(TestVolume{VoxelCoord::all(100)}).bytes;
-  Voxels block = plain;
-  EXPECT_TRUE(pack_in_place(block, 2).empty());
-  EXPECT_TRUE(same_bytes(block, plain));
-}
-
 class Packing : public BackendDaemonTest {
  protected:
   Finished preload_to_host(const std::string& path) {
-    start({"--host-memory", "64M", "--gpu-memory", "320M"});
+    start({"--host-memory", "64M", "--gpu-memory", "320M", "--decode-memory", "128M", "--readers", "2"});
     return run_program("brickcache", {"preload", path, "--to", "host", "--socket", daemon_->socket()});
   }
 };
@@ -53,7 +30,7 @@ TEST_P(Packing, TheHostHoldsMoreThanItsBudgetsWorthOfVoxels) {
   EXPECT_EQ(figure("/host/evictions"), 0U);
   EXPECT_LE(figure("/host/used_bytes"), figure("/host/capacity_bytes"));
 
-  const std::uint64_t decodes = figure("/tiles/misses");
+  const std::uint64_t packs = figure("/packed/packs");
   const Volume opened = connect().open({folder_ / "v.h5"});
   for (Batch batch = opened.acquire_async(requests_for(opened.bricks()), {.bulk = true}); !batch.done();) {
     for (const BrickResult& result : batch.wait()) {
@@ -62,19 +39,45 @@ TEST_P(Packing, TheHostHoldsMoreThanItsBudgetsWorthOfVoxels) {
       ASSERT_TRUE(same_bytes(got, volume.voxels(result.lease.extent())));
     }
   }
-  EXPECT_EQ(figure("/tiles/misses"), decodes) << "the file was not read again";
-  EXPECT_GE(figure("/packed/unpacks") + figure("/uploads/packed_bricks") / 8, 8U)
-      << "of 18 blocks, the pool holds 10 plain";
-  const bool device_unpacks = backend_ == BackendKind::cuda && open_cuda_device(0)->unpacks();
-  EXPECT_EQ(figure("/uploads/packed_bricks") > 0, device_unpacks);
+  EXPECT_EQ(figure("/packed/packs"), packs) << "the file was not read again";
+  EXPECT_GE(figure("/decoding/gpu_bytes"), volume.bytes.size());
+
+  Voxels whole(volume.bytes.size());
+  const VoxelCoord origin;
+  opened.read({{&origin, 1}, volume.shape}, whole);
+  EXPECT_TRUE(same_bytes(whole, volume.bytes));
+  EXPECT_GT(figure("/packed/unpacks"), 0U);
 }
 
-TEST_P(Packing, IncompressibleBlocksAreEvictedInstead) {
+TEST_P(Packing, WhatDoesNotShrinkIsKeptPlain) {
   const TestVolume noise{{256, 384, 384}};
   const std::string path = file_of(noise);
   EXPECT_THAT(preload_to_host(path).output, testing::HasSubstr("evicted"));
-  EXPECT_EQ(figure("/packed/packs"), 0U);
+  EXPECT_EQ(figure("/packed/used_bytes"), figure("/packed/voxel_bytes"));
   expect_all_bricks(connect().open({path}), noise);
+}
+
+TEST_P(Packing, ReadsToTheGpuCopyFromTheTilesThatItHasDecoded) {
+  start({"--host-memory", "24M", "--gpu-memory", "80M", "--decode-memory", "48M", "--readers", "1"});
+  const VoxelCoord shape{290, 270, 260};
+  write_volume(folder_ / "v.h5", shape, photon_pattern, Compression::shuffle_gzip, {24, 40, 36});
+  const Volume volume = connect().open({folder_ / "v.h5"});
+  std::vector<VoxelCoord> corners;
+  for (std::int64_t i = 0; i < 40; ++i) corners.push_back({i * 53 % 290, i * 97 % 270, i * 71 % 260});
+  const VoxelCoord origin;
+  for (const Patches& patches : {Patches{corners, {30, 50, 41}}, Patches{corners, {20, 30, 17}, {-2, 1, 3}},
+                                 Patches{{&origin, 1}, shape}}) {
+    const std::uint64_t before = figure("/decoding/gpu_bytes");
+    Voxels got(volume.bytes_of(patches));
+    backend_ == BackendKind::cuda ? DeviceArray(volume, patches).copy_to_host(got)
+                                  : volume.read_to_device(patches, got.data(), got.size(), {});
+    EXPECT_GT(figure("/decoding/gpu_bytes"), before);
+    Voxels expected(got.size());
+    volume.read(patches, expected);
+    EXPECT_TRUE(same_bytes(got, expected));
+    ASSERT_TRUE(reaches("/requests/open", 0));
+    connect().evict();
+  }
 }
 
 INSTANTIATE_FOR_BACKENDS(Packing);

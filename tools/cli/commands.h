@@ -20,7 +20,8 @@ struct PreloadCall {
   Selection selection;
   Region region;
   Target target = Target::gpu;
-  bool levels = false;  ///< Derive the coarser levels instead.
+  bool decoded = false;  ///< On the host, in blocks and not packed.
+  bool levels = false;   ///< Derive the coarser levels instead.
 };
 
 /// `call` has all but the path, the time point and the channel.

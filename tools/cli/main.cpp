@@ -40,10 +40,11 @@ class CommandLine {
     add_region(preload);
     preload.add_option("--to", tier_, "How far to take it (default: gpu)")
         ->check(CLI::IsMember({"gpu", "host"}));
-
+    preload.add_flag("--decoded", preload_.decoded,
+                     "With --to host: decode it too, so that single bricks come sooner");
     preload
         .add_flag("--levels", preload_.levels, "Derive all coarser levels instead, in one pass over the file")
-        ->excludes("--region", "--to", "--level");
+        ->excludes("--region", "--to", "--level", "--decoded");
 
     add_render();
 
@@ -163,8 +164,8 @@ class CommandLine {
              "Scales the generated volumes (default: 4G, or 1G without a GPU)");
     bench.add_option("--only", bench_.only, "The parts to run (default: all)")
         ->delimiter(',')
-        ->check(CLI::IsMember({"upload", "cold", "disk", "cores", "sweep", "latency", "render", "python",
-                               "training", "everyday"}));
+        ->check(CLI::IsMember({"upload", "cold", "chunks", "disk", "cores", "sweep", "latency", "render",
+                               "python", "training", "everyday"}));
     bench
         .add_option("--python", bench_.python,
                     "The Python that has the peers, or '' to leave them out (default: python3)")

@@ -93,7 +93,7 @@ void Preloader::load(const OpenLevel& level, std::string& said) {
         "The region exceeds {}: it has {} bricks ({}) and the cache holds {} ({}). Unless enough of them "
         "are zero{}, only the last will stay. Use a smaller --region, or a daemon with more {}.\n",
         tier, total, size_text(total * brick_bytes), capacity, size_text(capacity * brick_bytes),
-        to_gpu ? "" : " or compress", to_gpu ? "--gpu-memory" : "--host-memory");
+        to_gpu || preload_.decoded ? "" : " or compress", to_gpu ? "--gpu-memory" : "--host-memory");
   }
 
   const double share = static_cast<double>(total) / static_cast<double>(capacity);
@@ -116,8 +116,9 @@ void Preloader::load(const OpenLevel& level, std::string& said) {
   };
   sweep.for_each([&](const BrickBox& stage) {
     finish_until(in_flight - 1);
-    batches.push_back(
-        level.volume.preload(requests_for(stage, level.index, kPreloadPriority), target, options));
+    batches.push_back(level.volume.preload(
+        requests_for(stage, level.index, kPreloadPriority + (preload_.decoded && !to_gpu ? 1 : 0)), target,
+        options));
   });
   finish_until(0);
 
@@ -131,9 +132,8 @@ void Preloader::load(const OpenLevel& level, std::string& said) {
   if (tally.loaded > capacity && to_gpu)
     say(said, fmt::format("Only the last {} or so are still there.", capacity));
   if (tally.loaded > capacity && !to_gpu) {
-    say(said, evictions() == evictions_before
-                  ? "They all fit, compressed."
-                  : "Blocks were evicted to make room, so the first may be gone.");
+    say(said, evictions() == evictions_before ? "They all fit, compressed."
+                                              : "Some were evicted to make room, so the first may be gone.");
   }
   if (tally.first_failure) {
     throw Error(tally.first_failure->code(), fmt::format("{} of {} bricks failed. The first: {}",

@@ -101,11 +101,14 @@ class StatsText {
       if (times != 0 && kind != "cancelled") errors.push_back(times.dump() + " " + kind);
     }
     if (!errors.empty()) line("errors      {}", fmt::join(errors, ", "));
-    line("uploads     {}: {} bricks by 3D copies, {} from whole blocks, {} from packed ones",
+    line("uploads     {}: {} bricks by 3D copies, {} from whole blocks, {} from packed tiles",
          size_text(number("/uploads/bytes")), number("/uploads/direct_bricks"),
          number("/uploads/whole_block_bricks"), number("/uploads/packed_bricks"));
-    line("packed      {} of the host blocks, {} in {}", number("/packed/blocks"),
-         size_text(number("/packed/voxel_bytes")), size_text(number("/packed/used_bytes")));
+    line("packed      {} tiles, {} in {}", number("/packed/blocks"), size_text(number("/packed/voxel_bytes")),
+         size_text(number("/packed/used_bytes")));
+    line("decoded     {} by the CPU, {}", size_text(number("/decoding/cpu_bytes")),
+         number("/decoding/memory_bytes") == 0 ? "which does it all without --decode-memory"
+                                               : size_text(number("/decoding/gpu_bytes")) + " by the GPU");
     line("readers     {} running, {} lost, {} stuck", number("/readers/running"), number("/readers/lost"),
          number("/readers/stuck"));
   }

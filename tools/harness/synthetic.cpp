@@ -55,7 +55,7 @@ const float* cosines_from(std::int64_t at) {
   return sines_from(at + std::int64_t{kPeriod / 4});
 }
 
-/// Sets each voxel to the height of the wall there, plus `rest(a random number)`.
+/// Sets each voxel to the height of the wall there, plus `rest(a random number, that height)`.
 template <class Rest>
 BRICKCACHE_VECTORISED void gyroid_walls(VoxelCoord first, std::span<std::uint16_t> row, Rest rest) {
   const float cosine_y = *cosines_from(first.y);
@@ -69,7 +69,8 @@ BRICKCACHE_VECTORISED void gyroid_walls(VoxelCoord first, std::span<std::uint16_
     for (std::size_t i = 0; i < length; ++i) {
       const float gyroid = sines[i] * cosine_y + across + sine_z * cosines[i];
       const int wall = std::max(static_cast<int>(3000 * (1 - 8 * std::abs(gyroid))), 0);
-      row[done + i] = static_cast<std::uint16_t>(wall + rest(mix(seed + static_cast<std::uint32_t>(i))));
+      row[done + i] =
+          static_cast<std::uint16_t>(wall + rest(mix(seed + static_cast<std::uint32_t>(i)), wall));
     }
   }
 }
@@ -114,7 +115,7 @@ std::array<hsize_t, kAxes> to_hdf5(VoxelCoord coord) {
 }  // namespace
 
 void camera_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
-  gyroid_walls(first, row, [](std::uint32_t random) {
+  gyroid_walls(first, row, [](std::uint32_t random, int /*wall*/) {
     // The heads in sixteen tosses, over a dark level.
     random = (random & 0x5555) + (random >> 1 & 0x5555);
     random = (random & 0x3333) + (random >> 2 & 0x3333);
@@ -123,8 +124,17 @@ void camera_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
   });
 }
 
+void photon_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
+  gyroid_walls(first, row, [](std::uint32_t random, int wall) {
+    // The sum of four bytes is nearly normal, about 510 with a deviation of 148.
+    random = (random & 0x00ff00ff) + (random >> 8 & 0x00ff00ff);
+    const auto sum = static_cast<float>((random & 0xffff) + (random >> 16));
+    return static_cast<int>(100.5F + std::sqrt(static_cast<float>(100 + wall)) * (sum - 510) / 148);
+  });
+}
+
 void sponge_pattern(VoxelCoord first, std::span<std::uint16_t> row) {
-  gyroid_walls(first, row, [](std::uint32_t random) { return (random | 1) % 128; });
+  gyroid_walls(first, row, [](std::uint32_t random, int /*wall*/) { return (random | 1) % 128; });
 }
 
 std::vector<std::uint8_t> shuffle_and_gzip(const std::vector<std::uint16_t>& voxels) {

@@ -18,6 +18,9 @@ using Pattern = std::function<void(VoxelCoord first, std::span<std::uint16_t> ro
 /// shrinks about 2.3 times with LZ4.
 void camera_pattern(VoxelCoord first, std::span<std::uint16_t> row);
 
+/// The same walls with shot noise, whose variance is the signal. It shrinks about 1.8 times.
+void photon_pattern(VoxelCoord first, std::span<std::uint16_t> row);
+
 /// A ball of gyroid foam with a dense core and a little noise, in empty space.
 Pattern foam_pattern(VoxelCoord shape);
 

@@ -41,7 +41,8 @@ class Soak {
       : call_(call),
         folder_(call.folder),
         board_(folder_ / "."),
-        daemon_({"--device", call.device, "--gpu-memory", "48M", "--host-memory", "96M", "--brick", "32"}),
+        daemon_({"--device", call.device, "--gpu-memory", "112M", "--decode-memory", "64M", "--readers", "4",
+                 "--host-memory", "96M", "--brick", "32"}),
         observer_(daemon_.socket()) {
     write_soak_volumes(folder_ / ".");
   }
@@ -69,7 +70,7 @@ class Soak {
     const nlohmann::json last = stats();
     for (const char* name : {"/gpu/evictions", "/host/evictions", "/packed/packs", "/uploads/direct_bricks",
                              "/uploads/whole_block_bricks", "/uploads/packed_bricks", "/derived_chunks",
-                             "/zero_bricks", "/skipped_bricks", "/readers/lost"})
+                             "/decoding/gpu_bytes", "/zero_bricks", "/skipped_bricks", "/readers/lost"})
       report["daemon"][name + 1] = last.at(nlohmann::json::json_pointer(name));
     if (last.at("readers").at("lost") != 0) faults_.emplace_back("a reader crashed or hung");
     const auto compare = [&](const char* name, std::uint64_t AtRest::* figure, std::uint64_t most) {

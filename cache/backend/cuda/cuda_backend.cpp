@@ -11,7 +11,7 @@
 
 #include "cache/backend/backend.h"
 #include "cache/backend/cuda/cut_kernel.h"
-#include "cache/backend/cuda/gpu_unpacker.h"
+#include "cache/backend/cuda/gpu_decoder.h"
 #include "proto/byte_size.h"
 #include "proto/error.h"
 #include "util/cuda/copy_3d.h"
@@ -53,13 +53,9 @@ class CudaBackend final : public Backend {
       : cuda_(cuda), plan_(plan), arena_(arena) {
     const CudaDevice::Scope scope(cuda);
     share_pool();
-    for (Lane& lane : lanes_) {
-      lane = {cuda.make_stream(), cuda.make_event(CU_EVENT_BLOCKING_SYNC),
-              plan.budgets.device_unpacks && plan.staging_bytes > 0
-                  ? make_gpu_unpacker(cuda, plan.staging_bytes)
-                  : nullptr};
-    }
-    if (lanes_[0].unpacker) warm_up(lanes_[0]);
+    if (plan.work_bytes > 0) decoder_.emplace(cuda, plan, pool_.get(), arena);
+    for (Lane& lane : std::span(lanes_).first(decoder_ ? kAllLanes : kLanes))
+      lane = {cuda.make_stream(), cuda.make_event(CU_EVENT_BLOCKING_SYNC)};
     // All of it, not the zero slot alone: clients can see the whole pool.
     CUstream stream = lanes_[0].stream.get();
     cuda.check(cuda.cuMemsetD8Async(pool_.get(), 0, plan.device_bytes(), stream), "clear the pool");
@@ -77,6 +73,8 @@ class CudaBackend final : public Backend {
   void copy(const Upload& upload) override {
     const CudaDevice::Scope scope(cuda_);
     const Lane& lane = lanes_[upload.lane];
+    if (decoder_ && !upload.from_tiles.empty())
+      return decoder_->cut(upload.from_tiles, upload.width, for_decoder(upload.lane));
     if (upload.whole_block) {
       copy_block_and_cut(upload, lane.stream.get());
     } else {
@@ -85,10 +83,15 @@ class CudaBackend final : public Backend {
     if (upload.copies.size() * plan_.slots.slot_bytes(upload.width) < kSpinBytes) {
       cuda_.check(cuda_.cuStreamSynchronize(lane.stream.get()), "finish a copy");
     } else {
-      cuda_.check(cuda_.cuEventRecord(lane.done.get(), lane.stream.get()), "finish a copy");
-      cuda_.check(cuda_.cuEventSynchronize(lane.done.get()), "finish a copy");
+      sleep_until_done(lane);
     }
-    if (!upload.packed.empty()) lane.unpacker->check();
+  }
+
+  DecodeResult decode(const DecodeJob& job) override {
+    const CudaDevice::Scope scope(cuda_);
+    if (!decoder_) return {};
+    if (job.tiles.empty()) return {{}, decoder_->measure(job.bricks, for_decoder(job.lane))};
+    return {decoder_->decode(job, for_decoder(job.lane)), {}};
   }
 
   // An error that ruins the context comes back from every later call.
@@ -108,8 +111,16 @@ class CudaBackend final : public Backend {
   struct Lane {
     Handle<CUstream> stream;
     Handle<CUevent> done;
-    std::unique_ptr<GpuUnpacker> unpacker;
   };
+
+  void sleep_until_done(const Lane& lane) const {
+    cuda_.check(cuda_.cuEventRecord(lane.done.get(), lane.stream.get()), "finish a copy");
+    cuda_.check(cuda_.cuEventSynchronize(lane.done.get()), "finish a copy");
+  }
+
+  GpuDecoder::Lane for_decoder(std::size_t index) const {
+    return {index, lanes_[index].stream.get(), [this, index] { sleep_until_done(lanes_[index]); }};
+  }
 
   void share_pool() {
     const CUmemAllocationProp properties = shareable_memory(cuda_);
@@ -123,16 +134,6 @@ class CudaBackend final : public Backend {
         cuda_.cuMemExportToShareableHandle(&fd, memory_.get(), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
         "share the pool");
     exported_ = Descriptor(fd);
-  }
-
-  /// The decoder's kernels are loaded at their first use. Later, a renderer might have left no memory for
-  /// them.
-  void warm_up(const Lane& lane) const {
-    constexpr std::array<std::uint8_t, 11> kLz4Of32Zeros{0x1f, 0, 1, 0, 7, 0x50};
-    lane.unpacker->start(std::as_bytes(std::span(kLz4Of32Zeros)).data(), {kLz4Of32Zeros.size()}, 32,
-                         pool_.get() + plan_.staging_offset(0), lane.stream.get());
-    cuda_.check(cuda_.cuStreamSynchronize(lane.stream.get()), "start nvCOMP");
-    lane.unpacker->check();
   }
 
   void copy_each_brick(const Upload& upload, CUstream stream) const {
@@ -154,12 +155,7 @@ class CudaBackend final : public Backend {
     list.edge = static_cast<std::uint32_t>(plan_.brick.edge());
     const std::byte* source = &arena_[first.block_offset];
     const std::size_t bytes = static_cast<std::size_t>(block.count()) * upload.width;
-    if (upload.packed.empty()) {
-      cuda_.check(cuda_.cuMemcpyHtoDAsync(list.block, source, bytes, stream), "copy a block");
-    } else {
-      list.block = lanes_[upload.lane].unpacker->start(source, upload.packed, bytes, list.block, stream);
-      list.shuffled_voxels = static_cast<std::uint32_t>(block.count());
-    }
+    cuda_.check(cuda_.cuMemcpyHtoDAsync(list.block, source, bytes, stream), "copy a block");
     unsigned listed = 0;
     for (const BrickCopy& brick : upload.copies) {
       list.first_voxel[listed] = static_cast<std::uint32_t>(block.index_of(brick.origin));
@@ -181,7 +177,8 @@ class CudaBackend final : public Backend {
   Descriptor exported_;
   CutKernels cut_{cuda_};
   std::vector<Handle<void*>> pinned_;
-  std::array<Lane, kLanes> lanes_;
+  std::optional<GpuDecoder> decoder_;
+  std::array<Lane, kAllLanes> lanes_;
 };
 
 class GpuDevice final : public Device {
@@ -208,7 +205,6 @@ class GpuDevice final : public Device {
   BackendKind kind() const override { return BackendKind::cuda; }
   std::uint64_t free_bytes() const override { return free_bytes_; }
   std::uint64_t page_bytes() const override { return page_bytes_; }
-  bool unpacks() const override { return has_gpu_unpacker(); }
   std::unique_ptr<Backend> make_backend(const MemoryPlan& plan, std::span<std::byte> arena) const override {
     return std::make_unique<CudaBackend>(cuda_, plan, arena);
   }

@@ -11,9 +11,7 @@ inline constexpr unsigned kCutsPerLaunch = 256;
 /// Passed by value: a list in device memory would take a small upload, and those wait for the compute
 /// engine.
 struct CutList {
-  std::uint64_t
-      block;  ///< Device address: of the voxels, or of the addresses of a packed block's decoded frames.
-  std::uint32_t shuffled_voxels;  ///< In all of those frames. 0 for a plain block.
+  std::uint64_t block;  ///< A device address.
   std::uint32_t block_row_voxels;
   std::uint32_t block_plane_voxels;
   std::uint32_t edge;

@@ -1,4 +1,4 @@
-// What is known of the voxels of one block, whether it is plain or packed.
+// What is known of the voxels of one block.
 #pragma once
 
 #include <vector>

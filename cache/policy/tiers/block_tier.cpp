@@ -46,42 +46,16 @@ void BlockTier::end_hold(Block& block) {
   block.level.reset();
 }
 
-void BlockTier::start(Block& block, const SharedLevel& level, const BlockContents* packed,
-                      const BrickWants& wants) {
-  if (packed != nullptr) {
-    static_cast<BlockContents&>(block) = *packed;
-    block.unpacking = true;
-    ++block.pins;
-  } else {
-    const BlockLayout& shape = block.layout = level->layout.block(block.key.node);
-    block.width = level->layout.width();
-    block.shares.resize(static_cast<std::size_t>(shape.tiles.count()));
-    block.bricks.reserve(static_cast<std::size_t>(shape.bricks.count()));
-    shape.bricks.for_each([&](BrickCoord at) {
-      block.bricks.emplace_back().missing_shares = level->layout.tiles_of(shape, at).count();
-    });
-  }
+void BlockTier::start(Block& block, const SharedLevel& level, const BrickWants& wants) {
+  const BlockLayout& shape = block.layout = level->layout.block(block.key.node);
+  block.width = level->layout.width();
+  block.shares.resize(static_cast<std::size_t>(shape.tiles.count()));
+  block.bricks.reserve(static_cast<std::size_t>(shape.bricks.count()));
+  shape.bricks.for_each([&](BrickCoord at) {
+    block.bricks.emplace_back().missing_shares = level->layout.tiles_of(shape, at).count();
+  });
   hold(block, level);
   for (const auto& [brick, manner] : wants) want_in(block, brick, manner);
-}
-
-void BlockTier::finish_unpacking(const NodeKey& key) {
-  Block& block = blocks_.at(key);
-  block.unpacking = false;
-  --block.pins;
-  block.layout.bricks.for_each([&](BrickCoord at) {
-    if (block.bricks[block.layout.bricks.index_of(at)].wanted) request_shares(block, at);
-  });
-  mark_changed(block);
-  let_go_if_idle(block);
-}
-
-void BlockTier::take_back(const BlockContents& contents, Extent& extent) {
-  Block& block = add(contents.key);
-  static_cast<BlockContents&>(block) = contents;
-  block.streamed = block.promoted = false;
-  pool_.transfer(extent, block);
-  pool_.put_back(block);
 }
 
 bool BlockTier::want(const SharedLevel& level, NodeId brick, const Manner& manner) {
@@ -106,8 +80,6 @@ void BlockTier::want_in(Block& block, NodeId brick, const Manner& manner) {
   block.scanned = block.scanned && manner.scan;
   block.streamed = block.streamed && manner.bulk && manner.for_slot;
   block.promoted = block.promoted && manner.promotion;
-  block.worth_packing = block.worth_packing || !manner.bulk || manner.stocking;
-  if (block.unpacking) return;
   if (state.missing_shares > 0) request_shares(block, at);
   mark_changed(block);
 }
@@ -188,38 +160,23 @@ void BlockTier::let_go_if_idle(Block& block) {
                              std::ranges::none_of(block.bricks, &Brick::damaged);
   if (worth_keeping) {
     pool_.let_go(block);
-    list_idle(block);
+    if (block.streamed) block.idle_place = streamed_.insert(streamed_.end(), &block);
   } else {
     erase(block);
   }
 }
 
-void BlockTier::list_idle(Block& block) {
-  const bool has_copy = packed_.has(block.key);
-  if (!has_copy && !block.worth_packing && !block.streamed) return;
-  const Idle kind = has_copy              ? Idle::has_packed_copy
-                    : block.worth_packing ? Idle::worth_packing
-                                          : Idle::streamed;
-  std::list<Block*>& list = idle_.at(static_cast<std::size_t>(kind));
-  block.idle = kind;
-  block.idle_place = list.insert(list.end(), &block);
-  packable_bytes_ += kind == Idle::streamed ? 0 : block.layout.bytes;
-}
-
 void BlockTier::unlist_idle(Block& block) {
-  const std::optional<Idle> kind = std::exchange(block.idle, std::nullopt);
-  if (!kind) return;
-  idle_.at(static_cast<std::size_t>(*kind)).erase(block.idle_place);
-  packable_bytes_ -= kind == Idle::streamed ? 0 : block.layout.bytes;
+  if (const auto place = std::exchange(block.idle_place, std::nullopt)) streamed_.erase(*place);
 }
 
-BlockTier::Block* BlockTier::take_idle(Idle kind, bool for_scan) {
-  const std::list<Block*>& list = idle_.at(static_cast<std::size_t>(kind));
+std::uint64_t BlockTier::erase_streamed(bool for_scan) {
   const auto found =
-      std::ranges::find_if(list, [&](const Block* each) { return !pool_.spared(*each, for_scan); });
-  Block* block = found == list.end() ? nullptr : *found;
-  if (block != nullptr) unlist_idle(*block);
-  return block;
+      std::ranges::find_if(streamed_, [&](const Block* each) { return !pool_.spared(*each, for_scan); });
+  if (found == streamed_.end()) return 0;
+  const std::uint64_t bytes = (*found)->layout.bytes;
+  erase(**found);
+  return bytes;
 }
 
 bool BlockTier::can_give_way(const Block& block) const {
@@ -262,7 +219,6 @@ void BlockTier::collect(std::vector<SettledBrick>& settled) {
 
 void BlockTier::report(Block& block, std::vector<SettledBrick>& settled) {
   block.changed = false;
-  if (block.unpacking) return;
   const bool filling = block.requested_shares > 0 && std::ranges::any_of(block.bricks, [](const Brick& b) {
                          return b.wanted && b.missing_shares > 0;
                        });
@@ -305,8 +261,6 @@ void BlockTier::take_in(const PastedShare& pasted) {
       brick.range.widen(part.range);
     }
     block.shares[pasted.share.index] = ShareState::pasted;
-    // A packed copy lacks this share.
-    packed_.drop(block.key);
   }
   --block.requested_shares;
   mark_changed(block);

@@ -1,4 +1,4 @@
-// The plain blocks that have a place in the host pool, each filled share by share as its bricks are wanted.
+// The blocks that have a place in the host pool, each filled share by share as its bricks are wanted.
 //
 // Invariants:
 // - A block starts out holding its last tenant's voxels. A brick is reported only when every tile that
@@ -8,13 +8,12 @@
 //   dropped once it is let go.
 #pragma once
 
-#include <array>
 #include <list>
 #include <map>
 #include <unordered_map>
 #include <vector>
 
-#include "cache/policy/tiers/packed_tier.h"
+#include "cache/policy/tiers/block_contents.h"
 #include "cache/policy/tiers/tile_tier.h"
 
 namespace brickcache {
@@ -25,7 +24,7 @@ struct SettledBrick {
   SharedError error;
   bool zero = false;
   ValueRange range;
-  const BlockLayout* block = nullptr;  ///< Valid while the brick is wanted. Null if the block is packed.
+  const BlockLayout* block = nullptr;  ///< Valid while the brick is wanted. Null if it has none.
   std::uint64_t block_offset = 0;
 };
 
@@ -33,20 +32,14 @@ using BrickWants = std::map<NodeId, Manner>;
 
 class BlockTier {
  public:
-  /// What can be done with a block that nobody holds, to make room.
-  enum class Idle : std::uint8_t { has_packed_copy, worth_packing, streamed };
-
   struct Block : Extent, BlockContents {
     SharedLevel level;  ///< Only while the block is held.
-    bool unpacking = false;
 
-    // By all who have wanted it. Streams pass over a block once, and packing it would only slow them.
-    bool worth_packing = false;
+    // By all who have wanted it.
     bool streamed = true;
     bool promoted = true;
 
-    std::optional<Idle> idle;
-    std::list<Block*>::iterator idle_place;
+    std::optional<std::list<Block*>::iterator> idle_place;  ///< Among the streamed ones.
     std::vector<NodeId> unreported;  ///< In the order of wanting. Some may have been given up since.
     std::size_t wanted_bricks = 0;
     std::size_t requested_shares = 0;
@@ -61,8 +54,7 @@ class BlockTier {
     std::size_t pins = 0;
   };
 
-  BlockTier(ExtentPool& pool, PackedTier& packed, TileTier& tiles)
-      : pool_(pool), packed_(packed), tiles_(tiles) {}
+  BlockTier(ExtentPool& pool, TileTier& tiles) : pool_(pool), tiles_(tiles) {}
 
   /// Holds the brick's block and has the brick read, unless it is there. Wanting it again may make it more
   /// urgent. Both are false if the block has no place.
@@ -82,19 +74,11 @@ class BlockTier {
   Block& add(const NodeKey& key);
   void erase(Block& block);
 
-  /// Empty, or as the `packed` copy that is being unpacked into it.
-  void start(Block& block, const SharedLevel& level, const BlockContents* packed, const BrickWants& wants);
-  void finish_unpacking(const NodeKey& key);
+  void start(Block& block, const SharedLevel& level, const BrickWants& wants);
 
-  /// A block that was taken to be packed, and did not shrink.
-  void take_back(const BlockContents& contents, Extent& extent);
-
-  /// The one that has been idle longest, of those that are not spared. It is then no longer listed.
-  Block* take_idle(Idle kind, bool for_scan);
-  void list_idle(Block& block);
-
-  /// Of the idle blocks that are, or could be, packed.
-  std::uint64_t packable_bytes() const { return packable_bytes_; }
+  /// Erases the block that a stream had done with first, of those that are not spared. Returns its bytes, or
+  /// 0.
+  std::uint64_t erase_streamed(bool for_scan);
 
   /// Erases a held block of a stalled file whose place nobody has been told of, and returns its wants.
   std::pair<SharedLevel, BrickWants> give_way();
@@ -131,12 +115,10 @@ class BlockTier {
   static void report(Block& block, std::vector<SettledBrick>& settled);
 
   ExtentPool& pool_;
-  PackedTier& packed_;
   TileTier& tiles_;
   std::unordered_map<NodeKey, Block, NodeKey::Hash> blocks_;
-  Block* last_found_ = nullptr;            // A batch asks for one block many times running.
-  std::array<std::list<Block*>, 3> idle_;  // By kind, oldest first.
-  std::uint64_t packable_bytes_ = 0;
+  Block* last_found_ = nullptr;  // A batch asks for one block many times running.
+  std::list<Block*> streamed_;   // That nobody holds, oldest first.
   std::map<LevelId, Holding> holdings_;
   std::vector<NodeKey> changed_;
   TierCounters counters_;

@@ -14,11 +14,11 @@ ExtentPool::ExtentPool(const ArenaPlan& plan, Seals& seals, std::function<void(E
   add_gap(plan.offset, plan.bytes());
 }
 
-bool ExtentPool::place(Extent& extent, std::uint64_t bytes, bool for_scan) {
+bool ExtentPool::place(Extent& extent, std::uint64_t bytes, bool for_scan, std::size_t most_tried) {
   bytes = round_up(bytes, kAlignmentBytes);
   invariant(!extent.placed, "an extent is placed once");
   auto offset = find_gap(extent.kind, bytes);
-  if (!offset && make_gap(extent.kind, bytes, clock_.spare_after(for_scan)))
+  if (!offset && make_gap(extent.kind, bytes, clock_.spare_after(for_scan), most_tried))
     offset = find_gap(extent.kind, bytes);
   if (offset) occupy(extent, *offset, bytes, for_scan);
   return offset.has_value();
@@ -95,19 +95,6 @@ bool ExtentPool::has_gap_before(std::uint64_t end, std::uint64_t bytes) const {
   return offset && *offset + bytes <= plan_.offset + end;
 }
 
-bool ExtentPool::has_room_for_two(std::uint64_t bytes) const {
-  bytes = round_up(bytes, kAlignmentBytes);
-  int found = 0;
-  for (auto gap = gaps_.lower_bound({bytes, 0}); gap != gaps_.end(); ++gap) {
-    const std::uint64_t end = gap->second + gap->first;
-    for (auto offset = fit(Extent::Kind::block, bytes, gap->second, end); offset;
-         offset = fit(Extent::Kind::block, bytes, *offset + bytes, end)) {
-      if (++found == 2) return true;
-    }
-  }
-  return false;
-}
-
 std::uint64_t ExtentPool::seal(Extent& extent) {
   if (extent.seal == 0) extent.seal = seals_.set(extent.offset);
   return extent.seal;
@@ -125,14 +112,14 @@ bool ExtentPool::touch(std::uint64_t offset, std::uint64_t seal) {
   return true;
 }
 
-void ExtentPool::transfer(Extent& from, Extent& to) {
-  hold(from);
-  break_seal(from);
-  to.offset = from.offset;
-  to.last_use = from.last_use;
+void ExtentPool::split(Extent& from, Extent& to, std::uint64_t bytes) {
+  Range& range = ranges_.at(from.offset);
+  const std::uint64_t rest = std::exchange(range, {bytes, &to}).bytes - bytes;
+  to.offset = std::exchange(from.offset, from.offset + bytes);
   to.scanned = from.scanned;
-  to.placed = std::exchange(from.placed, false);
-  ranges_.at(to.offset).owner = &to;
+  to.placed = true;
+  from.placed = rest > 0;
+  if (from.placed) ranges_[from.offset] = {rest, &from};
 }
 
 void ExtentPool::hold(Extent& extent) {
@@ -216,15 +203,18 @@ std::vector<Extent*> ExtentPool::victims_around(const Extent& centre, Extent::Ki
   return victims;
 }
 
-bool ExtentPool::make_gap(Extent::Kind kind, std::uint64_t bytes, std::uint64_t spare_after) {
+bool ExtentPool::make_gap(Extent::Kind kind, std::uint64_t bytes, std::uint64_t spare_after,
+                          std::size_t most_tried) {
   std::vector<Extent*> victims;
   const auto find = [&](bool take_spared) {
-    return evictable_.find_victim(spare_after, [&](const Extent& centre) {
+    std::size_t tried = 0;
+    evictable_.find_victim(spare_after, [&](const Extent& centre) {
       victims = victims_around(centre, kind, bytes, spare_after, take_spared);
-      return !victims.empty();
+      return !victims.empty() || ++tried == most_tried;
     });
   };
-  if (find(false) == nullptr) find(true);
+  find(false);
+  if (victims.empty() && most_tried == SIZE_MAX) find(true);
   evict(victims);
   return !victims.empty();
 }

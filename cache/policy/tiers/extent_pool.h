@@ -3,7 +3,8 @@
 // Invariants:
 // - The arena is covered by ranges: placed extents, and gaps, no two of which are neighbours.
 // - A placed extent is held or evictable. A held extent keeps its place.
-// - A block lies in one segment, since a copy to the GPU cannot cross two. A tile may lie anywhere.
+// - A block or a packed tile lies in one segment, since a copy to the GPU cannot cross two. A tile may lie
+// anywhere.
 // - An extent's seal is broken before anything else may be written in its place.
 #pragma once
 
@@ -22,7 +23,7 @@ namespace brickcache {
 
 /// The base of whatever lives in the pool.
 struct Extent : LruLink {
-  enum class Kind : std::uint8_t { block, packed_block, tile };
+  enum class Kind : std::uint8_t { block, packed_tile, tile };
 
   Kind kind = Kind::block;
   std::uint64_t seal = 0;  ///< 0 until a client is told of its place.
@@ -34,12 +35,16 @@ struct Extent : LruLink {
 
 class ExtentPool {
  public:
+  /// For `place`, where a failure costs less than a search of the whole pool.
+  static constexpr std::size_t kGlance = 4;
+
   /// `evicted` is told of each extent that lost its place, and may destroy it.
   ExtentPool(const ArenaPlan& plan, Seals& seals, std::function<void(Extent&)> evicted);
 
   /// Gives the extent a place, held. If no gap fits, it evicts the extent used longest ago and as many
-  /// of its neighbours as it takes. False, with nothing evicted, if held extents leave no room.
-  bool place(Extent& extent, std::uint64_t bytes, bool for_scan = false);
+  /// of its neighbours as it takes. False, with nothing evicted, if held extents leave no room around any of
+  /// the `most_tried` that were used longest ago. With that limit, a scan takes nothing that it should spare.
+  bool place(Extent& extent, std::uint64_t bytes, bool for_scan = false, std::size_t most_tried = SIZE_MAX);
 
   /// The same, at the start of a cell of a grid laid over each segment. It clears the cell whose newest
   /// extent is oldest.
@@ -51,16 +56,14 @@ class ExtentPool {
   /// Makes a placed extent the most recently used of the evictable ones.
   void let_go(Extent& extent);
 
-  /// Makes a held extent evictable, as old as it was.
-  void put_back(Extent& extent) { evictable_.put_back(extent); }
-
-  /// Gives one extent's place and age to another, held.
-  void transfer(Extent& from, Extent& to);
+  /// Gives the first bytes of a held extent's place to another, held. The first keeps the rest, if there is
+  /// any.
+  void split(Extent& from, Extent& to, std::uint64_t bytes);
 
   /// Gives up all but the first bytes of a held extent.
   void shrink(Extent& extent, std::uint64_t bytes);
 
-  /// The same number until the extent loses or passes on its place.
+  /// The same number until the extent loses its place.
   std::uint64_t seal(Extent& extent);
 
   /// Counts as a use of the extent that has this place and seal. False if there is none.
@@ -69,10 +72,8 @@ class ExtentPool {
   /// No more blocks are placed in so many bytes at the end.
   void keep_from_blocks(std::uint64_t bytes) { blocks_end_ = plan_.offset + plan_.bytes() - bytes; }
 
-  // These are about room for blocks.
-  bool has_gap(std::uint64_t bytes) const { return find_gap(Extent::Kind::block, bytes).has_value(); }
+  // For a block or a packed tile.
   bool has_gap_before(std::uint64_t end, std::uint64_t bytes) const;
-  bool has_room_for_two(std::uint64_t bytes) const;
 
   /// No extent has ever reached further.
   std::uint64_t high_water_bytes() const { return high_water_ - plan_.offset; }
@@ -120,7 +121,7 @@ class ExtentPool {
   void remove_gap(Ranges::iterator gap);
   std::vector<Extent*> victims_around(const Extent& centre, Extent::Kind kind, std::uint64_t bytes,
                                       std::uint64_t spare_after, bool take_spared) const;
-  bool make_gap(Extent::Kind kind, std::uint64_t bytes, std::uint64_t spare_after);
+  bool make_gap(Extent::Kind kind, std::uint64_t bytes, std::uint64_t spare_after, std::size_t most_tried);
 
   ArenaPlan plan_;
   Seals& seals_;

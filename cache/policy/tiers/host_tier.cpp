@@ -4,16 +4,18 @@ namespace brickcache {
 
 HostTier::HostTier(const MemoryPlan& plan)
     : pool(plan.pool, seals, [this](Extent& extent) { evicted(extent); }),
-      tiles(plan, pool, seals),
-      packed(pool),
-      blocks(pool, packed, tiles),
-      placer(plan, pool, packed, blocks, tiles) {}
+      ready(plan.pool, pool),
+      shares(plan),
+      packed(plan, pool, ready, shares),
+      tiles(plan, pool, seals, shares, packed),
+      blocks(pool, tiles),
+      placer(plan, pool, ready, packed, blocks, tiles) {}
 
 void HostTier::evicted(Extent& extent) {
   using enum Extent::Kind;
   if (extent.kind == tile) return tiles.evicted(extent);
   if (extent.kind == block) return blocks.erase(static_cast<BlockTier::Block&>(extent));
-  placer.packed_copy_evicted(NodeKey(static_cast<PackedBlock&>(extent).contents.key));
+  packed.evicted(extent);
 }
 
 void HostTier::evict_all(const LevelFilter& chosen) {
@@ -21,46 +23,54 @@ void HostTier::evict_all(const LevelFilter& chosen) {
     using enum Extent::Kind;
     return chosen(extent.kind == tile    ? TileTier::level_of(extent)
                   : extent.kind == block ? static_cast<const BlockTier::Block&>(extent).key.level
-                                         : static_cast<const PackedBlock&>(extent).contents.key.level);
+                                         : PackedTier::level_of(extent));
   });
   tiles.evict_from_passage(chosen);
 }
 
 std::vector<SettledBrick> HostTier::collect() {
   std::vector<SettledBrick> settled;
-  placer.place_all(settled);
+  placer.place_all();
   blocks.collect(settled);
   return settled;
 }
 
-void HostTier::dispatch(std::vector<ReadJob>& reads, std::vector<PackJob>& packs) {
-  tiles.dispatch(reads, placer.gathering());
-  packed.dispatch(packs);
+bool HostTier::dispatch(std::vector<ReadJob>& reads) {
+  const std::optional<Urgency> next_packed = packed.next_urgency();
+  tiles.dispatch(reads, next_packed);
+  if (!next_packed) return false;
+  const bool refused = packed.dispatch(reads);
+  tiles.dispatch(reads, std::nullopt);
+  return refused;
 }
 
 void HostTier::finish_read(JobId id, ReadResult result) {
+  if (packed.has_job(id)) return packed.finish(id, result);
   for (const PastedShare& pasted : tiles.finish(id, std::move(result))) blocks.take_in(pasted);
 }
 
+bool HostTier::has_in_block(const Level& level, BrickCoord brick) const {
+  const BlockContents* block = blocks.contents_of({level.id, level.layout.block_of(NodeId::of_brick(brick))});
+  return block != nullptr && block->has(brick);
+}
+
 bool HostTier::has_in_blocks(const Level& level, const BrickBox& bricks) const {
+  const LevelLayout& layout = level.layout;
+  // Other tiles are the same whoever reads them.
+  const auto has_strips = [&](BrickCoord at) {
+    if (layout.tile() || !level.stocked_packed.value_or(false)) return false;
+    const BlockLayout block = layout.block(layout.block_of(NodeId::of_brick(at)));
+    bool all = true;
+    layout.tiles_of(block, at).for_each(
+        [&](TileCoord tile) { all = all && packed.has({level.id, layout.tile_box(block, tile)}); });
+    return all;
+  };
   const auto has = [&](BrickCoord at) {
-    const NodeId brick = NodeId::of_brick(at);
-    const NodeKey key{level.id, level.layout.block_of(brick)};
-    const BlockContents* plain = blocks.contents_of(key);
-    const PackedBlock* copy = plain == nullptr ? packed.find(key) : nullptr;
-    return (plain != nullptr && plain->has(at)) || (copy != nullptr && copy->contents.has(at)) ||
-           level.known_zero(brick);
+    return has_in_block(level, at) || level.known_zero(NodeId::of_brick(at)) || has_strips(at);
   };
   bool all = has(bricks.lo);
   if (all) bricks.for_each([&](BrickCoord at) { all = all && has(at); });
   return all;
-}
-
-void HostTier::for_each_block(const std::function<void(const BlockContents&)>& visit) const {
-  blocks.for_each(visit);
-  packed.for_each([&](const BlockContents& contents) {
-    if (blocks.contents_of(contents.key) == nullptr) visit(contents);
-  });
 }
 
 TierCounters HostTier::counters() const {
@@ -72,6 +82,7 @@ std::pair<std::size_t, std::size_t> HostTier::check_invariants() const {
   const TileTier::Totals of_tiles = tiles.check_invariants();
   invariant(blocks.size() + packed.check_invariants() + of_tiles.in_pool == pool.check_invariants(),
             "every placed extent is a block or a tile");
+  invariant(shares.check_invariants() == tiles.jobs() + packed.jobs(), "each job has its share");
   invariant(requested == of_tiles.shares, "every requested share is with a tile");
   return {wanted + placer.check_invariants(), of_tiles.loans};
 }

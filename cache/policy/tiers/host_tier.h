@@ -1,4 +1,4 @@
-// All that is in host memory: tiles, blocks and packed blocks, which share one pool and one LRU order.
+// All that is in host memory: tiles, blocks and packed tiles, which share one pool and one LRU order.
 #pragma once
 
 #include "cache/policy/tiers/block_placer.h"
@@ -12,17 +12,16 @@ class HostTier {
   /// Finds room for the blocks that wait for it, and reports each wanted brick once it has settled.
   std::vector<SettledBrick> collect();
 
-  void dispatch(std::vector<ReadJob>& reads, std::vector<PackJob>& packs);
+  /// True if a claim was refused.
+  bool dispatch(std::vector<ReadJob>& reads);
   void finish_read(JobId id, ReadResult result);
 
-  /// True if each of the bricks is zero, or whole in a plain or a packed block.
+  /// True if each of the bricks is zero, whole in its block, or in the packed strips of that.
   bool has_in_blocks(const Level& level, const BrickBox& bricks) const;
+  bool has_in_block(const Level& level, BrickCoord brick) const;
 
   /// Evicts all of the chosen levels that is not held.
   void evict_all(const LevelFilter& chosen);
-
-  /// Each block once, whether it is plain, packed or both.
-  void for_each_block(const std::function<void(const BlockContents&)>& visit) const;
 
   TierCounters counters() const;
 
@@ -31,8 +30,10 @@ class HostTier {
 
   Seals seals;
   ExtentPool pool;
-  TileTier tiles;
+  ReadyRoom ready;
+  ReaderShares shares;
   PackedTier packed;
+  TileTier tiles;
   BlockTier blocks;
   BlockPlacer placer;
 

@@ -60,15 +60,6 @@ class LruList {
     ++size_;
   }
 
-  /// In the place that its `last_use` gives it.
-  void put_back(Entry& entry) {
-    Line& line = line_of(entry);
-    const auto older = std::find_if(line.rbegin(), line.rend(),
-                                    [&](const Entry& other) { return other.last_use <= entry.last_use; });
-    line.insert(older.base(), entry);
-    ++size_;
-  }
-
   void remove(Entry& entry) {
     entry.unlink();
     --size_;

@@ -1,178 +1,297 @@
 #include "cache/policy/tiers/packed_tier.h"
 
 #include <algorithm>
-#include <iterator>
-#include <numeric>
-#include <span>
 
 namespace brickcache {
 namespace {
 
-std::uint64_t total_of(const PackedSizes& sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), std::uint64_t{0});
+// A job that only copies takes about a millisecond for so much, and one that decodes a few.
+constexpr std::uint64_t kMaxPackedJobBytes = 8 * kMiB;
+constexpr std::uint64_t kMaxPlainJobBytes = 2 * kMiB;
+constexpr std::size_t kMaxPackedJobTiles = 64;
+
+// A gap that is too small for one more tile is lost, so large tiles get room for several at once.
+constexpr std::size_t kMinStockedJobTiles = 8;
+
+constexpr std::uint64_t kPackedRecordBytes = 512;  // With its nodes in the indices.
+
+/// A bad file may have misled the reader.
+bool is_possible(const PackedSize& size, std::uint64_t voxel_bytes, std::uint64_t room_bytes) {
+  if (size.plain()) return size.zero() || size.bytes == voxel_bytes;
+  return size.bytes <= room_bytes && size.streams <= size.bytes / sizeof(StreamRecord) &&
+         size.decoded_bytes <= kMaxDecodedShare * room_bytes;
 }
 
 }  // namespace
 
-std::uint64_t PackedTier::Packed::record_bytes() const {
-  constexpr std::uint64_t kIndexBytes = 256;  // Its nodes in this tier's map and the pool's.
-  return sizeof(Packed) + kIndexBytes + std::span(contents.bricks).size_bytes() +
-         std::span(contents.shares).size_bytes() + std::span(sizes).size_bytes();
+bool PackedTier::takes(const Level& level) const {
+  const LevelLayout& layout = level.layout;
+  return !level.derived && layout.large_job_bytes() == 0 &&
+         layout.most_tile_bytes() <= std::min(kMaxPackedTileBytes, plan_.pool.bytes() / 16);
 }
 
-bool PackedTier::busy(const NodeKey& key) const {
-  const auto found = blocks_.find(key);
-  return found != blocks_.end() && found->second.state != State::ready;
+bool PackedTier::has(const TileKey& key) const {
+  const auto found = tiles_.find(key);
+  return found != tiles_.end() && found->second.placed;
 }
 
-void PackedTier::touch(const NodeKey& key) {
-  const auto found = blocks_.find(key);
-  if (found != blocks_.end() && found->second.state == State::ready) pool_.let_go(found->second);
+PackedPlace PackedTier::place_of(const TileKey& key) const {
+  return tiles_.at(key).packed();
 }
 
-void PackedTier::start(Packed& block, PackJob::Kind kind, std::uint64_t to) {
-  const JobId id{next_job_++};
-  jobs_.emplace(id, &block);
-  outbox_.push_back(
-      {id, kind, block.offset, to, block.contents.layout.bytes, block.contents.width, block.sizes});
-}
-
-void PackedTier::pack(BlockContents contents, Extent& extent, bool for_scan) {
-  Packed& block = blocks_[contents.key];
-  block.for_scan = for_scan;
-  block.kind = Extent::Kind::packed_block;
-  block.contents = std::move(contents);
-  pool_.transfer(extent, block);
-  ++packing_;
-
-  start(block, PackJob::Kind::pack, block.offset);
-}
-
-const PackedBlock* PackedTier::find(const NodeKey& key) const {
-  const auto found = blocks_.find(key);
-  return found != blocks_.end() && found->second.state == State::ready ? &found->second : nullptr;
-}
-
-void PackedTier::begin_sending(const NodeKey& key, bool for_scan) {
-  Packed& block = blocks_.at(key);
-  pool_.hold(block);
-  block.scanned = block.scanned && for_scan;
-  block.state = State::sending;
-  ++sending_;
-}
-
-void PackedTier::end_sending(const NodeKey& key) {
-  Packed& block = blocks_.at(key);
-  block.state = State::ready;
-  pool_.let_go(block);
-  --sending_;
-}
-
-const BlockContents* PackedTier::unpack(const NodeKey& key, Extent& target, bool for_scan) {
-  Packed& block = blocks_.at(key);
-  pool_.hold(block);
-  if (!pool_.place(target, block.contents.layout.bytes, for_scan)) {
-    pool_.put_back(block);
-    return nullptr;
-  }
-  block.scanned = block.scanned && for_scan;
-  block.state = State::unpacking;
-  ++counters_.unpacks;
-  start(block, PackJob::Kind::unpack, target.offset);
-  return &block.contents;
-}
-
-void PackedTier::drop(const NodeKey& key) {
-  const auto found = blocks_.find(key);
-  if (found == blocks_.end()) return;
-  Packed& block = found->second;
-  invariant(block.state != State::sending, "a block stays while a lane reads it");
-  if (block.bytes > 0) {
-    --counters_.blocks;
-    record_bytes_ -= block.record_bytes();
-    counters_.used_bytes -= block.bytes;
-    counters_.voxel_bytes -= block.contents.layout.bytes;
-  }
-  pool_.free(block);
-  blocks_.erase(found);
-}
-
-void PackedTier::start_moves() {
-  for (; !unmoved_.empty(); unmoved_.pop_front()) {
-    Packed& block = *unmoved_.front();
-    const std::uint64_t bytes = total_of(block.sizes);
-    // A move that is under way is about to free a whole block's extent, so nothing need be evicted.
-    if (moving_ > 0 && !pool_.has_gap(bytes)) return;
-    if (pool_.place(block.destination, bytes, block.for_scan)) {
-      block.destination.scanned = block.scanned;
-      block.state = State::moving;
-      ++moving_;
-      start(block, PackJob::Kind::move, block.destination.offset);
-    } else {
-      --packing_;
-      drop(NodeKey(block.contents.key));
+void PackedTier::claim(TileClaim& claim, Use use, TileClaim::Inbox& inbox) {
+  claim.begin(inbox);
+  stocking_ += use == Use::stock ? claim.tiles.size() : 0;
+  for (std::size_t i = 0; i < claim.tiles.size(); ++i) {
+    Tile& tile = tiles_[claim.key(i)];
+    tile.kind = Extent::Kind::packed_tile;
+    tile.key = claim.key(i);
+    tile.stocked = tile.stocked || use == Use::stock;
+    tile.scan = tile.scan && claim.scan;
+    if (use == Use::send) hold(tile);
+    if (tile.placed) {
+      claim.arrive(i, tile.size.zero() ? kZeroTile : tile.offset);
+      put_back(tile);
+      continue;
     }
+    tile.waits.add(claim, i);
+    if (tile.in_job) continue;
+    LevelQueue& queue = queues_[tile.key.level];
+    queue.level = claim.level;
+    queue.tiles.promote(tile, claim.urgency);
   }
 }
 
-void PackedTier::dispatch(std::vector<PackJob>& jobs) {
-  std::ranges::move(outbox_, std::back_inserter(jobs));
-  outbox_.clear();
+void PackedTier::release(TileClaim& claim, Use use) {
+  claim.unlink();
+  stocking_ -= use == Use::stock ? claim.tiles.size() : 0;
+  for (std::size_t i = 0; i < claim.tiles.size() && (use == Use::send || claim.missing > 0); ++i) {
+    const auto found = tiles_.find(claim.key(i));
+    if (found == tiles_.end()) continue;
+    Tile& tile = found->second;
+    tile.waits.remove(claim);
+    if (use == Use::send && --tile.holds == 0 && tile.placed) held_bytes_ -= tile.packed().extent_bytes();
+    if (tile.place && tile.waits.empty()) queues_.at(tile.key.level).tiles.remove(tile);
+    put_back(tile);
+  }
+  retire_if_idle(claim.level->id);
 }
 
-PackedTier::Finished PackedTier::finish(JobId id, PackedSizes sizes) {
-  Packed& block = *jobs_.extract(id).mapped();
-  Finished finished;
-  if (block.state == State::unpacking) {
-    block.state = State::ready;
-    pool_.let_go(block);
-    finished.unpacked = block.contents.key;
-  } else if (block.state == State::moving) {
-    // It keeps the age that the plain block had.
-    block.destination.last_use = block.last_use;
-    pool_.free(block);
-    pool_.transfer(block.destination, block);
-    pool_.put_back(block);
-    block.state = State::ready;
-    block.bytes = total_of(block.sizes);
-    --moving_;
-    --packing_;
-    ++counters_.packs;
-    ++counters_.blocks;
-    record_bytes_ += block.record_bytes();
-    counters_.used_bytes += block.bytes;
-    counters_.voxel_bytes += block.contents.layout.bytes;
-  } else if (sizes.empty()) {
-    --packing_;
-    finished.refused = &block.contents;
-    finished.extent = &block;
-  } else {
-    block.sizes = std::move(sizes);
-    block.state = State::unmoved;
-    unmoved_.push_back(&block);
+std::optional<PackedPlace> PackedTier::pin(const TileKey& key) {
+  const auto found = tiles_.find(key);
+  if (found == tiles_.end() || !found->second.placed) return std::nullopt;
+  hold(found->second);
+  return found->second.packed();
+}
+
+void PackedTier::unpin(const TileKey& key, bool unpacked) {
+  Tile& tile = tiles_.at(key);
+  counters_.unpacks += unpacked ? 1 : 0;
+  if (--tile.holds == 0) held_bytes_ -= tile.packed().extent_bytes();
+  put_back(tile);
+}
+
+void PackedTier::hold(Tile& tile) {
+  if (tile.holds++ > 0 || !tile.placed) return;
+  held_bytes_ += tile.packed().extent_bytes();
+  tile.streamed.unlink();
+  pool_.hold(tile);
+}
+
+/// Makes a tile that nobody holds the last to be evicted, or drops it. A plain one is not worth its room.
+void PackedTier::put_back(Tile& tile) {
+  if (tile.holds > 0 || tile.in_job || !tile.waits.empty()) return;
+  if (!tile.placed || (!tile.stocked && tile.size.plain() && !tile.size.zero())) return erase(tile);
+  pool_.hold(tile);
+  tile.scanned = tile.scan;
+  pool_.let_go(tile);
+  tile.streamed.unlink();
+  if (!tile.stocked) streamed_.push_back(tile);
+}
+
+void PackedTier::erase(Tile& tile) {
+  if (tile.voxel_bytes > 0) {
+    --counters_.tiles;
+    counters_.used_bytes -= tile.packed().extent_bytes();
+    counters_.voxel_bytes -= tile.voxel_bytes;
   }
-  start_moves();
-  return finished;
+  pool_.free(tile);
+  tiles_.erase(TileKey(tile.key));
+}
+
+void PackedTier::retire_if_idle(LevelId level) {
+  const auto queue = queues_.find(level);
+  if (queue != queues_.end() && queue->second.tiles.empty() && queue->second.jobs == 0) queues_.erase(queue);
+}
+
+PackedTier::LevelQueue* PackedTier::most_urgent_level() {
+  LevelQueue* best = nullptr;
+  for (auto& [id, queue] : queues_) {
+    if (queue.tiles.empty() || queue.passed_over) continue;
+    const bool more_urgent = best == nullptr || queue.tiles.front_urgency() < best->tiles.front_urgency();
+    const std::uint64_t chunk_bytes = queue.level->layout.heap_chunk_bytes();
+    if (more_urgent && shares_.allows(queue.level->file, chunk_bytes) &&
+        (shares_.can_decode(chunk_bytes) || !shares_.stalled_files().empty()))
+      best = &queue;
+  }
+  return best;
+}
+
+std::optional<Urgency> PackedTier::next_urgency() {
+  const LevelQueue* queue = most_urgent_level();
+  return queue != nullptr ? std::optional(queue->tiles.front_urgency()) : std::nullopt;
+}
+
+bool PackedTier::dispatch(std::vector<ReadJob>& jobs) {
+  bool refused = false;
+  while (LevelQueue* queue = most_urgent_level()) {
+    if (start_job(*queue, jobs)) continue;
+    queue->passed_over = true;
+    if (queue->jobs > 0 || (held_bytes_ > 0 && shares_.stalled_files().empty())) continue;
+    Tile& tile = queue->tiles.front();
+    queue->tiles.remove(tile);
+    tile.waits.end(std::nullopt);
+    put_back(tile);
+    retire_if_idle(queue->level->id);
+    refused = true;
+  }
+  for (auto& [id, queue] : queues_) queue.passed_over = false;
+  return refused;
+}
+
+/// For how many of the next tiles to find room. Gaps that earlier jobs have left come first.
+std::size_t PackedTier::tiles_with_room(const LevelQueue& queue, std::size_t count,
+                                        std::uint64_t share_bytes) {
+  const auto fitting = [&](std::size_t least, const auto& has_gap) {
+    std::size_t fit = count;
+    while (fit >= least && !has_gap(fit * share_bytes)) fit /= 2;
+    return fit >= least ? fit : 0;
+  };
+  const auto before = [&](std::uint64_t end) {
+    return [this, end](std::uint64_t bytes) { return pool_.has_gap_before(end, bytes); };
+  };
+  if (!queue.tiles.front().stocked && !ready_.is_whole_pool()) {
+    const auto is_ready = [&](std::uint64_t bytes) { return ready_.has_gap(bytes); };
+    if (const std::size_t fit = fitting((count + 3) / 4, is_ready)) return fit;
+    ready_.make_gap(count * share_bytes, [&]() -> std::uint64_t {
+      if (streamed_.empty()) return 0;
+      const std::uint64_t bytes = streamed_.front().packed().extent_bytes();
+      erase(streamed_.front());
+      return bytes;
+    });
+    const std::size_t fit = fitting(1, is_ready);
+    if (fit > 0 || (held_bytes_ >= plan_.pool.segment_bytes / 4 && shares_.stalled_files().empty()))
+      return fit;
+  }
+  for (const std::uint64_t end : {pool_.high_water_bytes(), plan_.pool.bytes()}) {
+    if (const std::size_t fit = fitting(1, before(end))) return fit;
+  }
+  return count;
+}
+
+bool PackedTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
+  const LevelLayout& layout = queue.level->layout;
+  if (!shares_.can_decode(layout.heap_chunk_bytes())) return false;
+  const Tile& first = queue.tiles.front();
+  // Tiles that wait for the device leave half of the pool to others.
+  if (!first.stocked && held_bytes_ > plan_.pool.bytes() / 2) return false;
+  auto job = std::make_unique<Job>();
+  job->level = queue.level->id;
+  job->room.kind = Extent::Kind::packed_tile;
+  job->share_bytes = packed_room_for(layout.most_tile_bytes());
+  const std::uint64_t job_bytes =
+      std::min(std::max(device_busy_ ? kMaxPlainJobBytes : kMaxPackedJobBytes,
+                        first.stocked ? kMinStockedJobTiles * job->share_bytes : 0),
+               plan_.pool.bytes() / 4 / shares_.readers());
+  // A short queue is spread over all readers.
+  std::size_t count = std::clamp<std::size_t>(
+      std::min(queue.tiles.size() / shares_.readers(), job_bytes / job->share_bytes), 1, kMaxPackedJobTiles);
+  count = tiles_with_room(queue, count, job->share_bytes);
+
+  while (count > 0 && !pool_.place(job->room, count * job->share_bytes, first.scan,
+                                   count > 1 ? ExtentPool::kGlance : SIZE_MAX))
+    count /= 2;
+  if (count == 0) return false;
+  const PackAs form = first.stocked ? PackAs::smallest : device_busy_ ? PackAs::plain : PackAs::stored;
+  ReadJob order{shares_.begin(queue.level->file, layout.heap_chunk_bytes()),
+                queue.level,
+                {},
+                {job->room.offset, count * job->share_bytes},
+                form};
+  job->as_stored = queue.level->stream_bytes > 0;
+  while (job->tiles.size() < count) {
+    Tile& tile = *job->tiles.emplace_back(&queue.tiles.front());
+    queue.tiles.remove(tile);
+    tile.in_job = true;
+    order.steps.push_back({tile.key.box, 0, true, {}});
+  }
+  ++queue.jobs;
+  jobs_.emplace(order.id, std::move(job));
+  jobs.push_back(std::move(order));
+  return true;
+}
+
+void PackedTier::finish(JobId id, const ReadResult& result) {
+  const std::unique_ptr<Job> job = std::move(jobs_.extract(id).mapped());
+  shares_.end(id);
+  LevelQueue& queue = queues_.at(job->level);
+  bool believed = !result.error;
+  for (std::size_t i = 0; i < job->tiles.size(); ++i) {
+    Tile& tile = *job->tiles[i];
+    const std::uint64_t voxel_bytes = queue.level->layout.bytes_of(tile.key.box);
+    const std::optional<PackedSize> size = believed ? result.steps[i].packed : std::nullopt;
+    believed = believed && (!size || is_possible(*size, voxel_bytes, job->share_bytes));
+    tile.in_job = false;
+    if (believed && size) {
+      tile.size = *size;
+      tile.voxel_bytes = voxel_bytes;
+      take_in(tile, *job);
+    } else {
+      tile.waits.end(std::nullopt);
+    }
+    put_back(tile);
+  }
+  pool_.free(job->room);
+  --queue.jobs;
+  retire_if_idle(job->level);
+  const auto is_packed = [](const Extent& extent) { return extent.kind == Extent::Kind::packed_tile; };
+  while (counters_.tiles * kPackedRecordBytes > plan_.packed_record_bytes && pool_.evict_first(is_packed)) {
+  }
+}
+
+void PackedTier::take_in(Tile& tile, Job& job) {
+  const std::uint64_t bytes = tile.packed().extent_bytes();
+  pool_.split(job.room, tile, bytes);
+  held_bytes_ += tile.holds > 0 ? bytes : 0;
+  ++counters_.tiles;
+  ++counters_.packs;
+  counters_.used_bytes += bytes;
+  counters_.voxel_bytes += tile.voxel_bytes;
+  if (tile.size.plain() || !job.as_stored) {
+    ++counters_.decodes;
+    counters_.decoded_bytes += tile.voxel_bytes;
+  }
+  tile.waits.end(tile.size.zero() ? kZeroTile : tile.offset);
 }
 
 std::size_t PackedTier::check_invariants() const {
-  std::size_t extents = blocks_.size();
-  std::size_t working = 0;
+  std::size_t placed = 0;
   std::uint64_t used_bytes = 0;
-  std::size_t packing = 0;
-  for (const auto& [key, block] : blocks_) {
-    invariant(block.placed && block.held() == (block.state != State::ready),
-              "a packed block is held for its jobs");
-    extents += block.destination.placed ? 1 : 0;
-    working += block.state == State::ready ? 0 : 1;
-    used_bytes += block.bytes;
-    packing += block.bytes == 0 ? 1 : 0;
+  std::uint64_t held_bytes = 0;
+  for (const auto& [key, tile] : tiles_) {
+    invariant(tile.held() == (tile.placed && tile.holds > 0), "a packed tile is held while it is needed");
+    invariant(bool(tile.place) == (!tile.in_job && !tile.waits.empty()),
+              "a packed tile is queued while it is waited for");
+    invariant(tile.placed ? tile.waits.empty() : tile.place || tile.in_job || tile.holds > 0,
+              "a packed tile is there, on its way, or refused to a claim that has yet to be released");
+    if (!tile.placed) continue;
+    ++placed;
+    used_bytes += tile.packed().extent_bytes();
+    held_bytes += tile.holds > 0 ? tile.packed().extent_bytes() : 0;
   }
-  invariant(unmoved_.empty() || moving_ > 0, "a block waits to be moved only behind another");
-  invariant(working == jobs_.size() + unmoved_.size() + sending_ && used_bytes == counters_.used_bytes &&
-                packing == packing_,
+  invariant(placed == counters_.tiles && used_bytes == counters_.used_bytes && held_bytes == held_bytes_,
             "the packed totals add up");
-  return extents;
+  return placed + jobs_.size();
 }
 
 }  // namespace brickcache

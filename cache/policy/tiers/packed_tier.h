@@ -1,118 +1,145 @@
-// The LZ4 tier: blocks that had to make room, kept shuffled and compressed in the same pool.
+// The tiles that the host pool keeps as the file stores them, and the queue of those that are to be read so.
 //
-// A block is packed where it lies, and then moved to an extent of its new size, which frees the whole of
-// the old one for the next plain block. Unpacking leaves the packed copy, so the plain one can be dropped
-// again at no cost.
+// Nobody knows a tile's stored size before it is read. So a job gets room for the most that its tiles can
+// take, its reader lays them end to end, and the rest of the room is given back.
 //
-// Invariant: a packed block's extents are held while, and only while, a job or a lane works on it or is due
-// to.
+// Invariants:
+// - A tile is held while the device has yet to take it, or a reader decodes it. Neither waits for room here.
+// - A tile that waits for room has others of its level being read, or on their way to the device. If not,
+//   it is refused.
+// - A failure is not remembered.
 #pragma once
 
-#include <deque>
 #include <map>
-#include <optional>
 #include <unordered_map>
 
-#include "cache/model/pack_job.h"
-#include "cache/policy/tiers/block_contents.h"
+#include "cache/policy/tiers/reader_shares.h"
+#include "cache/policy/tiers/ready_room.h"
+#include "cache/policy/tiers/tile_claim.h"
+#include "cache/policy/tiers/urgency_queue.h"
 
 namespace brickcache {
 
 struct PackedCounters {
-  std::uint64_t blocks = 0;
+  std::uint64_t tiles = 0;
   std::uint64_t used_bytes = 0;
   std::uint64_t voxel_bytes = 0;
   std::uint64_t packs = 0;
   std::uint64_t unpacks = 0;
-};
-
-struct PackedBlock : Extent {
-  BlockContents contents;
-  PackedSizes sizes;
-  std::uint64_t bytes = 0;  ///< 0 until it has been moved.
+  std::uint64_t decodes = 0;  ///< Of tiles that readers did not pass on as they are stored.
+  std::uint64_t decoded_bytes = 0;
 };
 
 class PackedTier {
  public:
-  /// What the plain tier must do about a job that has finished.
-  struct Finished {
-    std::optional<NodeKey> unpacked;
-
-    /// A block that did not shrink. Its extent must be taken back, and `drop` called.
-    BlockContents* refused = nullptr;
-    Extent* extent = nullptr;
+  enum class Use : std::uint8_t {
+    stock,  ///< The tiles are to stay here.
+    send,   ///< They are held until the claim is released.
   };
 
-  explicit PackedTier(ExtentPool& pool) : pool_(pool) {}
+  PackedTier(const MemoryPlan& plan, ExtentPool& pool, ReadyRoom& ready, ReaderShares& shares)
+      : plan_(plan), pool_(pool), ready_(ready), shares_(shares) {}
 
-  bool has(const NodeKey& key) const { return blocks_.contains(key); }
+  /// False if the level's tiles are too large to be kept so.
+  bool takes(const Level& level) const;
 
-  /// True while a job has the block, or is due to.
-  bool busy(const NodeKey& key) const;
+  void claim(TileClaim& claim, Use use, TileClaim::Inbox& inbox);
+  void release(TileClaim& claim, Use use);
 
-  /// Makes a block that is wanted the last to be evicted.
-  void touch(const NodeKey& key);
+  bool has(const TileKey& key) const;
+  PackedPlace place_of(const TileKey& key) const;
 
-  /// Takes over the extent of a block that nobody holds.
-  void pack(BlockContents contents, Extent& extent, bool for_scan);
+  /// Holds a tile for a reader to decode, if it is here.
+  std::optional<PackedPlace> pin(const TileKey& key);
+  void unpin(const TileKey& key, bool unpacked);
 
-  /// Places `target` and starts to unpack into it. Null, with nothing changed, if there is no room.
-  const BlockContents* unpack(const NodeKey& key, Extent& target, bool for_scan);
+  /// While the device has more than it can decode, the readers decode the next tiles that are to be sent.
+  void set_device_busy(bool busy) { device_busy_ = busy; }
 
-  /// A block that is neither absent nor busy, or null.
-  const PackedBlock* find(const NodeKey& key) const;
+  /// Of the tile that would be read next.
+  std::optional<Urgency> next_urgency();
 
-  /// Keeps a block that was found as it is, and busy, while a lane reads it.
-  void begin_sending(const NodeKey& key, bool for_scan);
-  void end_sending(const NodeKey& key);
+  /// True if a claim was refused.
+  bool dispatch(std::vector<ReadJob>& jobs);
+  bool has_job(JobId id) const { return jobs_.contains(id); }
+  void finish(JobId id, const ReadResult& result);
 
-  /// Does nothing if there is no such block.
-  void drop(const NodeKey& key);
-
-  void dispatch(std::vector<PackJob>& jobs);
-  Finished finish(JobId id, PackedSizes sizes);
-
-  /// Blocks that are being packed or moved.
-  std::size_t packing() const { return packing_; }
-  /// About what the blocks that have been moved take of the heap.
-  std::uint64_t record_bytes() const { return record_bytes_; }
+  void evicted(Extent& extent) { erase(static_cast<Tile&>(extent)); }
+  static LevelId level_of(const Extent& extent) { return static_cast<const Tile&>(extent).key.level; }
 
   template <class Visit>
   void for_each(Visit visit) const {
-    for (const auto& [key, block] : blocks_) visit(block.contents);
+    for (const auto& [key, tile] : tiles_) {
+      if (tile.placed) visit(key, tile.packed().extent_bytes());
+    }
   }
 
+  std::uint64_t held_bytes() const { return held_bytes_; }
   std::size_t jobs() const { return jobs_.size(); }
-  std::size_t sending() const { return sending_; }
+  std::size_t stocking() const { return stocking_; }
   const PackedCounters& counters() const { return counters_; }
 
   /// Returns how many extents it has.
   std::size_t check_invariants() const;
 
  private:
-  enum class State : std::uint8_t { packing, unmoved, moving, ready, unpacking, sending };
+  using Hook = boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
-  struct Packed : PackedBlock {
-    State state = State::packing;
-    Extent destination;
-    bool for_scan = false;  // Its room was wanted by one.
+  struct Tile : Extent {
+    TileKey key;
+    PackedSize size;
+    std::uint64_t voxel_bytes = 0;
+    TileWaits waits;
+    std::size_t holds = 0;
+    bool in_job = false;
+    bool stocked = false;
+    bool scan = true;
+    UrgencyQueue<Tile>::Place place;
+    Hook streamed;
 
-    std::uint64_t record_bytes() const;
+    PackedPlace packed() const { return {offset, size}; }
   };
 
-  void start(Packed& block, PackJob::Kind kind, std::uint64_t to);
-  void start_moves();
+  /// Exists while the level has a tile queued or in a job.
+  struct LevelQueue {
+    SharedLevel level;
+    UrgencyQueue<Tile> tiles;
+    std::size_t jobs = 0;
+    bool passed_over = false;  // In this `dispatch`.
+  };
 
+  struct Job {
+    LevelId level{};
+    Extent room;
+    std::uint64_t share_bytes = 0;
+    bool as_stored = false;
+    std::vector<Tile*> tiles;
+  };
+
+  LevelQueue* most_urgent_level();
+  std::size_t tiles_with_room(const LevelQueue& queue, std::size_t count, std::uint64_t share_bytes);
+  bool start_job(LevelQueue& queue, std::vector<ReadJob>& jobs);
+  void take_in(Tile& tile, Job& job);
+  void hold(Tile& tile);
+  void put_back(Tile& tile);
+  void erase(Tile& tile);
+  void retire_if_idle(LevelId level);
+
+  MemoryPlan plan_;
   ExtentPool& pool_;
-  std::unordered_map<NodeKey, Packed, NodeKey::Hash> blocks_;
-  std::deque<Packed*> unmoved_;
-  std::map<JobId, Packed*> jobs_;
-  std::vector<PackJob> outbox_;
-  std::uint64_t next_job_ = 0;
-  std::size_t packing_ = 0;
-  std::size_t moving_ = 0;
-  std::size_t sending_ = 0;
-  std::uint64_t record_bytes_ = 0;
+  ReadyRoom& ready_;
+  ReaderShares& shares_;
+  std::unordered_map<TileKey, Tile, TileKey::Hash> tiles_;
+  std::map<LevelId, LevelQueue> queues_;
+  std::map<JobId, std::unique_ptr<Job>> jobs_;
+
+  // Those that were only sent and that nobody holds, oldest first.
+  boost::intrusive::list<Tile, boost::intrusive::member_hook<Tile, Hook, &Tile::streamed>,
+                         boost::intrusive::constant_time_size<false>>
+      streamed_;
+  std::uint64_t held_bytes_ = 0;
+  std::size_t stocking_ = 0;  // Tiles of such claims.
+  bool device_busy_ = false;
   PackedCounters counters_;
 };
 

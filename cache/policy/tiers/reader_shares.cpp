@@ -64,9 +64,10 @@ bool ReaderShares::allows(std::uint64_t file, std::uint64_t chunk_bytes) const {
          decoding_bytes_ + chunk_bytes <= file_share(max_decoding_bytes_) && can_decode(2 * chunk_bytes);
 }
 
-void ReaderShares::begin(JobId id, std::uint64_t file, std::uint64_t decoding_bytes) {
-  jobs_.emplace(id, Job{file, decoding_bytes, now_ + kSlowJob});
+JobId ReaderShares::begin(std::uint64_t file, std::uint64_t decoding_bytes) {
+  jobs_.emplace(JobId{next_job_}, Job{file, decoding_bytes, now_ + kSlowJob});
   decoding_bytes_ += decoding_bytes;
+  return JobId{next_job_++};
 }
 
 void ReaderShares::end(JobId id) {

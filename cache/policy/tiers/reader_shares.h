@@ -35,7 +35,7 @@ class ReaderShares {
     return decoding_bytes_ + chunk_bytes <= max_decoding_bytes_;
   }
 
-  void begin(JobId id, std::uint64_t file, std::uint64_t decoding_bytes);
+  JobId begin(std::uint64_t file, std::uint64_t decoding_bytes);
   void end(JobId id);
 
   /// Returns how many jobs there are.
@@ -56,6 +56,7 @@ class ReaderShares {
   std::map<JobId, Job> jobs_;  // Oldest first.
   std::set<std::uint64_t> stalled_;
   TimePoint now_;
+  std::uint64_t next_job_ = 0;
 };
 
 }  // namespace brickcache

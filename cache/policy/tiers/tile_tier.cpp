@@ -17,23 +17,18 @@ constexpr std::uint64_t kMinStripJobBytes = kMiB;
 
 }  // namespace
 
-std::size_t TileTier::KeyHash::operator()(const Key& key) const noexcept {
-  auto hash = static_cast<std::uint64_t>(key.level);
-  for (int i = 0; i < kAxes; ++i)
-    hash = hash * 0x9e3779b97f4a7c15 + static_cast<std::uint64_t>(key.box.lo[i]);
-  return hash;
-}
-
-TileTier::TileTier(const MemoryPlan& plan, ExtentPool& pool, Seals& seals)
+TileTier::TileTier(const MemoryPlan& plan, ExtentPool& pool, Seals& seals, ReaderShares& shares,
+                   PackedTier& packed)
     : min_tile_bytes_(plan.min_tile_bytes),
       pool_bytes_(plan.pool.bytes()),
-      shares_(plan),
+      shares_(shares),
+      packed_(packed),
       pool_(pool),
       passage_(plan.passage, seals, [this](Extent& extent) { evicted(extent); }) {}
 
 void TileTier::evicted(Extent& extent) {
   const auto& tile = static_cast<Tile&>(extent);
-  if (!tile.wanted()) tiles_.erase(Key(tile.key));
+  if (!tile.wanted()) tiles_.erase(TileKey(tile.key));
 }
 
 TileTier::Tile& TileTier::tile_of(const Level& level, const VoxelBox& box) {
@@ -42,6 +37,7 @@ TileTier::Tile& TileTier::tile_of(const Level& level, const VoxelBox& box) {
   if (is_new) {
     tile.kind = Extent::Kind::tile;
     tile.key = found->first;
+    tile.voxel_bytes = level.layout.bytes_of(box);
     tile.blocks_left = level.layout.blocks_sharing(box);
   }
   return tile;
@@ -58,7 +54,7 @@ void TileTier::dequeue_if_unwanted(Tile& tile) {
   if (tile.wanted() || tile.in_job) return;
   LevelQueue& queue = queues_.at(tile.key.level);
   queue.tiles.remove(tile);
-  if (!tile.placed) tiles_.erase(Key(tile.key));
+  if (!tile.placed) tiles_.erase(TileKey(tile.key));
   retire_if_idle(queue);
 }
 
@@ -122,10 +118,11 @@ void TileTier::touch(const SealChange& place) {
   hits_ += pool_.touch(place.offset, place.seal) || passage_.touch(place.offset, place.seal) ? 1 : 0;
 }
 
-void TileTier::dispatch(std::vector<ReadJob>& jobs, std::optional<LevelId> paused) {
+void TileTier::dispatch(std::vector<ReadJob>& jobs, std::optional<Urgency> before) {
   for (auto& [id, queue] : queues_) queue.passed_over = false;
   large_job_waits_ = false;
-  while (LevelQueue* queue = most_urgent_level(paused)) {
+  while (LevelQueue* queue = most_urgent_level()) {
+    if (before && *before < queue->tiles.front_urgency()) return;
     if (start_job(*queue, jobs)) continue;
     // A large job may wait for blocks that wait for other tiles. Any other has the room that it waits for
     // kept for it, unless a stalled file may have that.
@@ -146,11 +143,10 @@ void TileTier::evict_from_passage(const LevelFilter& chosen) {
   passage_.evict_all([&](const Extent& extent) { return chosen(level_of(extent)); });
 }
 
-TileTier::LevelQueue* TileTier::most_urgent_level(std::optional<LevelId> paused) {
+TileTier::LevelQueue* TileTier::most_urgent_level() {
   LevelQueue* best = nullptr;
   for (auto& [id, queue] : queues_) {
     if (queue.tiles.empty() || queue.passed_over) continue;
-    if (id == paused && queue.tiles.front_urgency().priority <= kPreloadPriority) continue;
     const bool more_urgent = best == nullptr || queue.tiles.front_urgency() < best->tiles.front_urgency();
     if (more_urgent && shares_.allows(queue.level->file, queue.level->layout.heap_chunk_bytes()))
       best = &queue;
@@ -190,7 +186,7 @@ bool TileTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
   const std::uint64_t least_bytes = layout.tile() || !queue.tiles.front().for_reads ? 0 : kMinStripJobBytes;
   Job job{queue.level->id, {}};
   std::uint64_t decoding_bytes = 0;
-  ReadJob order{JobId{next_job_}, queue.level, {}};
+  ReadJob order{{}, queue.level, {}};
   std::uint64_t job_bytes = 0;
   std::size_t shares = 0;
   while (!queue.tiles.empty() && (job.tiles.size() < fair_steps || job_bytes < least_bytes) &&
@@ -199,9 +195,15 @@ bool TileTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
     Tile& tile = queue.tiles.front();
     if (!job.tiles.empty() && (tile.suspect || job.tiles.front()->suspect)) break;
     const bool decode = !tile.placed;
+    // Before it looks for room, which could evict it.
+    const std::optional<PackedPlace> packed = decode && !tile.suspect ? packed_.pin(tile.key) : std::nullopt;
     if (decode) {
       const std::uint64_t pooled_bytes = room_in_pool(layout);
-      if (!find_room(tile, layout, pooled_bytes)) break;
+      if (!find_room(tile, layout, pooled_bytes)) {
+        if (packed) packed_.unpin(tile.key, false);
+        break;
+      }
+      decoded_bytes_ += tile.voxel_bytes;
       job.pooled_bytes = pooled_bytes;
       decoding_bytes = pooled_bytes > 0 ? 0 : layout.heap_chunk_bytes();
       job_bytes += std::max(layout.bytes_of(tile.key.box), layout.heap_chunk_bytes());
@@ -215,8 +217,10 @@ bool TileTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
     tile.waiting.erase(tile.waiting.begin(), tile.waiting.begin() + taken);
     tile.in_job = true;
     tile.decoding = decode;
+    tile.unpacking = packed.has_value();
     tile.written = !decode || tile.for_reads || tile.wanted() || taken < tile.blocks_left;
-    TileStep& step = order.steps.emplace_back(TileStep{tile.key.box, tile.offset, decode, {}, tile.written});
+    TileStep& step =
+        order.steps.emplace_back(TileStep{tile.key.box, tile.offset, decode, {}, tile.written, packed});
     for (const Share& share : tile.pasting) step.blocks.push_back(share.place);
     shares += tile.pasting.size();
     misses_ += decode ? 1 : 0;
@@ -225,8 +229,8 @@ bool TileTier::start_job(LevelQueue& queue, std::vector<ReadJob>& jobs) {
   }
   if (job.tiles.empty()) return false;
   ++queue.jobs;
-  shares_.begin(order.id, queue.level->file, decoding_bytes);
-  jobs_.emplace(JobId{next_job_++}, std::move(job));
+  order.id = shares_.begin(queue.level->file, decoding_bytes);
+  jobs_.emplace(order.id, std::move(job));
   jobs.push_back(std::move(order));
   return true;
 }
@@ -238,6 +242,7 @@ std::vector<PastedShare> TileTier::finish(JobId id, ReadResult result) {
   std::vector<PastedShare> pasted;
   for (std::size_t i = 0; i < job.tiles.size(); ++i) {
     Tile& tile = *job.tiles[i];
+    if (std::exchange(tile.unpacking, false)) packed_.unpin(tile.key, true);
     tile.home->shrink(tile, extent_bytes(tile, queue.level->layout));
     if (result.crashed && !tile.suspect) {
       // Tried once more on its own, it fails only if it is the cause.
@@ -309,7 +314,6 @@ TileTier::Totals TileTier::check_invariants() const {
   }
   for (const auto& [id, job] : jobs_) in_jobs -= job.tiles.size();
   invariant(in_passage == passage_.check_invariants() && in_jobs == 0, "the tile totals add up");
-  invariant(shares_.check_invariants() == jobs_.size(), "each job has its share");
   return totals;
 }
 

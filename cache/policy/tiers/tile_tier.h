@@ -16,7 +16,7 @@
 
 #include "cache/model/read_job.h"
 #include "cache/policy/purpose.h"
-#include "cache/policy/tiers/extent_pool.h"
+#include "cache/policy/tiers/packed_tier.h"
 #include "cache/policy/tiers/reader_shares.h"
 #include "cache/policy/tiers/urgency_queue.h"
 
@@ -46,7 +46,7 @@ struct TileArrival {
 
 class TileTier {
  public:
-  TileTier(const MemoryPlan& plan, ExtentPool& pool, Seals& seals);
+  TileTier(const MemoryPlan& plan, ExtentPool& pool, Seals& seals, ReaderShares& shares, PackedTier& packed);
   TileTier(const TileTier&) = delete;
   TileTier& operator=(const TileTier&) = delete;
 
@@ -70,11 +70,11 @@ class TileTier {
   /// A client has read what lies there again.
   void touch(const SealChange& place);
 
-  ReaderShares& shares() { return shares_; }
   const ReaderShares& shares() const { return shares_; }
 
-  /// Hands the most urgent tiles to as many readers as are free. The preloads of the `paused` level wait.
-  void dispatch(std::vector<ReadJob>& jobs, std::optional<LevelId> paused);
+  /// Hands the most urgent tiles to as many readers as are free. Those that are not more urgent than `before`
+  /// wait.
+  void dispatch(std::vector<ReadJob>& jobs, std::optional<Urgency> before);
 
   /// Call it only once the job's reader can no longer write.
   std::vector<PastedShare> finish(JobId id, ReadResult result);
@@ -89,7 +89,7 @@ class TileTier {
   template <class Visit>
   void for_each_in_pool(Visit visit) const {
     for (const auto& [key, tile] : tiles_) {
-      if (tile.readable() && tile.home == &pool_) visit(key.level, key.box);
+      if (tile.readable() && tile.home == &pool_) visit(key, tile.voxel_bytes);
     }
   }
 
@@ -97,6 +97,8 @@ class TileTier {
 
   /// A miss is a decode, and a hit is a use that needed none. The rest is of the passage.
   TierCounters counters() const { return {hits_, misses_, passage_.evictions(), passage_.used_bytes()}; }
+
+  std::uint64_t decoded_bytes() const { return decoded_bytes_; }
 
   struct Totals {
     std::size_t shares = 0;  ///< That are waiting or being pasted.
@@ -106,17 +108,9 @@ class TileTier {
   Totals check_invariants() const;
 
  private:
-  struct Key {
-    LevelId level{};
-    VoxelBox box;
-    friend bool operator==(const Key&, const Key&) = default;
-  };
-  struct KeyHash {
-    std::size_t operator()(const Key& key) const noexcept;
-  };
-
   struct Tile : Extent {
-    Key key;
+    TileKey key;
+    std::uint64_t voxel_bytes = 0;
     ExtentPool* home = nullptr;  // While it is placed.
     Urgency urgency;
     std::vector<Share> waiting;
@@ -127,6 +121,7 @@ class TileTier {
     std::size_t loans = 0;
     bool in_job = false;
     bool decoding = false;
+    bool unpacking = false;  // Its job has the packed tile pinned.
     bool written = false;    // Its job was told to leave it in its place.
     bool for_reads = false;  // A client has wanted it, and it is not zero.
     bool scan = true;
@@ -155,7 +150,7 @@ class TileTier {
   void enqueue(const SharedLevel& level, Tile& tile);
   void dequeue_if_unwanted(Tile& tile);
   void lend(Waiter& waiter, Tile& tile);
-  LevelQueue* most_urgent_level(std::optional<LevelId> paused);
+  LevelQueue* most_urgent_level();
   std::uint64_t room_in_pool(const LevelLayout& layout) const;
   bool find_room(Tile& tile, const LevelLayout& layout, std::uint64_t pooled_bytes);
   bool start_job(LevelQueue& queue, std::vector<ReadJob>& jobs);
@@ -166,15 +161,16 @@ class TileTier {
 
   std::uint64_t min_tile_bytes_;
   std::uint64_t pool_bytes_;
-  ReaderShares shares_;
-  std::unordered_map<Key, Tile, KeyHash> tiles_;
+  ReaderShares& shares_;
+  PackedTier& packed_;
+  std::unordered_map<TileKey, Tile, TileKey::Hash> tiles_;
   ExtentPool& pool_;
   ExtentPool passage_;
   std::map<LevelId, LevelQueue> queues_;
   std::map<JobId, Job> jobs_;
   std::vector<TileArrival> arrivals_;
   bool large_job_waits_ = false;  // In this `dispatch`. Other tiles then leave the pool to it.
-  std::uint64_t next_job_ = 0;
+  std::uint64_t decoded_bytes_ = 0;
   std::uint64_t hits_ = 0;
   std::uint64_t misses_ = 0;
 };

@@ -39,7 +39,7 @@ void DicomBytes::read(std::uint64_t offset, Bytes out) const {
   if (!was_deflated()) return file_->read(offset, out);
   ConstBytes rest = std::as_bytes(std::span(inflated_));
   take_bytes(rest, offset);
-  std::ranges::copy(take_bytes(rest, out.size()), out.begin());
+  copy_bytes(take_bytes(rest, out.size()), out.data());
 }
 
 std::unique_ptr<std::istream> DicomBytes::stream() const {

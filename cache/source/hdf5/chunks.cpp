@@ -111,35 +111,54 @@ bool Hdf5Chunks::decode_shuffled(const StoredIndex& origin, Bytes out) {
          !array_.big_endian && decode(origin, out, true);
 }
 
-bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out, bool leave_shuffled) {
+/// 0 if it has none.
+std::uint64_t Hdf5Chunks::stored_bytes(const StoredIndex& origin) {
   const std::uint64_t size = index_.stored_bytes(origin);
-  if (size == 0) {
-    index_.require_sound();
-    return false;
-  }
+  if (size == 0) index_.require_sound();
   // LZ4 in blocks of a few bytes is the worst that any filter does to a chunk.
   if (size > 2 * bytes_ + 64 * kKiB) {
     throw Error(ErrorCode::unreadable,
                 fmt::format("the index gives it {} bytes, where it has {}", size, bytes_));
   }
+  return size;
+}
+
+std::optional<std::uint32_t> Hdf5Chunks::fetch(const StoredIndex& origin, Bytes out) const {
   touch(origin);
-  const bool direct = filters_.empty() && size == bytes_;
-  Buffer stored(direct ? 0 : size);
   const hid_t dataset = array_.dataset.get();
   std::uint32_t skipped = 0;
-  std::byte* const target = direct ? out.data() : stored.data();
 #if H5_VERS_MAJOR >= 2
-  std::size_t room = size;
-  if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped, target, &room) < 0 ||
-      room != size)
-    return false;
+  std::size_t room = out.size();
+  if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped, out.data(), &room) < 0 ||
+      room != out.size())
+    return std::nullopt;
 #else
-  if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped, target) < 0) return false;
+  if (H5Dread_chunk(dataset, H5P_DEFAULT, to_hdf5(origin).data(), &skipped, out.data()) < 0)
+    return std::nullopt;
 #endif
   // Such a chunk's mask does not say so.
-  if (partial_chunks_unfiltered_ && is_partial(origin)) skipped = ~0U;
-  if (leave_shuffled && (skipped & 1U) != 0) return false;
-  if (!direct && !unfilter(std::move(stored), skipped | (leave_shuffled ? 1U : 0U), out)) return false;
+  return partial_chunks_unfiltered_ && is_partial(origin) ? ~0U : skipped;
+}
+
+std::optional<Buffer> Hdf5Chunks::fetch_stored(const StoredIndex& origin, StoredChunk& chunk) {
+  Buffer stored(stored_bytes(origin));
+  const std::optional<std::uint32_t> skipped = stored.empty() ? std::nullopt : fetch(origin, stored);
+  if (!skipped) return std::nullopt;
+  chunk.bytes = stored;
+  chunk.codecs = applied(*skipped);
+  chunk.decoded_bytes = bytes_;
+  chunk.big_endian = array_.big_endian;
+  return stored;
+}
+
+bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out, bool leave_shuffled) {
+  const std::uint64_t size = stored_bytes(origin);
+  if (size == 0) return false;
+  const bool direct = filters_.empty() && size == bytes_;
+  Buffer stored(direct ? 0 : size);
+  const std::optional<std::uint32_t> skipped = fetch(origin, direct ? out : stored);
+  if (!skipped || (leave_shuffled && (*skipped & 1U) != 0)) return false;
+  if (!direct && !unfilter(std::move(stored), *skipped | (leave_shuffled ? 1U : 0U), out)) return false;
 
   const std::size_t width = width_of(array_.type);
   if (!array_.plain_bits) {
@@ -152,12 +171,16 @@ bool Hdf5Chunks::decode(const StoredIndex& origin, Bytes out, bool leave_shuffle
   return true;
 }
 
-bool Hdf5Chunks::unfilter(Buffer stored, std::uint32_t skipped, Bytes out) const try {
-  std::vector<const Codec*> applied;
+std::vector<const Codec*> Hdf5Chunks::applied(std::uint32_t skipped) const {
+  std::vector<const Codec*> codecs;
   for (std::size_t i = 0; i < filters_.size(); ++i) {
-    if ((skipped >> i & 1U) == 0) applied.push_back(&filters_[i].codec);
+    if ((skipped >> i & 1U) == 0) codecs.push_back(&filters_[i].codec);
   }
-  decode_chain(applied, std::move(stored), out);
+  return codecs;
+}
+
+bool Hdf5Chunks::unfilter(Buffer stored, std::uint32_t skipped, Bytes out) const try {
+  decode_chain(applied(skipped), std::move(stored), out);
   return true;
 } catch (const LeftToLibrary&) {
   return false;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cache/codec/tile_packer.h"
 #include "cache/source/hdf5/filters.h"
 #include "cache/source/hdf5/index.h"
 
@@ -33,6 +34,13 @@ class Hdf5Chunks {
   /// All but the last step, if that is to unshuffle native voxels. Otherwise false.
   bool decode_shuffled(const StoredIndex& origin, Bytes out);
 
+  /// Its bytes and the codecs that apply to it, into `chunk`, which points into what is returned. Nothing if
+  /// it is one for libhdf5.
+  std::optional<Buffer> fetch_stored(const StoredIndex& origin, StoredChunk& chunk);
+  std::uint64_t stream_bytes() const {
+    return array_.plain_bits ? usual_stream_bytes(applied(0), bytes_) : 0;
+  }
+
   Hdf5Index& index() { return index_; }
 
  private:
@@ -42,6 +50,11 @@ class Hdf5Chunks {
   };
 
   bool decode(const StoredIndex& origin, Bytes out, bool leave_shuffled);
+  std::uint64_t stored_bytes(const StoredIndex& origin);
+
+  /// Returns a bit for each filter that was skipped.
+  std::optional<std::uint32_t> fetch(const StoredIndex& origin, Bytes out) const;
+  std::vector<const Codec*> applied(std::uint32_t skipped) const;
   void touch(const StoredIndex& origin) const;
   bool is_partial(const StoredIndex& origin) const;
   bool unfilter(Buffer stored, std::uint32_t skipped, Bytes out) const;

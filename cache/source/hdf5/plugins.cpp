@@ -41,7 +41,7 @@ std::size_t run_plugin(const H5Z_class2_t& plugin, ConstBytes in, Bytes out,
   void* buffer = H5allocate_memory(room, false);
   if (buffer == nullptr) throw std::bad_alloc();
   const Handle<void**> owner(&buffer, [](void** last) { H5free_memory(*last); });
-  std::ranges::copy(in, static_cast<std::byte*>(buffer));
+  copy_bytes(in, static_cast<std::byte*>(buffer));
   const std::size_t bytes =
       plugin.filter(H5Z_FLAG_REVERSE, parameters.size(), parameters.data(), in.size(), &room, &buffer);
   if (bytes == 0 || bytes > out.size())

@@ -22,6 +22,7 @@ class Hdf5Voxels final : public Array {
       level.chunk = chunk_grid_.step = axes_.spatial(chunks.shape(), 1);
       level.chunk_bytes = chunks.bytes();
       codec = chunks.codec();
+      stream_bytes = chunks.stream_bytes();
     } else if (array_.layout == H5D_VIRTUAL) {
       codec = "virtual";
       const StoredIndex& chunk = sources_.emplace(array_, axes_, files).chunk();
@@ -48,6 +49,22 @@ class Hdf5Voxels final : public Array {
     } catch (const Error&) {
       return false;
     }
+  }
+
+  bool hand_over(const VoxelBox& tile, TilePacker& packer) override {
+    if (!chunks_) return false;
+    Hdf5Chunks& chunks = *chunks_;
+    const StoredIndex strides = strides_of(chunks.shape(), stored.width());
+    bool all = true;
+    chunk_grid_.cells_touching(tile).for_each([&](Coord<ChunkUnit> at) {
+      StoredChunk chunk{.region = chunk_grid_.cell(at) & tile, .strides = axes_.spatial(strides, 0)};
+      chunk.first = offset_in_chunk(chunks.shape(), strides, axes_, chunk.region.lo);
+      const std::optional<Buffer> bytes =
+          all ? chunks.fetch_stored(chunk_origin(chunks, chunk.region.lo), chunk) : std::nullopt;
+      all = bytes.has_value();
+      if (all) packer.add(chunk);
+    });
+    return all;
   }
 
   bool may_be_sparse() const override {

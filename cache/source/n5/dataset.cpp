@@ -38,6 +38,7 @@ class N5Array final : public ObjectArray {
         prefix_(std::move(prefix)),
         format_(std::move(format)) {
     codec = names_of(format_.codecs);
+    stream_bytes = usual_stream_bytes(chain_of(format_.codecs), level.chunk_bytes);
     learn_written(std::move(listed));
   }
 
@@ -99,6 +100,16 @@ class N5Array final : public ObjectArray {
       if (tile.width > 1) swap_byte_order(out, tile.width);
     };
     paste_dense(shape, to_voxels, chunk, tile);
+  }
+
+  bool hand_over_chunk(const Fetched& fetched, const VoxelBox& chunk, const VoxelBox& region,
+                       TilePacker& packer) const override {
+    ConstBytes rest = fetched.object.bytes;
+    const StoredIndex shape = take_block_shape(rest, place_of(chunk.lo));
+    StoredChunk block = stored_chunk(rest, format_.codecs, shape, strides_of(shape, stored.width()), region);
+    block.big_endian = true;
+    packer.add(block);
+    return true;
   }
 
   std::string prefix_;

@@ -31,8 +31,7 @@ std::vector<Damage> ObjectArray::read(const VoxelView& tile) {
     if (!fetched_.contains(place)) fetch_boxes({&chunk, 1});
     Fetched fetched = std::move(fetched_.extract(place).mapped());
     const std::string key = fetched.key;
-    store_->use(key, fetched.object);
-    for (const std::string& other : fetched.absent_keys) store_->use(other, {});
+    use(fetched);
     try {
       decode(std::move(fetched), chunk, tile);
     } catch (const Error& error) {
@@ -40,6 +39,41 @@ std::vector<Damage> ObjectArray::read(const VoxelView& tile) {
                                             to_string(chunk & tile.box), key, error.what()));
     }
   });
+}
+
+void ObjectArray::use(const Fetched& fetched) const {
+  store_->use(fetched.key, fetched.object);
+  for (const std::string& other : fetched.absent_keys) store_->use(other, {});
+}
+
+bool ObjectArray::hand_over(const VoxelBox& tile, TilePacker& packer) {
+  if (!fetched_.contains(place_of(tile.lo))) fetch_boxes({&tile, 1});
+  const Grid<VoxelUnit> units{level.section.value_or(grid_.step)};
+  bool all = true;
+  units.cells_touching(tile).for_each([&](VoxelCoord at) {
+    const VoxelBox chunk = units.cell(at);
+    const auto found = fetched_.find(place_of(chunk.lo));
+    all = all && found != fetched_.end() && found->second.object.found();
+    if (!all) return;
+    use(found->second);
+    all = hand_over_chunk(found->second, chunk, chunk & tile, packer);
+  });
+  // Otherwise `read` takes them, and a server is not asked twice.
+  if (all)
+    grid_.cells_touching(tile).for_each([&](VoxelCoord at) { fetched_.erase(place_of(grid_.cell(at).lo)); });
+  return all;
+}
+
+StoredChunk ObjectArray::stored_chunk(ConstBytes bytes, const std::vector<Codec>& codecs,
+                                      const StoredIndex& shape, const StoredIndex& strides,
+                                      const VoxelBox& region) const {
+  return {bytes,
+          chain_of(codecs),
+          bytes_in(shape, stored.width()),
+          stored.big_endian,
+          region,
+          offset_in_chunk(chunk_, strides, axes_, region.lo),
+          axes_.spatial(strides, 0)};
 }
 
 void ObjectArray::fetch_boxes(std::span<const VoxelBox> boxes) {

@@ -13,6 +13,7 @@ class ObjectArray : public Array {
  public:
   void prepare(std::span<const VoxelBox> tiles) override;
   std::vector<Damage> read(const VoxelView& tile) override;
+  bool hand_over(const VoxelBox& tile, TilePacker& packer) override;
   bool may_be_sparse() const override { return sparse_ != nullptr; }
   std::optional<std::vector<VoxelBox>> written() override;
 
@@ -31,6 +32,14 @@ class ObjectArray : public Array {
 
   /// Fills the tile's part of `chunk`, which may be a section.
   virtual void decode(Fetched fetched, const VoxelBox& chunk, const VoxelView& tile) const = 0;
+
+  /// The same for a chunk that was found, as `hand_over` does.
+  virtual bool hand_over_chunk(const Fetched& fetched, const VoxelBox& chunk, const VoxelBox& region,
+                               TilePacker& packer) const = 0;
+
+  /// One that decodes to an array of this shape and these strides, which starts where the chunk does.
+  StoredChunk stored_chunk(ConstBytes bytes, const std::vector<Codec>& codecs, const StoredIndex& shape,
+                           const StoredIndex& strides, const VoxelBox& region) const;
 
   /// Finds the place in the grid of objects that a key names. False if it is none of this array's.
   virtual bool find_place(std::string_view key, StoredIndex& place) const = 0;
@@ -52,6 +61,7 @@ class ObjectArray : public Array {
   const Axes& axes() const { return axes_; }
 
  private:
+  void use(const Fetched& fetched) const;
   void fetch_boxes(std::span<const VoxelBox> boxes);
   void for_each_written(const Listing& listed, const std::function<void(const VoxelBox&)>& visit) const;
   Grid<VoxelUnit> objects() const { return {grid_.step * axes_.spatial(per_object_, 1)}; }

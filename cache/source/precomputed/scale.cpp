@@ -52,6 +52,11 @@ class ScaleArray final : public ObjectArray {
         listed ? listed->keys() : std::vector<std::string_view>(some.begin(), some.end());
     require_known_files(keys);
     codec = scale_.encoding == "raw" ? "none" : scale_.encoding;
+    const bool compressed = scale_.sharding ? scale_.sharding->gzipped_chunks
+                                            : std::ranges::any_of(keys, [](std::string_view key) {
+                                                return key.ends_with(".gz") || key.ends_with(".zstd");
+                                              });
+    if (compressed && scale_.encoding == "raw") stream_bytes = level.chunk_bytes;
     if (scale_.sharding) {
       shards_.emplace(store(), scale_.prefix, *scale_.sharding, chunks_in(scale_));
       codec = fmt::format("{}{}+sharding", scale_.encoding, scale_.sharding->gzipped_chunks ? "+gzip" : "");
@@ -148,16 +153,34 @@ class ScaleArray final : public ObjectArray {
     return chunks;
   }
 
+  std::vector<Codec> codecs_of(const Fetched& fetched) const {
+    return scale_.sharding && scale_.sharding->gzipped_chunks
+               ? std::vector<Codec>{{Codec::Kind::gzip, "gzip"}}
+               : ChunkNames::codec_of(fetched.key);
+  }
+
+  StoredIndex shape_of(const VoxelBox& chunk) const {
+    StoredIndex shape = axes().count((chunk & level.box()).shape());
+    shape[0] = scale_.chunk[0];
+    return shape;
+  }
+
+  bool hand_over_chunk(const Fetched& fetched, const VoxelBox& chunk, const VoxelBox& region,
+                       TilePacker& packer) const override {
+    if (fetched.object.bytes.empty()) return false;
+    const std::vector<Codec> outer = codecs_of(fetched);
+    const StoredIndex shape = shape_of(chunk);
+    packer.add(stored_chunk(fetched.object.bytes, outer, shape, strides_of(shape, stored.width()), region));
+    return true;
+  }
+
   void decode(Fetched fetched, const VoxelBox& chunk, const VoxelView& tile) const override {
     if (!fetched.object.found() || (shards_ && fetched.object.bytes.empty()))
       return zero_voxels(tile, chunk & tile.box);
     Buffer bytes = std::move(fetched.object.bytes);
-    const std::vector<Codec> outer = scale_.sharding && scale_.sharding->gzipped_chunks
-                                         ? std::vector<Codec>{{Codec::Kind::gzip, "gzip"}}
-                                         : ChunkNames::codec_of(fetched.key);
+    const std::vector<Codec> outer = codecs_of(fetched);
     const VoxelCoord extent = (chunk & level.box()).shape();
-    StoredIndex shape = axes().count(extent);
-    shape[0] = scale_.chunk[0];
+    const StoredIndex shape = shape_of(chunk);
     if (scale_.encoding == "raw")
       return paste_dense(shape, [&](Bytes out) { decode_chain(outer, std::move(bytes), out); }, chunk, tile);
     if (!outer.empty()) {

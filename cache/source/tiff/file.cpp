@@ -228,55 +228,104 @@ void TiffFile::fill_unwritten_piece(Bytes piece) {
   });
 }
 
-void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelView& tile, Files& files) {
+void TiffFile::for_each_piece(std::uint16_t sample, const VoxelBox& region, Files& files,
+                              const std::function<void(const Piece&)>& visit) {
   const bool planar = this->planar();
   const bool tiled = TIFFIsTiled(tiff_.get()) != 0;
-  const bool compressed = tiff_tag<std::uint16_t>(tiff_.get(), TIFFTAG_COMPRESSION) != COMPRESSION_NONE;
   const PageFormat page = format();
+  const auto width = static_cast<std::int64_t>(page.stored.width());
   const Grid<VoxelUnit> pieces{piece_shape()};
-  const auto pixel_bytes = static_cast<std::int64_t>(tile.width) * (planar ? 1 : page.samples);
+  const std::int64_t pixel_bytes = width * (planar ? 1 : page.samples);
   const VoxelCoord strides{0, pieces.step.x * pixel_bytes, pixel_bytes};
   if (static_cast<double>(pieces.step.y) * static_cast<double>(strides.y) > kMaxChunkBytes)
     fail("hold a strip of");
   pieces.cells_touching(region).for_each([&](VoxelCoord at) {
-    const VoxelBox piece = pieces.cell(at);
-    const auto x = static_cast<std::uint32_t>(piece.lo.x);
-    const auto y = static_cast<std::uint32_t>(piece.lo.y);
+    const VoxelBox box = pieces.cell(at);
+    const auto x = static_cast<std::uint32_t>(box.lo.x);
+    const auto y = static_cast<std::uint32_t>(box.lo.y);
     const std::uint16_t plane = planar ? sample : 0;
     const std::uint32_t index =
         tiled ? TIFFComputeTile(tiff_.get(), x, y, 0, plane) : TIFFComputeStrip(tiff_.get(), y, plane);
-    const std::int64_t bytes =
-        (tiled ? pieces.step.y : std::min(piece.hi.y, page.height) - piece.lo.y) * strides.y;
-    const VoxelBox part = piece & region;
-    const bool in_place = pixel_bytes == static_cast<std::int64_t>(tile.width) &&
-                          pieces.step.x == tile.box.shape().x && part.count() * pixel_bytes == bytes;
-    Buffer buffer(in_place ? 0 : static_cast<std::size_t>(bytes));
-    const Bytes decoded = in_place ? Bytes(tile.at(part.lo), static_cast<std::size_t>(bytes)) : buffer;
-    // Rows of packed samples end on a whole byte.
-    const std::int64_t row_samples = strides.y / static_cast<std::int64_t>(tile.width);
-    Buffer packed(static_cast<std::size_t>(bytes / strides.y * ceil_div(row_samples * page.packed_bits, 8)));
-    const Bytes target = page.packed_bits > 0 ? packed : decoded;
+    const VoxelBox part = box & region;
+    const VoxelCoord skipped = (part.lo - box.lo) * strides;
     tiff_complaint().clear();
+    const Piece piece{index,
+                      box,
+                      (tiled ? pieces.step.y : std::min(box.hi.y, page.height) - box.lo.y) * strides.y,
+                      part,
+                      skipped.y + skipped.x + (planar ? 0 : sample * width),
+                      strides,
+                      TIFFGetStrileOffset(tiff_.get(), index),
+                      TIFFGetStrileByteCount(tiff_.get(), index)};
+    files.touch(path_, piece.offset, piece.stored_bytes);
+    visit(piece);
+  });
+}
+
+void TiffFile::read(std::uint16_t sample, const VoxelBox& region, const VoxelView& tile, Files& files) {
+  const bool tiled = TIFFIsTiled(tiff_.get()) != 0;
+  const bool compressed = tiff_tag<std::uint16_t>(tiff_.get(), TIFFTAG_COMPRESSION) != COMPRESSION_NONE;
+  const PageFormat page = format();
+  const auto width = static_cast<std::int64_t>(tile.width);
+  for_each_piece(sample, region, files, [&](const Piece& piece) {
+    const auto bytes = static_cast<std::size_t>(piece.bytes);
+    const bool in_place = piece.strides.x == width && piece.box.shape().x == tile.box.shape().x &&
+                          piece.part.count() * width == piece.bytes;
+    Buffer buffer(in_place ? 0 : bytes);
+    const Bytes decoded = in_place ? Bytes(tile.at(piece.part.lo), bytes) : buffer;
+    // Rows of packed samples end on a whole byte.
+    const std::int64_t row_samples = piece.strides.y / width;
+    Buffer packed(static_cast<std::size_t>(piece.bytes / piece.strides.y *
+                                           ceil_div(row_samples * page.packed_bits, 8)));
+    const Bytes target = page.packed_bits > 0 ? packed : decoded;
     // libtiff reads an uncompressed strip without a look at its length, and one that was never written from
     // offset 0.
-    const std::uint64_t offset = TIFFGetStrileOffset(tiff_.get(), index);
-    const std::uint64_t stored_bytes = TIFFGetStrileByteCount(tiff_.get(), index);
-    files.touch(path_, offset, stored_bytes);
-    if (offset == 0 && stored_bytes == 0 && tiff_complaint().empty() && may_be_unwritten(index)) {
+    if (piece.offset == 0 && piece.stored_bytes == 0 && tiff_complaint().empty() &&
+        may_be_unwritten(piece.index)) {
       fill_unwritten_piece(decoded);
-    } else if (offset == 0 || std::cmp_less(stored_bytes, compressed ? 1 : target.size()) ||
+    } else if (piece.offset == 0 || std::cmp_less(piece.stored_bytes, compressed ? 1 : target.size()) ||
                (tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip)(
-                   tiff_.get(), index, target.data(), std::ssize(target)) != std::ssize(target) ||
+                   tiff_.get(), piece.index, target.data(), std::ssize(target)) != std::ssize(target) ||
                !tiff_complaint().empty()) {
-      fail(fmt::format("read rows {} to {} of slice {} in", piece.lo.y, piece.hi.y, piece.lo.z));
+      fail(fmt::format("read rows {} to {} of slice {} in", piece.box.lo.y, piece.box.hi.y, piece.box.lo.z));
     } else if (page.packed_bits > 0) {
       unpack_samples(packed, page.packed_bits, static_cast<std::size_t>(row_samples), page.stored.type,
                      decoded);
     }
-    if (in_place) return;
-    const VoxelCoord skipped = (part.lo - piece.lo) * strides;
-    gather_voxels(&decoded[skipped.y + skipped.x + (planar ? 0 : sample * tile.width)], strides, tile, part);
+    if (!in_place) gather_voxels(&decoded[piece.first], piece.strides, tile, piece.part);
   });
+}
+
+std::optional<Codec> TiffFile::only_codec() const {
+  const auto small = [&](std::uint32_t tag) { return tiff_tag<std::uint16_t>(tiff_.get(), tag); };
+  const unsigned compression = small(TIFFTAG_COMPRESSION);
+  const bool zlib = compression == COMPRESSION_ADOBE_DEFLATE || compression == COMPRESSION_DEFLATE;
+  if ((!zlib && compression != COMPRESSION_ZSTD) || small(TIFFTAG_PREDICTOR) != PREDICTOR_NONE ||
+      small(TIFFTAG_FILLORDER) != FILLORDER_MSB2LSB || format().packed_bits > 0)
+    return std::nullopt;
+  return Codec{zlib ? Codec::Kind::zlib : Codec::Kind::zstd, codec()};
+}
+
+bool TiffFile::hand_over(std::uint16_t sample, const VoxelBox& region, TilePacker& packer, Files& files) {
+  const std::optional<Codec> codec = only_codec();
+  if (!codec) return false;
+  const auto read_raw = TIFFIsTiled(tiff_.get()) != 0 ? TIFFReadRawTile : TIFFReadRawStrip;
+  for_each_piece(sample, region, files, [&, chain = &*codec](const Piece& piece) {
+    const auto bytes = static_cast<std::uint64_t>(piece.bytes);
+    Buffer stored(piece.offset == 0 || piece.stored_bytes > 2 * bytes + kKiB ? 0 : piece.stored_bytes);
+    if (stored.empty() ||
+        read_raw(tiff_.get(), piece.index, stored.data(), std::ssize(stored)) != std::ssize(stored) ||
+        !tiff_complaint().empty())
+      fail("read a strip of");
+    packer.add({stored,
+                {chain},
+                bytes,
+                big_endian(),
+                piece.part,
+                static_cast<std::uint64_t>(piece.first),
+                piece.strides});
+  });
+  return true;
 }
 
 }  // namespace brickcache

@@ -69,7 +69,27 @@ class TiffFile {
   /// One sample of each pixel of `region`, which is one plane of the tile.
   void read(std::uint16_t sample, const VoxelBox& region, const VoxelView& tile, Files& files);
 
+  /// The same, as `Array::hand_over` does.
+  bool hand_over(std::uint16_t sample, const VoxelBox& region, TilePacker& packer, Files& files);
+
+  /// What a strip or tile is compressed with, if nothing else is needed to decode it.
+  std::optional<Codec> only_codec() const;
+
  private:
+  /// A strip or a tile, and its part of a region.
+  struct Piece {
+    std::uint32_t index = 0;
+    VoxelBox box;
+    std::int64_t bytes = 0;
+    VoxelBox part;
+    std::int64_t first = 0;  ///< Where that starts in the decoded bytes.
+    VoxelCoord strides;
+    std::uint64_t offset = 0;
+    std::uint64_t stored_bytes = 0;
+  };
+
+  void for_each_piece(std::uint16_t sample, const VoxelBox& region, Files& files,
+                      const std::function<void(const Piece&)>& visit);
   bool may_be_unwritten(std::uint32_t piece) const;
   void fill_unwritten_piece(Bytes piece);
   [[noreturn]] void fail(const std::string& action) const;

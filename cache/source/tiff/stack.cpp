@@ -81,6 +81,7 @@ class TiffArray final : public Array {
           {static_cast<std::uint64_t>(chunk.y), static_cast<std::uint64_t>(chunk.x), format_.samples},
           stored.width());
     };
+    if (first.only_codec()) stream_bytes = bytes();
     while (bytes() < 128 * kKiB && chunk.y < format_.height) chunk.y *= 2;
     level.chunk = chunk;
     level.chunk_bytes = bytes();
@@ -88,17 +89,29 @@ class TiffArray final : public Array {
 
   std::vector<Damage> read(const VoxelView& tile) override {
     return read_chunks(level.chunk.value_or(level.shape), tile.box, [&](const VoxelBox& chunk) {
-      TiffFile& file = slices_->go_to(chunk.lo.z, index_);
-      if (file.format() != format_ || slices_->sample(chunk.lo.z) >= format_.samples) {
-        throw Error(ErrorCode::unreadable,
-                    fmt::format("slice {} in {} is {}, but the first is {}", chunk.lo.z, file.path(),
-                                to_string(file.format()), to_string(format_)));
-      }
-      file.read(slices_->sample(chunk.lo.z), chunk & tile.box, tile, slices_->files());
+      go_to(chunk.lo.z).read(slices_->sample(chunk.lo.z), chunk & tile.box, tile, slices_->files());
     });
   }
 
+  bool hand_over(const VoxelBox& tile, TilePacker& packer) override {
+    for (std::int64_t z = tile.lo.z; z < tile.hi.z; ++z) {
+      const VoxelBox plane{{z, tile.lo.y, tile.lo.x}, {z + 1, tile.hi.y, tile.hi.x}};
+      if (!go_to(z).hand_over(slices_->sample(z), plane, packer, slices_->files())) return false;
+    }
+    return true;
+  }
+
  private:
+  TiffFile& go_to(std::int64_t z) {
+    TiffFile& file = slices_->go_to(z, index_);
+    if (file.format() != format_ || slices_->sample(z) >= format_.samples) {
+      throw Error(ErrorCode::unreadable,
+                  fmt::format("slice {} in {} is {}, but the first is {}", z, file.path(),
+                              to_string(file.format()), to_string(format_)));
+    }
+    return file;
+  }
+
   std::shared_ptr<TiffSlices> slices_;
   std::size_t index_;
 

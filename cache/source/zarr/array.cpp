@@ -33,6 +33,7 @@ class ZarrArray final : public ObjectArray {
     codec = !format_.sharding        ? names_of(format_.codecs)
             : format_.codecs.empty() ? "sharding"
                                      : names_of(format_.codecs) + "+sharding";
+    stream_bytes = usual_stream_bytes(chain_of(format_.codecs), level.chunk_bytes);
     if (listed) learn_separator(*listed, prefix_, format_);
     if (format_.fill == 0) learn_written(std::move(listed), per_object_);
   }
@@ -175,6 +176,24 @@ class ZarrArray final : public ObjectArray {
     Buffer decoded(level.chunk_bytes);
     format_.decode(std::move(object.bytes), decoded);
     copy_from_chunk(decoded.data(), format_.chunk, format_.strides, axes(), chunk, tile);
+  }
+
+  bool hand_over_chunk(const Fetched& fetched, const VoxelBox& /*chunk*/, const VoxelBox& region,
+                       TilePacker& packer) const override {
+    const Object& object = fetched.object;
+    if (object.size == 0 && object.bytes.empty()) return false;
+    StoredChunk chunk = stored_chunk(object.bytes, format_.codecs, format_.chunk, format_.strides, region);
+    BloscRange range;
+    if (level.section) {
+      const auto part = std::bind_front(&ZarrArray::fetch_part, this, fetched.key, std::cref(object));
+      range = cut_blosc_range({object.size, part}, chunk.decoded_bytes, chunk.first, level.chunk_bytes);
+      if (range.plain) chunk.codecs.clear();
+      chunk.bytes = range.bytes;
+      chunk.decoded_bytes = range.decoded_bytes;
+      chunk.first = range.first;
+    }
+    packer.add(chunk);
+    return true;
   }
 
   std::string prefix_;

@@ -36,9 +36,7 @@ std::optional<VoxelCoord> section_of(const ZarrFormat& format, const Axes& axes)
 
 void read_section(const ZarrFormat& format, const Axes& axes, const StoredBytes& chunk,
                   const VoxelBox& section, const VoxelView& tile) {
-  const StoredIndex first = axes.position(section.lo);
-  std::uint64_t offset = 0;
-  for (std::size_t i = 0; i < first.size(); ++i) offset += first[i] % format.chunk[i] * format.strides[i];
+  const std::uint64_t offset = offset_in_chunk(format.chunk, format.strides, axes, section.lo);
   const std::uint64_t chunk_bytes = bytes_in(format.chunk, tile.width);
   const std::size_t bytes = static_cast<std::size_t>(section.count()) * tile.width;
   Buffer own;

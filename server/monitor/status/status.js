@@ -79,7 +79,7 @@ function showStages({ bottleneck, queues }) {
     leases: `${count(queues.admission)} batches`,
     reading: `${count(queues.reading)} bricks`,
     deriving: `${count(queues.deriving)} chunks`,
-    packing: `${count(queues.packing)} blocks`,
+    packing: `${count(queues.packing)} tiles`,
     uploading: `${count(queues.uploading)} bricks`,
   };
   fill("bottleneck", bottleneck.stage === "idle" ? "none" : bottleneck.stage);
@@ -94,7 +94,8 @@ function showPools(stats) {
     name, bar(tier.used_bytes / tier.capacity_bytes), size(tier.used_bytes), size(tier.capacity_bytes),
     percent(tier.hits / (tier.hits + tier.misses)), count(tier.evictions)]));
   const { blocks, voxel_bytes: plain, used_bytes: packed } = stats.packed;
-  fill("packed", `${count(blocks)} blocks are packed, ${size(plain)} in ${size(packed)}. `,
+  fill("packed", `${count(blocks)} tiles are packed, ${size(plain)} in ${size(packed)}. `,
+    `The GPU has decoded ${size(stats.decoding.gpu_bytes)}, and the CPU ${size(stats.decoding.cpu_bytes)}. `,
     `${count(stats.leases)} leases are held. ${count(stats.zero_bricks)} bricks were zero, and took no slot.`);
   const errors = Object.entries(stats.errors).filter(([, times]) => times > 0);
   if (stats.readers.lost > 0) errors.push(["readers lost", stats.readers.lost]);

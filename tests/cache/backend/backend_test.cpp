@@ -5,7 +5,6 @@
 
 #include <future>
 
-#include "cache/codec/packed_block.h"
 #include "client/pool/pool_view.h"
 #include "proto/byte_size.h"
 #include "tests/support/expectations.h"
@@ -28,8 +27,7 @@ class BackendContract : public testing::TestWithParam<BackendKind> {
   void create(BrickFormat brick, std::uint64_t gpu_bytes = 640 * kMiB) {
     view_.reset();
     backend_.reset();
-    plan_ = plan_memory(brick,
-                        {gpu_bytes, 256 * kMiB, std::nullopt, 1, device_->page_bytes(), device_->unpacks()});
+    plan_ = plan_memory(brick, {gpu_bytes, 256 * kMiB, std::nullopt, 1, device_->page_bytes()});
     backend_ = device_->make_backend(plan_, arena_.mapping.bytes());
     const Descriptor pool(::dup(backend_->pool_descriptor()));
     view_ = GetParam() == BackendKind::cuda ? map_cuda_pool(pool, backend_->describe()) : map_host_pool(pool);
@@ -98,27 +96,6 @@ TEST_P(BackendContract, BothPathsCutTheRightVoxelsAtEveryWidthAndGhost) {
 TEST_P(BackendContract, ABlockOfFiveHundredAndTwelveBricksIsCutWhole) {
   create({16, 1});
   expect_copied(stage(0, BrickCoord::all(8), VoxelType::uint16, true));
-}
-
-TEST_P(BackendContract, APackedBlockIsUnpackedAndCutAtEveryWidth) {
-  if (!device_->unpacks()) GTEST_SKIP() << "this back end takes no packed blocks";
-  for (const BrickFormat brick : {BrickFormat{16, 0}, {17, 1}, {32, 2}}) {
-    create(brick);
-    for (const VoxelType type : kTypeOfEachWidth) {
-      SCOPED_TRACE(testing::Message() << brick.size << ", " << traits_of(type).name);
-      Staged staged = stage(seed_ % 3, {4, 3, 3}, type, true);
-      // Zeros shrink, and the planes of noise between them do not. Neither does the short last frame, by
-      // turns.
-      const VoxelCoord shape = staged.block.shape;
-      staged.block = {
-          shape, type, seed_, {{shape.z / 2, 0, 0}, shape - VoxelCoord{seed_ % 2 == 0 ? 0 : 9, 0, 0}}};
-      Voxels block = staged.block.voxels(staged.block.box());
-      staged.upload.packed = pack_in_place(block, width_of(type));
-      ASSERT_GT(std::ranges::count(staged.upload.packed, kPackedFrameBytes), 0);
-      std::ranges::copy(block, arena_.mapping.data() + staged.upload.copies[0].block_offset);
-      expect_copied(staged);
-    }
-  }
 }
 
 TEST_P(BackendContract, ACopyWritesItsSlotAndNothingElse) {

@@ -25,8 +25,8 @@ void settle_only(Simulation& world, std::size_t volume) {
       world.finish_read(static_cast<std::size_t>(own - world.reads.begin()));
     } else if (!world.uploads.empty()) {
       world.finish_upload(0);
-    } else if (!world.packs.empty()) {
-      world.finish_packing(0);
+    } else if (!world.decodes.empty()) {
+      world.finish_decode(0);
     } else {
       return;
     }

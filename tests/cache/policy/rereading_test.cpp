@@ -13,13 +13,15 @@ namespace {
 
 class DryPreload {
  public:
-  DryPreload(VoxelCoord shape, VoxelCoord chunk, std::uint64_t host_bytes)
-      : plan_(plan_memory({}, {2 * kGiB, host_bytes, std::nullopt, 16})),
+  DryPreload(VoxelCoord shape, VoxelCoord chunk, std::uint64_t host_bytes, std::uint64_t gpu_bytes = 2 * kGiB)
+      : plan_(plan_memory({}, {gpu_bytes, host_bytes, std::nullopt, 16, 1, true})),
         info_{shape, chunk, 2 * static_cast<std::uint64_t>(chunk.product())},
-        level_(std::make_shared<Level>(LevelId{}, LevelLayout(plan_, info_, 2), plan_.max_zero_nodes)) {}
+        level_(std::make_shared<Level>(LevelId{}, LevelLayout(plan_, info_, 2), plan_.max_zero_nodes)) {
+    level_->stream_bytes = info_.chunk_bytes / 4;
+  }
 
   /// Stage by stage, as the command does. Work ends in random order.
-  double decodes_per_chunk(Target target) {
+  double decodes_per_chunk(Target target, Priority priority = kPreloadPriority + 1) {
     const LevelInfo info = level_->layout.describe(plan_, info_);
     const Sweep sweep = Sweep::for_reading(info, plan_.brick, level_->cores());
     const ClientId client = scheduler_.add_client();
@@ -27,8 +29,7 @@ class DryPreload {
     sweep.for_each([&](const BrickBox& stage) {
       run_until((sweep.stages_in_flight(info) - 1) * sweep.stage_bricks());
       BatchOrder order{{level_}, {}, target, true, false, TimePoint::max()};
-      stage.for_each(
-          [&](BrickCoord at) { order.wants.push_back({NodeId::of_brick(at), 0, kPreloadPriority}); });
+      stage.for_each([&](BrickCoord at) { order.wants.push_back({NodeId::of_brick(at), 0, priority}); });
       scheduler_.submit(client, BatchId{++batches}, std::move(order));
     });
     run_until(0);
@@ -51,11 +52,9 @@ class DryPreload {
         due_.emplace_back([this, lane = upload.lane] { scheduler_.finish_upload(lane); });
       for (const ReadJob& job : work.reads)
         due_.emplace_back([this, job] { scheduler_.finish_read(job.id, result_of(job), {}); });
-      for (const PackJob& job : work.packs) {
-        due_.emplace_back([this, job] {
-          scheduler_.finish_packing(
-              job.id, {static_cast<std::uint32_t>(job.plain_bytes * (430 + random_() % 12) / 1000)});
-        });
+      for (const DecodeJob& job : work.decodes) {
+        const DecodeResult result{std::vector(job.tiles.size(), true), {job.bricks.size(), {{1, 1}, true}}};
+        due_.emplace_back([this, lane = job.lane, result] { scheduler_.finish_decode(lane, result); });
       }
       if (work.more) continue;
       if (due_.empty()) break;
@@ -68,6 +67,13 @@ class DryPreload {
 
   ReadResult result_of(const ReadJob& job) const {
     ReadResult result;
+    for (const TileStep& step : job.pack ? job.steps : std::vector<TileStep>()) {
+      const auto bytes = static_cast<std::uint32_t>(job.level->layout.bytes_of(step.box));
+      result.steps.emplace_back().packed = job.pack == PackAs::plain
+                                               ? PackedSize{bytes}
+                                               : PackedSize{bytes / 1000 * 430 + bytes % 7919, bytes, 1};
+    }
+    if (job.pack) return result;
     for (const TileStep& step : job.steps) {
       StepResult& done = result.steps.emplace_back();
       for (const BlockPlace& block : step.blocks) {
@@ -108,6 +114,19 @@ TEST(Rereading, AStreamKeepsToTheMemoryThatIsReadyAndAsksForMoreOnlyAfterwards) 
               testing::AllOf(testing::Gt(4 * kGiB), testing::Lt(5 * kGiB)));
 }
 
+TEST(Rereading, TheDeviceDecodesFewChunksTwice) {
+  for (const std::uint64_t gpu_bytes : {8 * kGiB, 40 * kGiB}) {
+    for (const VoxelCoord shape : {VoxelCoord{2048, 1024, 1024}, VoxelCoord::all(2048)}) {
+      DryPreload preload(shape, VoxelCoord::all(64), 16 * kGiB, gpu_bytes);
+      preload.scheduler().set_ready_bytes(500 * kMiB);
+      EXPECT_LE(preload.decodes_per_chunk(Target::gpu), gpu_bytes == 8 * kGiB ? 1.7 : 1.05)
+          << shape_text(shape) << " in " << size_text(gpu_bytes);
+      EXPECT_EQ(preload.counters().uploads.packed_bricks, static_cast<std::uint64_t>(shape.product()) >> 18);
+      EXPECT_LE(preload.most_wanted_meanwhile, 500 * kMiB);
+    }
+  }
+}
+
 TEST(Rereading, SlicesThatFillMostOfThePoolAreDecodedOnce) {
   for (std::uint64_t budget = 3800 * kMiB; budget < 5 * kGiB; budget += 200 * kMiB) {
     EXPECT_LE(DryPreload({1024, 2048, 2048}, {1, 2048, 2048}, budget).decodes_per_chunk(Target::host), 1.01)
@@ -117,8 +136,8 @@ TEST(Rereading, SlicesThatFillMostOfThePoolAreDecodedOnce) {
 
 TEST(Rereading, APreloadThatFitsCompressedEvictsNothing) {
   for (const VoxelCoord chunk : {VoxelCoord::all(64), {1, 1024, 1024}}) {
-    DryPreload preload({2176, 1024, 1024}, chunk, 4 * kGiB);
-    EXPECT_LE(preload.decodes_per_chunk(Target::host), 1.02) << shape_text(chunk);
+    DryPreload preload({2560, 1024, 1024}, chunk, 4 * kGiB);
+    EXPECT_EQ(preload.decodes_per_chunk(Target::host, kPreloadPriority), 0) << shape_text(chunk);
     EXPECT_EQ(preload.counters().host.evictions, 0U) << shape_text(chunk);
   }
 }

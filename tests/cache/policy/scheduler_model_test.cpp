@@ -20,7 +20,7 @@ class RandomRun {
       const VoxelCoord corner = coord<VoxelUnit>(12);
       const TestVolume volume{shape, type, random_(), {corner, corner + coord<VoxelUnit>(30)}};
       const VoxelBox damage =
-          chance(3) ? VoxelBox{corner, corner + VoxelCoord::all(2)} & volume.box() : VoxelBox{};
+          chance(2) ? VoxelBox{corner, corner + VoxelCoord::all(2)} & volume.box() : VoxelBox{};
       const VoxelCoord tile = chance(4) ? VoxelCoord{1, 22, 22} : coord<VoxelUnit>(8) + VoxelCoord::all(2);
       const bool in_strips = width_of(type) <= 4 && chance(4);
       const std::uint64_t large_job_bytes =
@@ -32,6 +32,7 @@ class RandomRun {
                                             large ? large_job_bytes : 0);
       widest_ = level;
       world_.volumes[level].level->file = pick(3);
+      world_.volumes[level].level->stream_bytes = in_strips || chance(8) ? 0 : 1;
       while (type != VoxelType::float32 && chance(2))
         level = world_.add_coarser(level, {chance(3) ? 1 : 2, 2, 2});
     }
@@ -52,8 +53,10 @@ class RandomRun {
       submit(client);
     } else if (in_bulk_ && dice == 4) {
       world_.settle();
-    } else if (dice < 14 && !world_.packs.empty()) {
-      world_.finish_packing(pick(world_.packs.size()), static_cast<std::uint32_t>(pick(100)));
+    } else if (dice < 16 && !world_.decodes.empty()) {
+      world_.finish_decode(pick(world_.decodes.size()),
+                           chance(5) ? Simulation::Fault::error : Simulation::Fault::none);
+      world_.packed_percent = static_cast<std::uint32_t>(pick(100));
     } else if (dice < 20 && !world_.derives.empty()) {
       world_.finish_derive(pick(world_.derives.size()),
                            chance(60) ? Simulation::Fault::error : Simulation::Fault::none);
@@ -102,9 +105,10 @@ class RandomRun {
 
  private:
   MemoryPlan plan_for(unsigned seed) {
-    const MemoryPlan plan = tiny_plan(static_cast<int>(seed % 3), (in_bulk_ ? 6 : 2) + pick(10),
-                                      (in_bulk_ ? 7 : 1) + pick(8), seed % 7 == 0 ? 8 : 16);
-    return seed % 4 == 0 ? plan : with_device_unpacking(plan);
+    const MemoryPlan plan =
+        tiny_plan(static_cast<int>(seed % 3), (in_bulk_ ? 6 : 2) + pick(10),
+                  (in_bulk_ ? 7 : 1) + pick(seed % 2 == 0 ? 8 : 16), seed % 7 == 0 ? 8 : 16);
+    return seed % 4 == 0 ? plan : with_device_decoding(plan, 8 + pick(64));
   }
 
   std::size_t pick(std::size_t count) { return random_() % count; }
@@ -157,6 +161,7 @@ class RandomRun {
       if (const VoxelCoord clipped = (VoxelBox{{}, tile} & level.layout.box()).hi;
           !level.layout.tile() || clipped == tile)
         order.tile = clipped;
+      order.for_device = !chance(8);
     }
     order.deadline = world_.now + (chance(4) ? 10ms * static_cast<int>(pick(4)) : 1h);
     const auto lo = VoxelCoord::per_axis(
@@ -164,7 +169,8 @@ class RandomRun {
     const VoxelBox box =
         VoxelBox{lo, lo + coord<VoxelUnit>(chance(10) ? 22 : 8) + VoxelCoord::all(1)} & level.layout.box();
     const Grid<TileUnit> cells{order.tile.value_or(VoxelCoord::all(world_.plan.brick.size))};
-    cells.cells_touching(box).for_each([&](TileCoord at) { order.boxes.push_back(cells.cell(at) & box); });
+    const VoxelBox wanted = order.for_device && chance(2) ? level.layout.box() : box;
+    cells.cells_touching(box).for_each([&](TileCoord at) { order.boxes.push_back(cells.cell(at) & wanted); });
     world_.submit(client, volume, std::move(order));
   }
 
@@ -186,7 +192,7 @@ class RandomRun {
     world_.borrowed.erase(world_.borrowed.begin() + static_cast<std::ptrdiff_t>(index));
   }
 
-  /// Whole blocks in bulk, which is what fills the LZ4 tier and what is sent from it.
+  /// Whole blocks in bulk, which is what fills the packed tier and what is sent from it.
   void submit_blocks(ClientId client) {
     BatchOrder order{.levels = {},
                      .wants = {},
@@ -217,6 +223,7 @@ TEST(SchedulerModel, RandomRunsKeepEveryPromise) {
     ASSERT_NO_THROW(run.drain());
     const CacheCounters counters = run.counters();
     for (const auto& [event, count] : run.seen()) seen[event] += count;
+    seen["tiles refused by the device"] += counters.decoding.refused_tiles;
     seen["slot hits"] += counters.gpu.hits;
     seen["slot evictions"] += counters.gpu.evictions;
     seen["block hits"] += counters.host.hits;
@@ -233,7 +240,7 @@ TEST(SchedulerModel, RandomRunsKeepEveryPromise) {
     seen["cancels"] += counters.cancelled;
     seen["timeouts"] += counters.timed_out;
   }
-  EXPECT_EQ(seen.size(), 26U) << "some kind of event never came up";
+  EXPECT_EQ(seen.size(), 31U) << "some kind of event never came up";
   for (const auto& [event, count] : seen) EXPECT_GT(count, 3 * kSeeds) << "the runs hardly meet " << event;
 }
 

@@ -12,8 +12,6 @@
 namespace brickcache::test {
 namespace {
 
-constexpr std::byte kPoison{0xdd};
-
 SharedError damaged() {
   return std::make_shared<Error>(ErrorCode::unreadable, "damaged");
 }
@@ -22,16 +20,12 @@ SharedError lost() {
   return std::make_shared<Error>(ErrorCode::not_found, "lost");
 }
 
-bool is_zero(std::span<const std::byte> bytes) {
-  return std::ranges::count(bytes, std::byte{0}) == std::ssize(bytes);
-}
+}  // namespace
 
 void poison(std::vector<std::byte>& memory, std::uint64_t offset, std::uint64_t bytes) {
   ASSERT_LE(offset + bytes, memory.size());
   std::ranges::fill(std::span(memory).subspan(offset, bytes), kPoison);
 }
-
-}  // namespace
 
 MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks, std::uint64_t tile_kibibytes) {
   MemoryPlan plan;
@@ -47,9 +41,10 @@ MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks, std::
   return plan;
 }
 
-MemoryPlan with_device_unpacking(MemoryPlan plan) {
-  plan.budgets.device_unpacks = true;
-  plan.staging_bytes = staging_to_unpack(plan.staging_bytes, plan.staging_bytes);
+MemoryPlan with_device_decoding(MemoryPlan plan, std::uint64_t tile_kibibytes) {
+  plan.work_bytes = 16 * kKiB;
+  plan.device_tiles = {plan.staging_offset(kLanes), tile_kibibytes * kKiB, 1};
+  plan.min_stream_bytes = 1;
   return plan;
 }
 
@@ -57,14 +52,15 @@ Simulation::Simulation(const MemoryPlan& memory_plan)
     : plan(memory_plan),
       scheduler(plan),
       arena_(plan.arena_bytes(), kPoison),
-      seals_(plan.seals_offset() / plan.seal_span_bytes() + 1),
-      pool_(plan.slots.pool_bytes()) {}
+      seals_((plan.arena_bytes() - plan.seals_offset()) / sizeof(std::uint64_t)),
+      pool_(plan.work_offset(kLanes)) {}
 
 std::size_t Simulation::add_volume(const TestVolume& volume, std::optional<VoxelCoord> tile,
                                    const VoxelBox& damage, std::uint64_t large_job_bytes) {
   const LevelLayout layout(plan.brick, volume.shape, width_of(volume.type), 1, tile, large_job_bytes);
   volumes.push_back(
       {volume, damage, std::make_shared<Level>(LevelId{volumes.size()}, layout, plan.max_zero_nodes)});
+  volumes.back().level->type = volume.type;
   return volumes.size() - 1;
 }
 
@@ -112,35 +108,6 @@ void Simulation::finish_derive(std::size_t index, Fault fault) {
   if (!result.error && !job.inputs.empty()) cache_folder.insert(chunk);
   result.stored = cache_folder.contains(chunk);
   scheduler.finish_derive(job.id, result);
-  advance();
-}
-
-const Voxels& Simulation::unpacked(std::uint64_t offset, const PackedSizes& sizes) const {
-  const std::span words(reinterpret_cast<const std::uint32_t*>(&arena_[offset]), sizes[0] / 4);
-  EXPECT_EQ(std::ranges::count(words, words[0]), std::ssize(words)) << "a packed block is intact";
-  return packed_.at(words[0]);
-}
-
-void Simulation::finish_packing(std::size_t index, std::uint32_t percent) {
-  const PackJob job = std::move(packs[index]);
-  packs.erase(packs.begin() + static_cast<std::ptrdiff_t>(index));
-  const auto plain = std::span(arena_).subspan(job.kind == PackJob::Kind::pack ? job.from : job.to,
-                                               job.kind == PackJob::Kind::move ? 0 : job.plain_bytes);
-  const auto words_at = [&](std::uint64_t offset, std::uint32_t bytes) {
-    return std::span(reinterpret_cast<std::uint32_t*>(&arena_[offset]), bytes / 4);
-  };
-  PackedSizes sizes;
-  if (job.kind == PackJob::Kind::move) {
-    std::ranges::copy(words_at(job.from, job.sizes[0]), words_at(job.to, job.sizes[0]).begin());
-  } else if (job.kind == PackJob::Kind::unpack) {
-    std::ranges::copy(unpacked(job.from, job.sizes), plain.begin());
-  } else if (percent < 80) {
-    sizes = {static_cast<std::uint32_t>(job.plain_bytes) * percent / 400 * 4 + 4};
-    packed_.emplace_back(plain.begin(), plain.end());
-    std::ranges::fill(plain, kPoison);
-    std::ranges::fill(words_at(job.from, sizes[0]), static_cast<std::uint32_t>(packed_.size() - 1));
-  }
-  scheduler.finish_packing(job.id, sizes);
   advance();
 }
 
@@ -200,8 +167,8 @@ void Simulation::wait(std::chrono::milliseconds time) {
 }
 
 void Simulation::settle() {
-  while (!reads.empty() || !uploads.empty() || !derives.empty() || !packs.empty()) {
-    if (!packs.empty()) finish_packing(0);
+  while (!reads.empty() || !uploads.empty() || !derives.empty() || !decodes.empty()) {
+    if (!decodes.empty()) finish_decode(0);
     if (!derives.empty()) finish_derive(0);
     if (!reads.empty()) finish_read(0);
     if (!uploads.empty()) finish_upload(0);
@@ -217,11 +184,7 @@ void Simulation::advance() {
     for (ReadJob& job : work.reads) begin_read(std::move(job));
     for (Upload& upload : work.uploads) begin_upload(std::move(upload));
     std::ranges::move(work.derives, std::back_inserter(derives));
-    for (PackJob& job : work.packs) {
-      if (job.kind != PackJob::Kind::pack)
-        poison(arena_, job.to, job.kind == PackJob::Kind::move ? job.sizes[0] : job.plain_bytes);
-      packs.push_back(std::move(job));
-    }
+    for (DecodeJob& job : work.decodes) begin_decode(std::move(job));
     more = work.more;
   }
   EXPECT_EQ(scheduler.counters().leases, leases.size());
@@ -239,9 +202,10 @@ const Simulation::Contents& Simulation::contents_of(const ReadJob& job) const {
 void Simulation::begin_read(ReadJob job) {
   const std::size_t width = job.level->layout.width();
   poison(arena_, job.workspace.offset, job.workspace.bytes);
-  seen["large chunks"] += job.workspace.bytes > 0 ? 1 : 0;
+  seen["large chunks"] += job.workspace.bytes > 0 && !job.pack ? 1 : 0;
   for (const TileStep& step : job.steps) {
-    if (step.decode) poison(arena_, step.offset, static_cast<std::size_t>(step.box.count()) * width);
+    if (step.decode && !job.pack)
+      poison(arena_, step.offset, static_cast<std::size_t>(step.box.count()) * width);
     for (const BlockPlace& block : step.blocks) {
       (block.box & step.box).for_each([&](VoxelCoord at) {
         poison(arena_, block.offset + block.box.index_of(at) * width, width);
@@ -260,7 +224,8 @@ void Simulation::finish_read(std::size_t index, Fault fault) {
   ReadResult result;
   if (fault != Fault::none)
     result = {{}, std::make_shared<Error>(ErrorCode::system, "fault"), fault == Fault::crash};
-  for (const TileStep& step : fault == Fault::none ? job.steps : std::vector<TileStep>()) {
+  if (job.pack && fault == Fault::none) result = pack(job);
+  for (const TileStep& step : fault == Fault::none && !job.pack ? job.steps : std::vector<TileStep>()) {
     StepResult& outcome = result.steps.emplace_back();
     const VoxelView tile{&arena_[step.offset], step.box, width};
     if (job.level->derived &&
@@ -269,7 +234,8 @@ void Simulation::finish_read(std::size_t index, Fault fault) {
       continue;
     }
     if (step.decode) {
-      std::ranges::copy(contents.volume.voxels(step.box), tile.data);
+      const std::optional<Voxels> kept = step.packed ? unpacked(*step.packed, tile.bytes()) : std::nullopt;
+      std::ranges::copy(kept ? *kept : contents.volume.voxels(step.box), tile.data);
       const VoxelBox hole = contents.damage & step.box;
       zero_voxels(tile, hole);
       if (!hole.empty()) outcome.damage.push_back({hole, damaged()});
@@ -295,6 +261,8 @@ void Simulation::begin_upload(Upload upload) {
       EXPECT_EQ(copy.block_offset, upload.copies.front().block_offset);
     }
   }
+  for (const TiledBrick& brick : upload.from_tiles)
+    poison(pool_, brick.slot_offset, plan.brick.voxels() * upload.width);
   uploads.push_back(std::move(upload));
 }
 
@@ -303,11 +271,12 @@ void Simulation::finish_upload(std::size_t index, Fault fault) {
   uploads.erase(uploads.begin() + static_cast<std::ptrdiff_t>(index));
   for (const BrickCopy& copy : upload.copies) {
     const VoxelBox brick{copy.origin, copy.origin + VoxelCoord::all(plan.brick.edge())};
-    const std::byte* block = upload.packed.empty() ? &arena_[copy.block_offset]
-                                                   : unpacked(copy.block_offset, upload.packed).data();
-    copy_voxels({block, {{}, copy.block_shape}, upload.width},
+    copy_voxels({&arena_[copy.block_offset], {{}, copy.block_shape}, upload.width},
                 {&pool_[copy.slot_offset], brick, upload.width}, brick);
     if (fault != Fault::none) poison(pool_, copy.slot_offset, plan.brick.voxels());
+  }
+  for (const TiledBrick& brick : upload.from_tiles) {
+    if (fault == Fault::none) std::ranges::copy(brick_from(brick), &pool_[brick.slot_offset]);
   }
   scheduler.finish_upload(
       upload.lane, fault == Fault::none ? nullptr : std::make_shared<Error>(ErrorCode::system, "fault"));
@@ -362,7 +331,9 @@ void Simulation::check_loan(const Submitted& batch, const Answer& answer) {
   }
   EXPECT_EQ(answer.loan->array & box, box);
   EXPECT_EQ(answer.loan->damaged, batch.order.tile && !(answer.loan->array & contents.damage).empty());
-  ++seen[batch.order.tile ? "loans of tiles" : "loans of blocks"];
+  const bool on_device = answer.offset >= plan.first_device_place();
+  EXPECT_TRUE(!on_device || batch.order.for_device);
+  ++seen[on_device ? "loans on the device" : batch.order.tile ? "loans of tiles" : "loans of blocks"];
   check_borrowed(borrowed.emplace_back(Borrowed{batch.client,
                                                 answer.loan->id,
                                                 now,
@@ -380,7 +351,11 @@ void Simulation::check_borrowed(const Borrowed& place) {
   }
   const std::size_t width = place.expected.size() / static_cast<std::size_t>(place.box.count());
   Voxels got(place.expected.size());
-  copy_voxels({&arena_[place.place.offset], place.array, width}, {got.data(), place.box, width}, place.box);
+  const std::uint64_t offset = place.place.offset;
+  const std::byte* array = offset < plan.first_device_place()
+                               ? &arena_[offset]
+                               : &pool_[offset - plan.first_device_place() + plan.device_tiles.offset];
+  copy_voxels({array, place.array, width}, {got.data(), place.box, width}, place.box);
   EXPECT_TRUE(same_bytes(got, place.expected)) << "what lies under a whole seal is right";
 }
 
@@ -402,6 +377,13 @@ void Simulation::check_answer(const Submitted& batch, const Answer& answer) {
       (plan.brick.touching(volumes[static_cast<std::size_t>(derived->stored->id)].damage) &
        contents.level->footprint(extent))
           .empty();
+  // What is only stocked is not decoded, so nothing need be known of it.
+  if (batch.order.target == Target::host && batch.order.bulk &&
+      batch.order.wants[answer.index].priority <= kPreloadPriority &&
+      contents.level->stocked_packed.value_or(false) && !batch.order.visible && !answer.zero) {
+    ++seen["stocked bricks"];
+    return;
+  }
   EXPECT_FALSE(touches_damage && !clear_below) << "damage is an error";
   const Voxels expected = contents.volume.voxels(extent);
   EXPECT_EQ(answer.zero, is_zero(expected));

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "cache/model/derive_job.h"
-#include "cache/model/pack_job.h"
 #include "cache/model/read_job.h"
 #include "cache/model/upload.h"
 #include "cache/policy/scheduler.h"
@@ -19,7 +18,15 @@ namespace brickcache::test {
 /// Bricks of 4, with `slabs` slabs and room for `blocks` blocks of eight of the widest bricks.
 MemoryPlan tiny_plan(int ghost, std::uint64_t slabs, std::uint64_t blocks, std::uint64_t tile_kibibytes = 16);
 
-MemoryPlan with_device_unpacking(MemoryPlan plan);
+MemoryPlan with_device_decoding(MemoryPlan plan, std::uint64_t tile_kibibytes = 64);
+
+inline constexpr std::byte kPoison{0xdd};
+
+inline bool is_zero(std::span<const std::byte> bytes) {
+  return std::ranges::count(bytes, std::byte{0}) == std::ssize(bytes);
+}
+
+void poison(std::vector<std::byte>& memory, std::uint64_t offset, std::uint64_t bytes);
 
 class Simulation {
  public:
@@ -77,7 +84,7 @@ class Simulation {
   void disconnect(ClientId client);
   void finish_read(std::size_t index, Fault fault = Fault::none);
   void finish_upload(std::size_t index, Fault fault = Fault::none);
-  void finish_packing(std::size_t index, std::uint32_t percent = 45);
+  void finish_decode(std::size_t index, Fault fault = Fault::none);
   void finish_derive(std::size_t index, Fault fault = Fault::none);
   void wait(std::chrono::milliseconds time);
   void advance();
@@ -95,7 +102,8 @@ class Simulation {
   std::vector<ReadJob> reads;
   std::vector<Upload> uploads;
   std::vector<DeriveJob> derives;
-  std::vector<PackJob> packs;
+  std::vector<DecodeJob> decodes;
+  std::uint32_t packed_percent = 45;  ///< Of its size, that a tile takes when it is stored.
   std::set<std::pair<LevelId, NodeId>> cache_folder;
   bool chunks_were_lost = false;
   std::map<std::string, std::uint64_t> seen;  ///< How often each kind of event was checked.
@@ -110,13 +118,18 @@ class Simulation {
   void check_borrowed(const Borrowed& place);
   std::uint64_t& seal_at(std::uint64_t offset) { return seals_.at(offset / plan.seal_span_bytes()); }
   void check_voxels(const Held& held) const;
-  const Voxels& unpacked(std::uint64_t offset, const PackedSizes& sizes) const;
+  ReadResult pack(const ReadJob& job);
+
+  /// Nothing if it is damaged.
+  std::optional<Voxels> unpacked(const PackedPlace& place, std::size_t bytes) const;
+  void begin_decode(DecodeJob job);
+  Voxels brick_from(const TiledBrick& brick) const;
   const Contents& contents_of(const ReadJob& job) const;
 
   std::vector<std::byte> arena_;
   std::vector<std::uint64_t> seals_;
   std::vector<std::byte> pool_;
-  std::vector<Voxels> packed_;  // A packed block is its number here, over and over.
+  std::vector<std::optional<Voxels>> packed_;  // A packed tile is its number here, over and over.
   std::uint64_t next_batch_ = 1;
 };
 
