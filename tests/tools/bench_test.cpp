@@ -51,13 +51,16 @@ TEST_P(Bench, ComparesColdLoadsWithTheBestPeer) {
   ASSERT_NO_FATAL_FAILURE(run("cold", test_python()));
   const std::string rates = "/cold/lz4/gigabytes_per_second/";
   const double ours = at(rates + "brickcache/median");
-  EXPECT_NEAR(at("/cold/lz4/compression"), 2.25, 0.25);
+  EXPECT_NEAR(at("/cold/lz4/compression"), 1.85, 0.25);
   EXPECT_DOUBLE_EQ(at("/ratios/cold_lz4_vs_decode"), ours / at(rates + "decode/median"));
   if (backend_ == BackendKind::cuda && errors_.find("'cupy'") != std::string::npos)
     GTEST_SKIP() << "the peers need CuPy";
   const nlohmann::json peers = report_.at(nlohmann::json::json_pointer(rates + "peers"));
   EXPECT_EQ(peers.size(), 9U);
   EXPECT_DOUBLE_EQ(at("/ratios/cold_lz4_vs_peer"), ours / std::ranges::max(peers).get<double>());
+  const nlohmann::json zstd = report_.at("cold").at("zstd").at("gigabytes_per_second");
+  EXPECT_DOUBLE_EQ(at("/ratios/again_zstd_vs_peer"), zstd.at("again").at("median").get<double>() /
+                                                         std::ranges::max(zstd.at("peers")).get<double>());
 }
 
 TEST_P(Bench, ComparesPatchesFromPythonWithTheBestPeer) {
@@ -122,7 +125,8 @@ TEST_P(Bench, CountsDecodesAndScalesWithCores) {
   ASSERT_NO_FATAL_FAILURE(run("sweep,cores,disk"));
   for (const char* load : {"cubes_to_gpu", "cubes_to_host", "slices_to_gpu", "slices_to_host"}) {
     const double decodes = at(std::string("/sweep/") + load + "/decodes_per_chunk");
-    EXPECT_GE(decodes, 1);
+    EXPECT_EQ(decodes >= 1, std::string_view(load).ends_with("gpu"))
+        << "a preload to the host decodes nothing";
     EXPECT_LE(decodes, at("/ratios/decodes_per_chunk"));
   }
   EXPECT_GT(at("/sweep/cubes_to_gpu/memory_bytes"), at("/sweep/host_budget_bytes") / 2);

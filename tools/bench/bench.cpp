@@ -65,9 +65,9 @@ SampleCounts draw_until_complete(Canvas& canvas, View& view, const Scene& scene)
   }
 }
 
-void verify_camera(const std::vector<Lease>& leases, VoxelCoord shape) {
+void verify_camera(const std::vector<Lease>& leases, VoxelCoord shape, const Pattern& pattern) {
   parallel_for(leases.size(), [&](std::size_t i) {
-    const std::vector<std::uint16_t> expected = sample(camera_pattern, shape, leases[i].extent());
+    const std::vector<std::uint16_t> expected = sample(pattern, shape, leases[i].extent());
     std::vector<std::uint16_t> got(expected.size());
     leases[i].copy_to_host(std::as_writable_bytes(std::span(got)));
     if (got != expected)
@@ -119,11 +119,11 @@ void wait_until_pinned(const Client& client) {
   while (figure_of(client, "/host/segments_pinning") > 0) std::this_thread::sleep_for(kInterruptLatency);
 }
 
-void load_to_host(const OpenLevel& open, std::uint16_t level, const BrickBox& bricks) {
+void load_to_host(const OpenLevel& open, std::uint16_t level, const BrickBox& bricks, bool packed) {
   Sweep::for_reading(open.volume.info().levels[level], open.brick(), open.volume.bricks(level) & bricks)
       .for_each([&](const BrickBox& stage) {
-        finish(open.volume.preload(requests_for(stage, level, kPreloadPriority), Target::host,
-                                   {true, std::chrono::hours(1)}));
+        finish(open.volume.preload(requests_for(stage, level, kPreloadPriority + (packed ? 0 : 1)),
+                                   Target::host, {true, std::chrono::hours(1)}));
       });
   wait_until_pinned(open.client);
 }
@@ -157,6 +157,7 @@ void run_bench(BenchCall call) {
   };
   run("upload", bench_uploads);
   run("cold", bench_cold);
+  run("chunks", bench_chunks);
   run("disk", bench_disk);
   run("cores", bench_cores);
   run("sweep", bench_sweeps);

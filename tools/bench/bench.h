@@ -28,6 +28,7 @@ void bench_latency(const BenchCall& call, Report& report);
 
 /// Each adds a section of its own name, and its ratios.
 void bench_cold(const BenchCall& call, Report& report);
+void bench_chunks(const BenchCall& call, Report& report);
 void bench_disk(const BenchCall& call, Report& report);
 void bench_cores(const BenchCall& call, Report& report);
 void bench_sweeps(const BenchCall& call, Report& report);
@@ -44,8 +45,10 @@ Report run_script(const BenchCall& call, const char* script, const std::string& 
 
 std::string gpu_ordinal_of(const BenchCall& call);
 
-/// GB/s of slot bytes for each peer, from a file of `camera_pattern`. Null if Python lacks a module.
-Report time_peers(const BenchCall& call, const std::string& path, Compression compression);
+/// GB/s of slot bytes for each peer, from a file of `photon_pattern`. TensorStore reads a copy with this
+/// compressor of Blosc's, which is left beside it as COMPRESSOR.zarr. Null if Python lacks a module.
+Report time_peers(const BenchCall& call, const std::string& path, const std::string& compressor,
+                  bool only_fastest_ways);
 
 inline double gigabytes_per_second(std::uint64_t bytes, double seconds) {
   return static_cast<double>(bytes) / seconds / 1e9;
@@ -62,8 +65,9 @@ Report summary_of(const std::vector<double>& rounds);
 /// Its exit status. Throws if this process is interrupted first.
 int wait_for(ChildProcess& process);
 
-/// Throws unless each brick holds its part of a volume of `camera_pattern`.
-void verify_camera(const std::vector<Lease>& leases, VoxelCoord shape);
+/// Throws unless each brick holds its part of a volume of the pattern.
+void verify_camera(const std::vector<Lease>& leases, VoxelCoord shape,
+                   const Pattern& pattern = camera_pattern);
 
 /// Of a uint16 volume. Throws if the view has to be coarser than the scene asks for.
 SampleCounts draw_until_complete(Canvas& canvas, View& view, const Scene& scene);
@@ -75,7 +79,9 @@ std::uint64_t figure_of(const Client& client, const char* pointer);
 
 void wait_until_pinned(const Client& client);
 
-/// Brings a level, or these bricks of it, into the host pool, and waits until that is pinned.
-void load_to_host(const OpenLevel& open, std::uint16_t level, const BrickBox& bricks = NodeId::kAllBricks);
+/// Brings a level, or these bricks of it, into the host pool as blocks or `packed`, and waits until that is
+/// pinned.
+void load_to_host(const OpenLevel& open, std::uint16_t level, const BrickBox& bricks = NodeId::kAllBricks,
+                  bool packed = false);
 
 }  // namespace brickcache

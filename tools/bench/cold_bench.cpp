@@ -1,68 +1,20 @@
-// Bricks from a compressed file into slots, beside the peers, the bare decoders and the disk.
-#include <fcntl.h>
+// Bricks from a compressed file into slots, beside the peers and the bare decoders.
 #include <fmt/format.h>
 #include <libdeflate.h>
 #include <lz4.h>
-#include <sched.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#include <map>
-#include <thread>
-
-#include "tools/bench/bench.h"
-#include "tools/common/interrupt.h"
+#include "tools/bench/cold_subject.h"
 #include "tools/common/parallel.h"
 #include "tools/common/stopwatch.h"
-#include "util/os/descriptor.h"
-#include "util/os/mapping.h"
+#include "util/handle.h"
+#include "util/os/thread_team.h"
 
 namespace brickcache {
 namespace {
 
 constexpr std::size_t kChunkBytes = std::size_t{2} * 64 * 64 * 64;
-
-/// A daemon whose slots hold the whole volume.
-class ColdSubject {
- public:
-  /// Its host pool does not.
-  ColdSubject(const BenchCall& call, VoxelCoord shape)
-      : ColdSubject(shape, {"--device", call.device, "--gpu-memory", size_argument(bytes_of(shape) * 3 / 2),
-                            "--quota", size_argument(2 * bytes_of(shape)), "--host-memory",
-                            size_argument(bytes_of(shape))}) {}
-
-  ColdSubject(VoxelCoord shape, const std::vector<std::string>& options)
-      : shape_(shape), daemon_(options), client_(daemon_.socket()) {}
-
-  /// Seconds from opening the file until the last lease is in hand. The file's time is changed first, so the
-  /// daemon takes it for a new one.
-  double load(const std::string& path) {
-    std::filesystem::last_write_time(path, std::filesystem::file_time_type::clock::now());
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    const std::vector<BrickRequest> all = requests_for(client_.daemon().brick.covering({{}, shape_}));
-    const std::uint64_t misses = figure_of(client_, "/host/misses");
-    const Stopwatch clock;
-    const Volume volume = client_.open({path});
-    std::vector<Lease> leases = finish(volume.acquire_async(all, {true, std::chrono::hours(1)}));
-    const double seconds = clock.seconds();
-    if (figure_of(client_, "/host/misses") - misses != all.size())
-      throw Error(ErrorCode::system, "the run is void: not every brick came from the file");
-    verify_camera(leases, volume.info().levels[0].shape);
-    release_all(leases);
-    wait_until_pinned(client_);
-    return seconds;
-  }
-
-  double rate(const std::string& path) {
-    const BrickFormat brick = client_.daemon().brick;
-    return gigabytes_per_second(2 * brick.voxels() * brick.covering({{}, shape_}).count(), load(path));
-  }
-
- private:
-  VoxelCoord shape_;
-  PrivateDaemon daemon_;
-  Client client_;
-};
+constexpr std::array kHdf5Codecs{std::pair{"gzip", Compression::shuffle_gzip},
+                                 std::pair{"lz4", Compression::shuffle_lz4}};
 
 /// The same chunks through liblz4 or libdeflate, from memory to memory, with nothing else done to them.
 class BareDecoder {
@@ -75,7 +27,7 @@ class BareDecoder {
     decoded_.resize(chunks.size() * kChunkBytes);
     parallel_for(chunks.size(), [&](std::size_t i) {
       compressed_[i] = (gzip_ ? shuffle_and_gzip
-                              : shuffle_and_lz4)(sample(camera_pattern, shape, format.core(chunks[i].at)));
+                              : shuffle_and_lz4)(sample(photon_pattern, shape, format.core(chunks[i].at)));
     });
   }
 
@@ -106,157 +58,120 @@ class BareDecoder {
   std::vector<char> decoded_;
 };
 
-/// False if the file stays in memory, as on a tmpfs.
-bool drop_from_page_cache(const Descriptor& file) {
-  if (!file || ::fsync(file.get()) != 0) throw_errno("cannot flush the generated volume");
-  ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
-  const Mapping mapping(file, Mapping::Access::read);
-  std::vector<unsigned char> pages(mapping.bytes().size() / static_cast<std::size_t>(::getpagesize()) + 1);
-  if (::mincore(mapping.data(), mapping.bytes().size(), pages.data()) != 0)
-    throw_errno("cannot see the page cache");
-  return std::ranges::count_if(pages, [](unsigned char page) { return (page & 1) != 0; }) <=
-         std::ssize(pages) / 100;
-}
-
-/// Each thread reads one stretch of the file, in large pieces.
-double seconds_to_read(const Descriptor& file, std::uint64_t bytes, std::size_t threads) {
-  constexpr std::size_t kPieceBytes = 4 * kMiB;
-  const std::uint64_t share = round_up(bytes / threads + 1, kPieceBytes);
-  const Stopwatch clock;
-  parallel_for(threads, [&](std::size_t part) {
-    std::vector<char> piece(kPieceBytes);
-    for (std::uint64_t at = part * share; at < (part + 1) * share; at += kPieceBytes) {
-      if (::pread(file.get(), piece.data(), piece.size(), static_cast<off_t>(at)) < 0)
-        throw_errno("cannot read the generated volume");
-    }
-  });
-  return clock.seconds();
-}
-
-/// A daemon, with its readers, that may use only so many of this process's cores.
-Report rates_by_cores(const BenchCall& call, const std::string& path, VoxelCoord shape) {
-  cpu_set_t all;
-  if (::sched_getaffinity(0, sizeof all, &all) != 0) throw_errno("cannot count the cores");
-  Report rates;
-  for (int cores = 1; cores <= CPU_COUNT(&all); cores *= 2) {
-    cpu_set_t some = all;
-    for (int core = CPU_SETSIZE - 1; CPU_COUNT(&some) > cores; --core) CPU_CLR(core, &some);
-    if (::sched_setaffinity(0, sizeof some, &some) != 0) throw_errno("cannot choose cores");
+/// Each round starts a daemon. "brickcache" is its first load, and "again" the next.
+Report our_rates(const BenchCall& call, const std::string& path, VoxelCoord shape, bool again,
+                 int cores = CPU_SETSIZE) {
+  std::vector<double> first;
+  std::vector<double> second;
+  for (int round = 0; round < std::min(call.rounds, 3); ++round) {
+    std::optional<FewerCores> fewer(cores);
     ColdSubject subject(call, shape);
-    ::sched_setaffinity(0, sizeof all, &all);
-    subject.load(path);
-    rates[std::to_string(cores)] = subject.rate(path);
+    fewer.reset();
+    first.push_back(subject.load(path, cores).rate);
+    if (again) second.push_back(subject.load(path).rate);
   }
+  Report rates{{"brickcache", summary_of(first)}};
+  if (again) rates["again"] = summary_of(second);
   return rates;
 }
 
-/// With default budgets. Each round starts a daemon, whose third load counts as warmed.
-double first_load_over_warmed(const BenchCall& call, const std::string& path, VoxelCoord shape,
-                              Report& rates) {
-  std::vector<double> first;
-  std::vector<double> warmed;
-  for (int round = 0; round < std::min(call.rounds, 3); ++round) {
-    ColdSubject subject(shape, {"--device", call.device});
-    first.push_back(subject.rate(path));
-    subject.load(path);
-    warmed.push_back(subject.rate(path));
-  }
-  rates["default_budgets"] = {{"first", summary_of(first)}, {"warmed", summary_of(warmed)}};
-  return quantile(first, 0.5) / quantile(warmed, 0.5);
+double over_best_peer(const Report& rates, const char* ours, std::string_view way = "") {
+  double best = 0;
+  for (const auto& [name, rate] : rates.at("peers").items())
+    best = std::max(best, name.ends_with(way) ? rate.get<double>() : 0);
+  return rates.at(ours).at("median").get<double>() / best;
 }
 
-VoxelCoord cold_shape(std::uint64_t bytes) {
-  const std::int64_t side = bytes >= 2 * kGiB ? 1024 : 512;
-  return {256 * ceil_div(static_cast<std::int64_t>(bytes), side * side * 256 * 2), side, side};
+/// The peers' run writes the Zarr.
+void bench_cold_zstd(const BenchCall& call, const TemporaryFolder& folder, VoxelCoord shape, Report& report) {
+  fmt::print(stderr, "Loading a zstd Zarr into an empty cache.\n");
+  const Report peers = time_peers(call, folder / "cold.h5", "zstd", true);
+  Report& rates = report["cold"]["zstd"]["gigabytes_per_second"] =
+      our_rates(call, folder / "zstd.zarr", shape, true);
+  rates["peers"] = peers;
+  const Report ratios{{"cold_zstd_vs_peer", over_best_peer(rates, "brickcache")},
+                      {"again_zstd_vs_peer", over_best_peer(rates, "again")}};
+  report["ratios"].update(ratios);
 }
 
 }  // namespace
 
 void bench_cold(const BenchCall& call, Report& report) {
   const VoxelCoord shape = cold_shape(call.volume_bytes);
-  Report& cold = report["cold"];
-  cold["shape"] = shape_text(shape);
-  Report ratios;
-  for (const auto& [codec, compression] :
-       {std::pair{"gzip", Compression::shuffle_gzip}, {"lz4", Compression::shuffle_lz4}}) {
+  report["cold"]["shape"] = shape_text(shape);
+  Report& ratios = report["ratios"];
+  for (const auto& [codec, compression] : kHdf5Codecs) {
     fmt::print(stderr, "Loading a {} file into an empty cache.\n", codec);
+    const bool lz4 = compression == Compression::shuffle_lz4;
     const TemporaryFolder folder(call.folder);
     const std::string path = folder / "cold.h5";
-    write_volume(path, shape, camera_pattern, compression);
-    const auto file_bytes = static_cast<double>(std::filesystem::file_size(path));
-    Report figures{{"compression", static_cast<double>(bytes_of(shape)) / file_bytes}};
-    Report rates;
-    {
-      ColdSubject subject(call, shape);
-      rates["just_started"] = subject.rate(path);
-      subject.load(path);  // Its readers meet the rest of the pool.
-      BareDecoder bare(shape, compression);
-      std::vector<double> ours;
-      std::vector<double> decode;
-      for (int round = 0; round < call.rounds; ++round) {
-        ours.push_back(subject.rate(path));
-        decode.push_back(bare.rate());
-      }
-      rates["brickcache"] = summary_of(ours);
-      rates["decode"] = summary_of(decode);
-      ratios[fmt::format("cold_{}_vs_decode", codec)] = quantile(ours, 0.5) / quantile(decode, 0.5);
-    }
-    // Without a GPU the default slots are too few.
-    if (call.on_gpu && compression == Compression::shuffle_lz4)
-      ratios["first_load_vs_warmed"] = first_load_over_warmed(call, path, shape, rates);
-    if (const Report peers = call.python.empty() ? Report() : time_peers(call, path, compression);
-        !peers.empty()) {
-      rates["peers"] = peers;
-      const auto over_best = [&](std::string_view way) {
-        double best = 0;
-        for (const auto& [name, rate] : peers.items())
-          best = std::max(best, name.ends_with(way) ? rate.get<double>() : 0);
-        return rates["brickcache"]["median"].get<double>() / best;
-      };
-      ratios[fmt::format("cold_{}_vs_peer", codec)] = over_best("");
-      ratios[fmt::format("cold_{}_vs_peer_by_bricks", codec)] = over_best("_bricks");
-    }
+    write_volume(path, shape, photon_pattern, compression);
+    Report& figures = report["cold"][codec];
+    figures["compression"] =
+        static_cast<double>(bytes_of(shape)) / static_cast<double>(std::filesystem::file_size(path));
+    Report rates = our_rates(call, path, shape, lz4);
+    const double ours = rates["brickcache"]["median"];
+    if (lz4) ratios["first_load_vs_warmed"] = ours / rates["again"]["median"].get<double>();
+    BareDecoder bare(shape, compression);
+    std::vector<double> decode(static_cast<std::size_t>(call.rounds));
+    std::ranges::generate(decode, [&] { return bare.rate(); });
+    rates["decode"] = summary_of(decode);
+    ratios[fmt::format("cold_{}_vs_decode", codec)] = ours / quantile(decode, 0.5);
     figures["gigabytes_per_second"] = rates;
-    cold[codec] = figures;
+    const Report peers = call.python.empty() ? Report() : time_peers(call, path, lz4 ? "lz4" : "zlib", false);
+    if (peers.empty()) continue;
+    figures["gigabytes_per_second"]["peers"] = rates["peers"] = peers;
+    ratios[fmt::format("cold_{}_vs_peer", codec)] = over_best_peer(rates, "brickcache");
+    ratios[fmt::format("cold_{}_vs_peer_by_bricks", codec)] = over_best_peer(rates, "brickcache", "_bricks");
+    if (usable_cores() > 4) {
+      Report on_four = our_rates(call, path, shape, false, 4);
+      const FewerCores four(4);
+      on_four["peers"] = time_peers(call, path, lz4 ? "lz4" : "zlib", true);
+      figures["on_four_cores"] = on_four;
+      ratios["cold_four_cores_vs_peer"] =
+          std::min(over_best_peer(on_four, "brickcache"), ratios.value("cold_four_cores_vs_peer", 1e9));
+    }
+    if (lz4) bench_cold_zstd(call, folder, shape, report);
   }
-  report["ratios"].update(ratios);
 }
 
-void bench_disk(const BenchCall& call, Report& report) {
-  fmt::print(stderr, "Loading a file that is not in the page cache.\n");
+void bench_chunks(const BenchCall& call, Report& report) {
+  fmt::print(stderr, "Loading files of other chunks, with and without decoding on the GPU.\n");
   const VoxelCoord shape = cold_shape(call.volume_bytes);
   const TemporaryFolder folder(call.folder);
-  const std::string path = folder / "disk.h5";
-  write_volume(path, shape, camera_pattern, Compression::shuffle_lz4);
-  ColdSubject subject(call, shape);
-  subject.load(path);
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  const std::uint64_t bytes = std::filesystem::file_size(path);
-  std::map<std::string, std::vector<double>> rates;
-  for (int round = 0; round < std::min(call.rounds, 3); ++round) {
-    for (const std::string_view way : {"one_thread", "all_threads", "brickcache"}) {
-      if (!drop_from_page_cache(file)) {
-        fmt::print(stderr, "Leaving out the disk: {} is not on one. Choose another --dir.\n", call.folder);
-        return;
-      }
-      const std::size_t threads = way == "one_thread" ? 1 : std::thread::hardware_concurrency();
-      rates[std::string(way)].push_back(gigabytes_per_second(
-          bytes, way == "brickcache" ? subject.load(path) : seconds_to_read(file, bytes, threads)));
+  const std::string path = folder / "chunks.h5";
+  double worst = INFINITY;
+  for (const auto& [codec, compression] : kHdf5Codecs) {
+    for (const VoxelCoord chunk :
+         {VoxelCoord::all(32), VoxelCoord::all(64), VoxelCoord::all(128), VoxelCoord{1, shape.y, shape.x}}) {
+      write_volume(path, shape, photon_pattern, compression, chunk);
+      const ColdLoad usual = ColdSubject(call, shape).load(path);
+      const ColdLoad on_cpu = ColdSubject(call, shape, {"--decode-memory", "0"}).load(path);
+      const auto figures_of = [](const ColdLoad& load) {
+        return Report{{"gigabytes_per_second", load.rate},
+                      {"cpu_seconds_per_gigabyte", load.cpu_seconds_per_gigabyte},
+                      {"gpu_share", load.gpu_share}};
+      };
+      report["chunks"][codec][shape_text(chunk)] = {{"default", figures_of(usual)},
+                                                    {"cpu_alone", figures_of(on_cpu)}};
+      worst = std::min(worst, usual.rate / on_cpu.rate);
     }
   }
-  for (const auto& [way, rounds] : rates)
-    report["disk"]["file_gigabytes_per_second"][way] = summary_of(rounds);
-  const auto median = [&](const char* way) { return quantile(rates[way], 0.5); };
-  report["ratios"]["cold_vs_disk"] =
-      median("brickcache") / std::max(median("one_thread"), median("all_threads"));
+  report["ratios"]["worst_chunks_vs_cpu_alone"] = worst;
 }
 
 void bench_cores(const BenchCall& call, Report& report) {
   fmt::print(stderr, "Loading a gzip file with fewer cores.\n");
   const VoxelCoord shape = cold_shape(call.volume_bytes / 2);
   const TemporaryFolder folder(call.folder);
-  write_volume(folder / "cores.h5", shape, camera_pattern, Compression::shuffle_gzip);
-  report["cores"]["gigabytes_per_second"] = rates_by_cores(call, folder / "cores.h5", shape);
+  write_volume(folder / "cores.h5", shape, photon_pattern, Compression::shuffle_gzip);
+  for (int cores = 1; std::cmp_less_equal(cores, usable_cores()); cores *= 2) {
+    std::optional<FewerCores> fewer(cores);
+    ColdSubject subject(call, shape);
+    fewer.reset();
+    report["cores"]["gigabytes_per_second"][std::to_string(cores)] =
+        subject.load(folder / "cores.h5", cores).rate;
+  }
 }
 
 }  // namespace brickcache

@@ -55,10 +55,15 @@ def jobs_in(shape: tuple[int, ...], on_gpu: bool) -> dict[str, list[Box]]:
 
 
 @contextlib.contextmanager
-def new_daemon(folder: Path, device: str, **budgets: int) -> Iterator[brickcache.Daemon]:
-    """As `brickcache.open` starts one, with an empty cache folder and no configuration file."""
+def new_daemon(
+    folder: Path, device: str, decode_bytes: int = 0, **budgets: int
+) -> Iterator[brickcache.Daemon]:
+    """As `brickcache.open` starts one, with an empty cache folder, and no setting but those given."""
     with tempfile.TemporaryDirectory(dir=folder) as home, tempfile.TemporaryDirectory(dir="/tmp") as short:
         os.environ.update(XDG_CACHE_HOME=home, XDG_CONFIG_HOME=home)
+        if decode_bytes:
+            Path(home, "brickcache").mkdir()
+            Path(home, "brickcache/brickcached.conf").write_text(f"decode-memory = {decode_bytes}\n")
         daemon = brickcache.Daemon(device=device, socket=f"{short}/socket", idle_exit=10, **budgets)
         brickcache.stats(daemon)
         with socket.socket(socket.AF_UNIX) as link:

@@ -147,9 +147,10 @@ def read_tensorstore(job: Job, staging: Voxels) -> Iterator[Row]:
 
 
 def write_zarr(path: str, codec: str, voxels: Any) -> None:
-    """Blosc is how Zarr has a byte shuffle in TensorStore. Its one block for each chunk is as HDF5's."""
-    level = {"zlib": 1, "lz4": 9}[codec]  # 9 is LZ4's own default.
-    compressor = {"id": "blosc", "cname": codec, "clevel": level, "shuffle": 1, "blocksize": 2 * BRICK**3}
+    """Blosc is how Zarr has a byte shuffle in TensorStore. For the codecs that HDF5 has, each chunk is one block."""
+    level = {"zlib": 1, "lz4": 9, "zstd": 3}[codec]  # 9 is LZ4's own default.
+    block = 0 if codec == "zstd" else 2 * BRICK**3
+    compressor = {"id": "blosc", "cname": codec, "clevel": level, "shuffle": 1, "blocksize": block}
     metadata = {"shape": voxels.shape, "chunks": [BRICK] * 3, "dtype": "<u2", "compressor": compressor}
     volume = open_zarr(path, 0, metadata=metadata, create=True)
     for z in range(0, voxels.shape[0], BRICK):
@@ -216,7 +217,7 @@ class Device:
         return int(sum(number * value for number, value in enumerate(each, 1))) % 2**64
 
 
-def main(path: str, codec: str, device_name: str, rounds: str) -> None:
+def main(path: str, codec: str, ways: str, device_name: str, rounds: str) -> None:
     with h5py.File(path) as file:
         layers, rows, columns = (n // BRICK for n in file["volume"].shape)
     grid = (layers, rows, columns)
@@ -234,7 +235,7 @@ def main(path: str, codec: str, device_name: str, rounds: str) -> None:
     results = []
 
     def measure(peer: str, job: Job, read: Callable[[Job], Iterator[Row]]) -> None:
-        for way in ("bricks", "chunks", "rows"):
+        for way in ways.split(","):
             job = replace(job, way=way)
             seconds = min(device.time(job, read) for _ in range(int(rounds)))
             checksum = device.checksum(job)
@@ -243,10 +244,15 @@ def main(path: str, codec: str, device_name: str, rounds: str) -> None:
             )
 
     # One process is far slower, and gets less to do.
-    measure("h5py", Job(path, (min(2, layers), rows, columns)), lambda job: read_h5py(job, pipes[:1]))
-    measure("h5py_pool", Job(path, grid), lambda job: read_h5py(job, pipes))
-    zarr = str(Path(path).with_suffix(".zarr"))
-    write_zarr(zarr, codec, device.padded[1:-1, 1:-1, 1:-1])
+    if "bricks" in ways:
+        measure("h5py", Job(path, (min(2, layers), rows, columns)), lambda job: read_h5py(job, pipes[:1]))
+    if codec == "zstd":
+        device.time(Job(path, grid, "rows"), lambda job: read_h5py(job, pipes))
+    else:
+        measure("h5py_pool", Job(path, grid), lambda job: read_h5py(job, pipes))
+    zarr = str(Path(path).with_name(f"{codec}.zarr"))
+    if not Path(zarr).exists():
+        write_zarr(zarr, codec, device.padded[1:-1, 1:-1, 1:-1])
     measure("tensorstore", Job(zarr, grid), lambda job: read_tensorstore(job, staging))
     json.dump(results, sys.stdout)
 

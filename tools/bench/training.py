@@ -39,26 +39,36 @@ SCAN, KINDS_OF_SCAN = (155, 240, 240), 8
 Rates = dict[str, list[float]]
 
 
-def out_of_core(folder: Path, volume_bytes: int, device: str, rounds: int) -> Rates:
-    """The peer's cache is as large as our two budgets together."""
+def out_of_core(folder: Path, volume_bytes: int, device: str, rounds: int) -> dict[str, Rates]:
+    """The peer's cache is as large as all of our memory that keeps voxels."""
     side = round((volume_bytes / 2) ** (1 / 3))
     whole = walls((side, side, side))
     blosc = {"id": "blosc", "cname": "zstd", "clevel": 3, "shuffle": 1}
     metadata = {"shape": whole.shape, "chunks": [128] * 3, "dtype": "<u2", "compressor": blosc}
     path = str(folder / "volume.zarr")
     open_zarr(path, 0, metadata=metadata, create=True).write(whole).result()
-    budgets = {"host_memory": volume_bytes // 5, "gpu_memory": max(volume_bytes // 40, 8 << 20)}
+    host_bytes, slot_bytes = volume_bytes // 5, max(volume_bytes // 40, 8 << 20)
     pin(staging := new_staging(), device)
-    rates: Rates = {"brickcache": [], "tensorstore": []}
-    with new_daemon(folder, device, **budgets) as daemon:
-        loaders = {
-            "brickcache": ours(brickcache.open(path, daemon=daemon), device),
-            "tensorstore": with_tensorstore(open_zarr(path, sum(budgets.values())), staging, device),
-        }
-        for seed in range(rounds):
-            for name, load in loaders.items():
-                rates[name].append(patches_per_second(load, whole, device, seed))
-    return rates
+
+    def rates_with(decode_bytes: int) -> Rates:
+        # An eighth of the GPU budget is staging.
+        budgets = {"host_memory": host_bytes, "gpu_memory": slot_bytes + decode_bytes * 8 // 7}
+        peer = open_zarr(path, host_bytes + slot_bytes + decode_bytes * 5 // 8)
+        rates: Rates = {"brickcache": [], "tensorstore": []}
+        with new_daemon(folder, device, decode_bytes, **budgets) as daemon:
+            loaders = {
+                "brickcache": ours(brickcache.open(path, daemon=daemon), device),
+                "tensorstore": with_tensorstore(peer, staging, device),
+            }
+            for seed in range(rounds):
+                for name, load in loaders.items():
+                    rates[name].append(patches_per_second(load, whole, device, seed))
+        return rates
+
+    jobs = {"patches_out_of_core": rates_with(0)}
+    if device != "cpu":
+        jobs["patches_decoded_on_gpu"] = rates_with(max(volume_bytes // 4, 16 << 20))
+    return jobs
 
 
 def head_scan(seed: int) -> Voxels:
@@ -121,7 +131,7 @@ def first_epoch(folder: Path, count: int, device: str, rounds: int) -> Rates:
 
 def main(folder: str, volume_bytes: str, scans: str, device: str, rounds: str) -> None:
     rates = {
-        "patches_out_of_core": out_of_core(Path(folder), int(volume_bytes), device, int(rounds)),
+        **out_of_core(Path(folder), int(volume_bytes), device, int(rounds)),
         "scans_first_epoch": first_epoch(Path(folder), int(scans), device, int(rounds)),
     }
     json.dump(rates, sys.stdout)

@@ -17,7 +17,6 @@ namespace brickcache {
 namespace {
 
 constexpr std::int64_t kWindows = 3;
-constexpr std::int64_t kWindowsInFile = 5;
 constexpr std::uint64_t kMaxBaselineBytes = kGiB;
 
 /// Whole layers of 256³ blocks, with half as many bytes or more.
@@ -30,21 +29,21 @@ VoxelCoord window_for(std::uint64_t bytes) {
 /// that each has been evicted when its turn comes again.
 class Subject {
  public:
-  /// The file goes on past the timed windows. For a `packed` subject the rest is loaded too, into a smaller
-  /// pool, and pushes them all into the LZ4 tier.
+  /// A `packed` one has the file's own chunks there, and as much again as its slots for the GPU to decode in.
   Subject(const BenchCall& call, const std::string& path, int brick, bool packed)
       : packed_(packed),
         timed_{{}, window_for(call.volume_bytes) * VoxelCoord{kWindows, 1, 1}},
-        daemon_({"--device", call.device, "--gpu-memory", size_argument(volume_bytes() / 5 * 3), "--quota",
-                 size_argument(volume_bytes()), "--brick", std::to_string(brick), "--host-memory",
+        daemon_({"--device", call.device, "--gpu-memory",
+                 size_argument(volume_bytes() / 5 * 3 + decode_bytes(call)), "--decode-memory",
+                 std::to_string(decode_bytes(call)), "--quota", size_argument(volume_bytes()), "--brick",
+                 std::to_string(brick), "--host-memory",
                  size_argument(volume_bytes() / 2 * (packed ? 3 : 4))}),
         level_({daemon_.socket(), {path}}),
         bricks_(level_.brick().covering(timed_)) {
     Sweep(level_.info(), bricks_,
           std::min<std::uint64_t>(bricks_.count() / kWindows, level_.info().quota_bricks))
         .for_each([&](const BrickBox& window) { windows_.push_back(requests_for(window)); });
-    load_to_host(level_, 0, bricks_);
-    if (packed) load_to_host(level_, 0, {{bricks_.hi.z, 0, 0}, level_.bricks.hi});
+    load_to_host(level_, 0, bricks_, packed);
   }
 
   const OpenLevel& level() const { return level_; }
@@ -69,17 +68,19 @@ class Subject {
              before.at(Report::json_pointer(pointer)).get<std::uint64_t>();
     };
     const auto bricks = static_cast<std::uint64_t>(bricks_.count());
-    const std::uint64_t from_packed =
-        change("/uploads/packed_bricks") +
-        change("/packed/unpacks") * BrickCoord::all(level_.info().block_edge_bricks).product();
-    if (change("/gpu/misses") != bricks || change("/host/misses") != 0 ||
-        from_packed != (packed_ ? bricks : 0) || (!bulk && change("/uploads/direct_bricks") != bricks)) {
+    const bool from_packed = change("/uploads/packed_bricks") + change("/packed/unpacks") > 0;
+    if (change("/gpu/misses") != bricks || change(packed_ ? "/packed/packs" : "/host/misses") != 0 ||
+        from_packed != packed_ || (!bulk && change("/uploads/direct_bricks") != bricks)) {
       throw Error(ErrorCode::system, "the run is void: not every brick went from its tier to a cold slot");
     }
     return gigabytes_per_second(bricks * level_.brick_bytes(), seconds);
   }
 
  private:
+  std::uint64_t decode_bytes(const BenchCall& call) const {
+    return packed_ && call.on_gpu ? volume_bytes() / 5 * 3 : 0;
+  }
+
   bool packed_;
   VoxelBox timed_;
   PrivateDaemon daemon_;
@@ -107,7 +108,7 @@ double copy_rate(Baseline& baseline, const BaselineLayout& layout, bool wait_for
 }  // namespace
 
 void bench_uploads(const BenchCall& call, Report& report) {
-  const VoxelCoord shape = window_for(call.volume_bytes) * VoxelCoord{kWindowsInFile, 1, 1};
+  const VoxelCoord shape = window_for(call.volume_bytes) * VoxelCoord{kWindows, 1, 1};
   fmt::print(stderr, "Loading a generated volume of {} into private daemons.\n", size_text(bytes_of(shape)));
   const TemporaryFolder folder(call.folder);
   const std::string path = folder / "camera.h5";
