@@ -182,7 +182,7 @@ class Volume {
   /// it goes on as leases are released.
   Batch acquire_async(std::span<const BrickRequest> requests, const BatchOptions& options = {}) const;
 
-  /// Brings bricks into slots (`Target::gpu`) or blocks (`Target::host`), and leaves them evictable.
+  /// Brings bricks into slots (`Target::gpu`) or host memory (`Target::host`), and leaves them evictable.
   Batch preload(std::span<const BrickRequest> requests, Target target,
                 const BatchOptions& options = {.bulk = true}) const;
 

@@ -71,7 +71,7 @@ def ways(tmp_path_factory):
             tmp_path_factory.mktemp("device"), "--readers", "1", "--decode-memory", "192M", gpu_memory="320M"
         ) as device,
         daemon(
-            tmp_path_factory.mktemp("cpu"), "--decode-memory", "0", host_memory="17M", gpu_memory="128M"
+            tmp_path_factory.mktemp("cpu"), "--decode-memory", "0", device="host", host_memory="17M", gpu_memory="128M"
         ) as cpu,
     ):
         yield Ways(device, cpu)
