@@ -72,7 +72,8 @@ struct Level {
   /// About what each of the file's compressed streams decodes to. 0 if a GPU cannot decode them.
   /// LZ4 counts a quarter, since a GPU is through with it that much sooner.
   std::uint64_t stream_bytes = 0;
-  std::size_t refused_tiles = 0;  ///< By the device's decoders.
+  std::int64_t refusal_balance =
+      0;  ///< The tiles that the device has refused, less those that it has decoded.
 
   /// Whether a preload to the host keeps its tiles packed. The first one decides.
   std::optional<bool> stocked_packed;

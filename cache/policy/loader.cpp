@@ -48,6 +48,7 @@ void Loader::join(Waiter& waiter, const SharedLevel& level, const Manner& manner
   if (is_new && host_.blocks.want(level, load.key.node, manner)) return;
   if (is_new) load.cargo = shipper_.want(level, load.key.node, manner);
   if (load.cargo != nullptr && !shipper_.suits(*load.cargo, load.manner)) return use_block(load);
+  if (load.cargo != nullptr && !is_new) shipper_.promote(*load.cargo, load.manner.urgency);
   if (load.stage == Stage::reading && load.cargo == nullptr)
     host_.placer.want(level, load.key.node, load.manner);
   if (load.stage == Stage::ready) ready_queue(load).put(load, load.manner.urgency);

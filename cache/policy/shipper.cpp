@@ -86,6 +86,14 @@ void Shipper::unwant(Cargo& cargo, NodeId brick) {
   end_if_unwanted(cargo);
 }
 
+void Shipper::promote(Cargo& cargo, Urgency urgency) {
+  if (!cargo.to_device || urgency >= cargo.urgency) return;
+  cargo.urgency = urgency;
+  if (cargo.stage == Stage::gathering) lines_.at(cargo.level->file).waiting.put(cargo, urgency);
+  if (cargo.stage == Stage::claimed) device_.promote(cargo);
+  if (cargo.stage == Stage::to_measure) to_measure_.put(cargo, urgency);
+}
+
 void Shipper::end_if_unwanted(Cargo& cargo) {
   if (cargo.wants > 0 || cargo.stage == Stage::measuring) return;
   const bool claimed = cargo.stage != Stage::gathering;

@@ -37,6 +37,7 @@ class Shipper {
   /// Null if the brick is better served by its block.
   Cargo* want(const SharedLevel& level, NodeId brick, const Manner& manner);
   void unwant(Cargo& cargo, NodeId brick);
+  void promote(Cargo& cargo, Urgency urgency);
 
   /// False if the cargo is no way to serve a brick that is now wanted so.
   bool suits(const Cargo& cargo, const Manner& manner) const {

@@ -9,8 +9,10 @@ std::optional<PackedSize> pack_as_stored(Array& array, const VoxelBox& tile, Byt
   TilePacker packer(room, tile, array.stored.width());
   return array.hand_over(tile, packer) ? std::optional(packer.finish()) : std::nullopt;
 } catch (const Error& error) {
-  // The other chunks are most likely of the same kind, and need not be fetched twice.
-  if (error.code() == ErrorCode::unsupported) array.stream_bytes = 0;
+  // The other chunks are most likely of the same kind, or have as many channels, and need not be fetched
+  // twice.
+  const bool too_large = error.code() == ErrorCode::over_limit && array.level.chunk_bytes > room.size();
+  if (error.code() == ErrorCode::unsupported || too_large) array.stream_bytes = 0;
   if (error.code() == ErrorCode::changed) throw;
   return std::nullopt;
 }

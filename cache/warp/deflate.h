@@ -118,8 +118,9 @@ class Inflater {
 
   /// Moves `rest` past the last block.
   BRICKCACHE_WARP bool run(Input& rest) {
+    std::uint32_t blocks_left = out_.most_blocks();
     for (bool last = false; !last;) {
-      if (overran()) return false;
+      if (overran() || blocks_left-- == 0) return false;
       last = take(1) != 0;
       const std::uint32_t kind = take(2);
       if (kind == 3 || !(kind == 0 ? copy_stored() : read_codes(kind == 1) && decode_block())) return false;

@@ -37,6 +37,9 @@ class Output {
       : bytes_(base + first), first_(first), size_(size), matches_(matches) {}
 
   BRICKCACHE_WARP std::uint32_t size() const { return size_; }
+  /// A block's tables take a warp long to build, and a lane has no time limit. No compressor writes more.
+  BRICKCACHE_WARP std::uint32_t most_blocks() const { return 64 + room() / 100; }
+
   BRICKCACHE_WARP std::uint32_t room() const { return size_ - at_; }
 
   /// Call it after `flush`.

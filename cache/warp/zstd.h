@@ -89,8 +89,9 @@ class ZstdDecoder {
     tables_.literals.prepare();
     tables_.offsets.prepare();
     tables_.matches.prepare();
+    std::uint32_t blocks_left = out_.most_blocks();
     for (bool last = false; !last;) {
-      if (!in.has(3)) return false;
+      if (!in.has(3) || blocks_left-- == 0) return false;
       const std::uint32_t head = in.take(3);
       last = (head & 1) != 0;
       const std::uint32_t kind = head >> 1 & 3;

@@ -71,7 +71,12 @@ def ways(tmp_path_factory):
             tmp_path_factory.mktemp("device"), "--readers", "1", "--decode-memory", "192M", gpu_memory="320M"
         ) as device,
         daemon(
-            tmp_path_factory.mktemp("cpu"), "--decode-memory", "0", device="host", host_memory="17M", gpu_memory="128M"
+            tmp_path_factory.mktemp("cpu"),
+            "--decode-memory",
+            "0",
+            device="host",
+            host_memory="17M",
+            gpu_memory="128M",
         ) as cpu,
     ):
         yield Ways(device, cpu)
@@ -198,6 +203,26 @@ def test_shards_with_channels_in_their_chunks_and_at_a_url(ways, tmp_path, codec
     ways.check(data[1], write_store(tmp_path / "v", data, "zarr3", metadata=metadata), channel=1)
     with serving(tmp_path) as server:
         ways.check(data[0], server.url)
+
+
+def test_chunks_with_too_many_channels_for_the_device_are_read_once(tmp_path):
+    path = write_hdf5(
+        tmp_path / "v.h5", sample("u2", shape=(5, 192, 192, 192)), (5, 32, 32, 32), compression=1
+    )
+    with daemon(tmp_path, "--readers", "1", "--decode-memory", "192M", gpu_memory="320M") as cache:
+        cache.output("preload", path, "--axes", "czyx", "--to", "gpu")
+        assert cache.stats()["packed"]["packs"] > 0
+        assert cache.bytes_read() < 1.2 * path.stat().st_size
+
+
+def test_a_chunk_of_endless_empty_blocks_is_left_to_the_cpu(ways, tmp_path):
+    data = sample("u2")
+    path = write_hdf5(tmp_path / "v.h5", data, (32, 32, 32), compression="gzip")
+    with h5py.File(path, "r+") as file:
+        stored = file["v"].id.read_direct_chunk((32, 32, 0))[1]
+        file["v"].id.write_direct_chunk((32, 32, 0), stored[:2] + b"\0\0\0\xff\xff" * 2000 + stored[2:])
+    _, refused, failed = ways.compare(path)
+    assert (refused > 0, failed) == (True, 0)
 
 
 def test_n5_and_precomputed(ways, tmp_path):

@@ -8,8 +8,8 @@ namespace {
 // One core decodes a stream about as fast as twenty warps decode theirs, and a load has a start and an end.
 constexpr std::uint64_t kStreamsForCore = 40;
 
-// After so many, the file most likely has a kind of stream that only the CPU takes.
-constexpr std::size_t kMaxRefusedTiles = 64;
+// After so many more than were decoded, the file most likely has a kind of stream that only the CPU takes.
+constexpr std::int64_t kMaxRefusedTiles = 64;
 
 }  // namespace
 
@@ -22,7 +22,7 @@ bool DeviceTier::pays_for(const Level& level, std::uint64_t bytes, std::size_t c
   const std::uint64_t least_bytes =
       cores * kStreamsForCore * std::max(level.stream_bytes, plan_.min_stream_bytes);
   return plan_.work_bytes > 0 && std::min(bytes, capacity_bytes()) >= least_bytes &&
-         level.refused_tiles < kMaxRefusedTiles && packed_.takes(level) &&
+         level.refusal_balance < kMaxRefusedTiles && packed_.takes(level) &&
          3 * packed_room_for(level.layout.most_tile_bytes()) <= plan_.work_bytes;
 }
 
@@ -46,6 +46,7 @@ bool DeviceTier::claim(TileClaim& claim, std::uint64_t limit_bytes, TileClaim::I
       claim.refuse();
     } else {
       tile.waits.add(claim, i);
+      promote(tile, claim.urgency);
     }
     if (tile.state != State::unclaimed) continue;
     tile.state = State::reading;
@@ -53,6 +54,17 @@ bool DeviceTier::claim(TileClaim& claim, std::uint64_t limit_bytes, TileClaim::I
     packed_.claim(tile, PackedTier::Use::send, read_);
   }
   return true;
+}
+
+void DeviceTier::promote(const TileClaim& claim) {
+  for (std::size_t i = 0; i < claim.tiles.size(); ++i) promote(tiles_.at(claim.key(i)), claim.urgency);
+}
+
+void DeviceTier::promote(Tile& tile, Urgency urgency) {
+  if (urgency >= tile.urgency) return;
+  tile.urgency = urgency;
+  if (tile.state == State::reading) packed_.promote(tile.own_key, urgency);
+  if (tile.state == State::queued) queue_.put(tile, urgency);
 }
 
 /// Holds the tiles that are there, and fills in the others.
@@ -203,8 +215,9 @@ void DeviceTier::finish(std::size_t lane, const DecodeResult& result) {
     const bool decoded = i < result.decoded.size() && result.decoded[i];
     if (!decoded) {
       ++counters_.refused_tiles;
-      ++tile.level->refused_tiles;
+      tile.level->refusal_balance += result.decoded.empty() ? 0 : 1;
     } else if (tile.work_bytes > 0) {
+      --tile.level->refusal_balance;
       ++counters_.gpu_tiles;
       counters_.gpu_bytes += tile.bytes;
     }

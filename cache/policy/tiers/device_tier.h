@@ -39,6 +39,9 @@ class DeviceTier {
   /// False, with nothing claimed, if there is no room or more than `limit_bytes` would be held.
   bool claim(TileClaim& claim, std::uint64_t limit_bytes, TileClaim::Inbox& inbox);
 
+  /// Brings its tiles forward to its urgency.
+  void promote(const TileClaim& claim);
+
   /// If a block has been `served`, the tiles that no other block needs are dropped.
   void release(TileClaim& claim, bool served);
 
@@ -77,6 +80,7 @@ class DeviceTier {
     UrgencyQueue<Tile>::Place place;
   };
 
+  void promote(Tile& tile, Urgency urgency);
   bool find_room(const TileClaim& claim, std::vector<Tile*>& own);
   TileDecode decode_of(const Tile& tile) const;
   void settle(Tile& tile, std::optional<std::uint64_t> offset);

@@ -70,11 +70,15 @@ void PackedTier::release(TileClaim& claim, Use use) {
     if (found == tiles_.end()) continue;
     Tile& tile = found->second;
     tile.waits.remove(claim);
-    if (use == Use::send && --tile.holds == 0 && tile.placed) held_bytes_ -= tile.packed().extent_bytes();
+    if (use == Use::send) drop_hold(tile);
     if (tile.place && tile.waits.empty()) queues_.at(tile.key.level).tiles.remove(tile);
     put_back(tile);
   }
   retire_if_idle(claim.level->id);
+}
+
+void PackedTier::promote(const TileKey& key, Urgency urgency) {
+  if (Tile& tile = tiles_.at(key); tile.place) queues_.at(key.level).tiles.promote(tile, urgency);
 }
 
 std::optional<PackedPlace> PackedTier::pin(const TileKey& key) {
@@ -87,7 +91,7 @@ std::optional<PackedPlace> PackedTier::pin(const TileKey& key) {
 void PackedTier::unpin(const TileKey& key, bool unpacked) {
   Tile& tile = tiles_.at(key);
   counters_.unpacks += unpacked ? 1 : 0;
-  if (--tile.holds == 0) held_bytes_ -= tile.packed().extent_bytes();
+  drop_hold(tile);
   put_back(tile);
 }
 
@@ -96,6 +100,10 @@ void PackedTier::hold(Tile& tile) {
   held_bytes_ += tile.packed().extent_bytes();
   tile.streamed.unlink();
   pool_.hold(tile);
+}
+
+void PackedTier::drop_hold(Tile& tile) {
+  if (--tile.holds == 0 && tile.placed) held_bytes_ -= tile.packed().extent_bytes();
 }
 
 /// Makes a tile that nobody holds the last to be evicted, or drops it. A plain one is not worth its room.

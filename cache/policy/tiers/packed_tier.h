@@ -45,6 +45,7 @@ class PackedTier {
 
   void claim(TileClaim& claim, Use use, TileClaim::Inbox& inbox);
   void release(TileClaim& claim, Use use);
+  void promote(const TileKey& key, Urgency urgency);
 
   bool has(const TileKey& key) const;
   PackedPlace place_of(const TileKey& key) const;
@@ -121,6 +122,7 @@ class PackedTier {
   bool start_job(LevelQueue& queue, std::vector<ReadJob>& jobs);
   void take_in(Tile& tile, Job& job);
   void hold(Tile& tile);
+  void drop_hold(Tile& tile);
   void put_back(Tile& tile);
   void erase(Tile& tile);
   void retire_if_idle(LevelId level);

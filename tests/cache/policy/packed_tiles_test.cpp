@@ -115,6 +115,32 @@ TEST_F(PackedTiles, AReaderThatNeverReturnsItsLoansHoldsTheDeviceForATermOnly) {
   EXPECT_GT(world_.seen["overdue loans"], 0U);
 }
 
+TEST_F(PackedTiles, AnUrgentBatchOvertakesThePreloadThatWantsTheSameBricks) {
+  const std::size_t volume = add_volume(96);
+  const BatchId preload = ask(volume, Target::gpu);
+  BatchOrder order{{}, {}, Target::lease, true, false, TimePoint::max()};
+  BrickBox{{0, 0, 190}, {2, 2, 192}}.for_each(
+      [&](BrickCoord at) { order.wants.push_back({NodeId::of_brick(at), 0, kVisiblePriority}); });
+  const BatchId urgent = world_.submit(world_.scheduler.add_client(), volume, std::move(order));
+  while (!world_.batches.at(urgent).done()) {
+    if (!world_.reads.empty()) world_.finish_read(0);
+    if (!world_.decodes.empty()) world_.finish_decode(0);
+    if (!world_.uploads.empty()) world_.finish_upload(0);
+  }
+  EXPECT_LT(world_.batches.at(preload).answers.size(), 96U * 8 / 2);
+  settled();
+}
+
+TEST_F(PackedTiles, ADamagedTileThatIsMetAgainAndAgainDoesNotTurnTheDeviceOff) {
+  const std::size_t volume = add_volume(6, {{1, 1, 5}, {2, 2, 6}});
+  for (std::uint64_t pass = 0, before = 0; pass < 80; ++pass) {
+    ask(volume, Target::gpu);
+    const std::uint64_t decoded = settled().decoding.gpu_tiles;
+    ASSERT_GT(decoded, std::exchange(before, decoded)) << pass;
+    world_.scheduler.evict([](LevelId /*level*/) { return true; }, false);
+  }
+}
+
 TEST_F(PackedTiles, ZeroBricksTakeNoSlot) {
   ask(add_volume(12, {}, {{}, {8, 8, 49}}), Target::lease);
   const CacheCounters counters = settled();
