@@ -28,7 +28,7 @@ include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
 
 # What C++ programs may include.
-set(client_headers client/brickcache.h client/device_view.h client/interrupt_check.h client/view.h)
+set(client_headers client/brickcache.h client/device_view.h client/interrupt_check.h client/resample.h client/view.h)
 set(proto_headers proto/error.h proto/geometry.h proto/request.h proto/value_range.h proto/volume.h)
 
 add_subdirectory(proto)

@@ -1,14 +1,19 @@
 add_library(brickcache_client STATIC
-  batch.cpp client.cpp device_array.cpp interrupt_check.cpp lease.cpp read.cpp view.cpp
+  batch.cpp client.cpp device_array.cpp interrupt_check.cpp lease.cpp read.cpp resample.cpp view.cpp
   launch/daemon_program.cpp launch/launcher.cpp
   link/close_on_fork.cpp link/daemon_link.cpp link/naming.cpp link/release_queue.cpp
   paging/page_table.cpp paging/working_set.cpp
   pool/dropped_arrays.cpp pool/host_pool_view.cpp pool/pieces.cpp
-  reading/borrower.cpp reading/cutter.cpp reading/host_arena.cpp reading/promoter.cpp reading/sink.cpp)
+  reading/borrower.cpp reading/cutter.cpp reading/host_arena.cpp reading/passes.cpp reading/promoter.cpp
+  reading/sender.cpp reading/sink.cpp
+  resampling/plan.cpp)
 target_link_libraries(brickcache_client PUBLIC brickcache_util PRIVATE tsl::robin_map)
+# Or a nearest voxel could be another than on the GPU.
+target_compile_options(brickcache_client PRIVATE -ffp-contract=off)
 if(WITH_CUDA)
   target_sources(brickcache_client PRIVATE pool/cuda_pool_view.cpp pool/cuda_ring.cpp)
   embed_kernels(brickcache_client pool/gather_kernel.cu pool/cuda_gatherer.cpp BRICKCACHE_GATHER_FATBIN)
+  embed_kernels(brickcache_client resampling/kernels.cu resampling/cuda_resampler.cpp BRICKCACHE_RESAMPLE_FATBIN)
 else()
   target_sources(brickcache_client PRIVATE pool/no_cuda.cpp)
 endif()

@@ -54,12 +54,21 @@ struct BatchOptions {
   bool wait_for_slots = true;
 };
 
-/// Boxes of one shape. Voxel i of a patch is the level's at `corner + i * step`, or zero beyond the volume.
+/// What lies beyond a volume, named as NumPy's `pad` does.
+enum class Padding : std::uint8_t {
+  constant,
+  edge,     ///< The nearest voxel.
+  reflect,  ///< Mirrored at the centres of the outermost voxels.
+};
+
+/// Boxes of one shape. Voxel i of a patch is the level's at `corner + i * step`.
 struct Patches {
   std::span<const VoxelCoord> corners;
   VoxelCoord shape;
   VoxelCoord step = VoxelCoord::all(1);  ///< May be negative.
   std::uint16_t level = 0;
+  Padding padding = Padding::constant;
+  std::uint64_t fill = 0;  ///< The constant, as the bits of a voxel.
 };
 
 /// A hold on a slot. Until it is released, the slot holds this brick, whatever happens to the daemon.
@@ -205,12 +214,16 @@ class Volume {
  private:
   friend class Client;
   friend class DeviceArray;
+  friend class Resampler;
   friend class View;
   struct State;
 
   explicit Volume(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   Batch submit(std::span<const BrickRequest> requests, Target target, Batch::Terms terms,
                const BatchOptions& options) const;
+
+  /// Leases those of the bricks that are resident, and skips the others.
+  Batch look_up(std::span<const BrickRequest> bricks) const;
 
   std::shared_ptr<const State> state_;
 };

@@ -15,10 +15,16 @@ const GpuPoolView& gpu_pool_of(DaemonLink& link) {
 }  // namespace
 
 DeviceArray::DeviceArray(const Volume& volume, const Patches& patches)
-    : link_(volume.state_->link), bytes_(volume.bytes_of(patches)) {
+    : DeviceArray(volume, volume.bytes_of(patches), [&](void* out, CudaStream stream) {
+        volume.read_to_device(patches, out, volume.bytes_of(patches), stream);
+      }) {}
+
+DeviceArray::DeviceArray(const Volume& volume, std::size_t bytes,
+                         const std::function<void(void*, CudaStream)>& fill)
+    : link_(volume.state_->link), bytes_(bytes) {
   const GpuPoolView& pool = gpu_pool_of(*link_);
   memory_ = pool.allocate_result(std::max<std::size_t>(bytes_, 1));
-  volume.read_to_device(patches, memory_.get(), bytes_, pool.result_stream());
+  fill(memory_.get(), pool.result_stream());
   filled_ = pool.fence(pool.result_stream());
 }
 

@@ -1,6 +1,8 @@
 // Patches in GPU memory that the library allocates, for the Python package to hand on.
 #pragma once
 
+#include <functional>
+
 #include "client/brickcache.h"
 #include "client/pool/pool_view.h"
 #include "util/handle.h"
@@ -12,6 +14,9 @@ class DeviceArray {
  public:
   /// Returns once every brick has been granted. The copies may still be running.
   DeviceArray(const Volume& volume, const Patches& patches);
+
+  /// `fill` writes so many bytes in the order of the stream that it is given.
+  DeviceArray(const Volume& volume, std::size_t bytes, const std::function<void(void*, CudaStream)>& fill);
 
   /// Of the daemon's GPU, among those that this process sees.
   static int ordinal_of(const Volume& volume);

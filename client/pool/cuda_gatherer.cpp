@@ -29,7 +29,7 @@ void CudaGatherer::gather(std::span<const FoundPiece> pieces, const PieceLayout&
   const auto is_like_first = [&](const FoundPiece& found) {
     return shape_of(found) == shape_of(pieces.front());
   };
-  const bool whole = std::ranges::all_of(pieces, is_whole);
+  const bool whole = layout.step == VoxelCoord::all(1) && std::ranges::all_of(pieces, is_whole);
   // A launch has one set of strides, and the tiles at a level's faces have other shapes.
   if (!whole && !std::ranges::all_of(pieces, is_like_first)) {
     std::vector<FoundPiece> sorted(pieces.begin(), pieces.end());
@@ -38,7 +38,8 @@ void CudaGatherer::gather(std::span<const FoundPiece> pieces, const PieceLayout&
     return gather(others, layout, out, stream);
   }
   const CudaDevice::Scope scope(cuda_);
-  GatherList list{layout.stride.z, layout.stride.y, static_cast<std::int32_t>(layout.stride.x), 0, 0, 1, {}};
+  GatherList list{
+      layout.stride.z, layout.stride.y, static_cast<std::int32_t>(layout.stride.x), 0, 0, 1, whole, {}};
   if (!whole) {
     // A step beyond the array is never taken within a piece.
     const VoxelCoord shape = pieces.front().box.shape();

@@ -7,6 +7,7 @@
 #include "client/pool/cuda_ring.h"
 #include "client/pool/dropped_arrays.h"
 #include "client/pool/pool_view.h"
+#include "client/resampling/cuda_resampler.h"
 #include "proto/byte_size.h"
 #include "proto/error.h"
 #include "util/cuda/driver.h"
@@ -159,6 +160,11 @@ class CudaPoolView final : public GpuPoolView {
     made(ring_, std::cref(made(gatherer_)), team.size()).send(team, pieces, output);
   }
 
+  void resample(std::span<const resampling::Part> parts, const std::byte* sent, std::byte* out,
+                CUstream_st* stream) const override {
+    made(resampler_).launch(parts, sent, out, stream);
+  }
+
   Handle<std::byte*> allocate_result(std::size_t bytes) const override {
     return made(results_).allocate(bytes);
   }
@@ -178,7 +184,7 @@ class CudaPoolView final : public GpuPoolView {
     const CudaDevice::Scope scope(cuda_);
     cuda_.check(cuda_.cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
                                     bytes, stream),
-                "update a view");
+                "send a table to the GPU");
   }
 
   void clear(std::byte* memory, std::size_t bytes, CUstream_st* stream) const override {
@@ -207,6 +213,7 @@ class CudaPoolView final : public GpuPoolView {
   mutable std::mutex making_;
   mutable std::optional<CudaGatherer> gatherer_;
   mutable std::optional<CudaRing> ring_;
+  mutable std::optional<CudaResampler> resampler_;
   mutable std::optional<ResultMemory> results_;
 };
 

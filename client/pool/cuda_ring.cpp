@@ -69,7 +69,8 @@ void CudaRing::send_pane(const Pane& pane, std::span<const FoundPiece> pieces, c
   cuda_.check(cuda_.cuMemcpyHtoDAsync(pane.device, pane.host, bytes, stream), "send voxels to the GPU");
   cuda_.check(cuda_.cuEventRecord(pane.uploaded.get(), stream), "send voxels to the GPU");
   cuda_.check(cuda_.cuStreamWaitEvent(stream, earlier_work, 0), "order a stream after earlier work");
-  gatherer_.gather(staged, output.layout, output.data, stream);
+  gatherer_.gather(staged, {VoxelCoord::all(1), output.layout.stride, output.layout.width}, output.data,
+                   stream);
 }
 
 void CudaRing::send(ThreadTeam& team, std::span<const FoundPiece> pieces,

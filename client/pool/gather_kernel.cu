@@ -13,8 +13,8 @@ __device__ void gather(const GatherList& list) {
   if (first >= piece.planes) return;
   const unsigned planes = piece.planes - first;
   const unsigned area = unsigned{piece.rows} * piece.columns;
-  const unsigned from_z = list.from_z == 0 ? area : list.from_z;
-  const unsigned from_y = list.from_z == 0 ? piece.columns : list.from_y;
+  const unsigned from_z = list.dense ? area : list.from_z;
+  const unsigned from_y = list.dense ? piece.columns : list.from_y;
   const unsigned end = min(area, (blockIdx.z + 1) * brickcache::kGatherArea);
   for (unsigned i = blockIdx.z * brickcache::kGatherArea + threadIdx.x; i < end;
        i += brickcache::kGatherThreads) {

@@ -23,9 +23,10 @@ struct GatherList {
   std::int64_t to_z;
   std::int64_t to_y;
   std::int32_t to_x;
-  std::uint32_t from_z;  ///< With the next, 0 if each piece is dense.
+  std::uint32_t from_z;
   std::uint32_t from_y;
   std::uint32_t from_x;
+  bool dense;                      ///< Each piece is a whole array, and has strides of its own.
   Entry pieces[kPiecesPerLaunch];  // NOLINT(modernize-avoid-c-arrays): std::array has no device code.
 };
 

@@ -19,7 +19,7 @@ struct Piece {
 /// What all pieces of a read have in common. A level is always read upwards; a negative step writes
 /// downwards.
 struct PieceLayout {
-  VoxelCoord step;    ///< In the level.
+  VoxelCoord step;    ///< In the level. 0 repeats a voxel.
   VoxelCoord stride;  ///< In the output, in voxels.
   std::size_t width = 1;
 

@@ -5,7 +5,9 @@
 #include <span>
 
 #include "client/pool/pieces.h"
+
 #include "proto/request.h"
+
 #include "util/handle.h"
 #include "util/os/descriptor.h"
 
@@ -14,6 +16,9 @@ struct CUstream_st;
 namespace brickcache {
 
 class ThreadTeam;
+namespace resampling {
+struct Part;
+}
 
 class PoolView {
  public:
@@ -81,6 +86,10 @@ class GpuPoolView : public PoolView {
   /// far. It waits for the GPU while too much that was let go is in that state.
   virtual Handle<std::byte*> allocate_result(std::size_t bytes) const = 0;
   virtual CUstream_st* result_stream() const = 0;
+
+  /// `sent` has the same parts on the GPU, and then their tables.
+  virtual void resample(std::span<const resampling::Part> parts, const std::byte* sent, std::byte* out,
+                        CUstream_st* stream) const = 0;
 };
 
 std::unique_ptr<PoolView> map_host_pool(const Descriptor& pool);

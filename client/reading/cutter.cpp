@@ -2,7 +2,6 @@
 
 #include <tsl/robin_map.h>
 
-#include <cstdlib>
 #include <utility>
 
 #include "proto/tiling.h"
@@ -25,7 +24,9 @@ void cut_along(int axis, const Piece& piece, const PieceLayout& layout, std::int
     const std::int64_t voxel = piece.from[axis] + done * step;
     const std::int64_t cell = voxel / cell_length;
     const std::int64_t room = (cell + 1) * cell_length - voxel;
-    const std::int64_t count = std::min(piece.count[axis] - done, step == 1 ? room : ceil_div(room, step));
+    const std::int64_t count = std::min(piece.count[axis] - done, step == 0   ? cell_length
+                                                                  : step == 1 ? room
+                                                                              : ceil_div(room, step));
     visit(cell, layout.part_of(piece, axis, done, count));
     done += count;
   }
@@ -42,37 +43,6 @@ bool join(Piece& first, const Piece& second, const PieceLayout& layout) {
 }
 
 }  // namespace
-
-PieceLayout layout_of(const Patches& patches, std::size_t width) {
-  const VoxelCoord dense{patches.shape.y * patches.shape.x, patches.shape.x, 1};
-  return {VoxelCoord::per_axis([&](int i) { return patches.shape[i] > 1 ? std::abs(patches.step[i]) : 1; }),
-          VoxelCoord::per_axis([&](int i) { return patches.step[i] < 0 ? -dense[i] : dense[i]; }), width};
-}
-
-void clip_patches(const Patches& patches, const PieceLayout& layout, VoxelCoord level_shape,
-                  std::vector<Piece>& inside, std::vector<FoundPiece>& beyond) {
-  if (patches.shape.product() == 0) return;
-  inside.reserve(patches.corners.size());
-  for (std::int64_t index = 0; index < std::ssize(patches.corners); ++index) {
-    Piece rest{patches.corners[index], patches.shape, index * patches.shape.product()};
-    for (int axis = 0; axis < kAxes; ++axis) {
-      if (patches.step[axis] < 0)
-        rest = layout.part_of(rest, axis, 1 - patches.shape[axis], patches.shape[axis]);
-    }
-    for (int axis = 0; axis < kAxes && rest.count.product() > 0; ++axis) {
-      const std::int64_t count = rest.count[axis];
-      const auto before = [&](std::int64_t voxel) {
-        return std::clamp<std::int64_t>(ceil_div(voxel - rest.from[axis], layout.step[axis]), 0, count);
-      };
-      const std::int64_t first = before(0);
-      const std::int64_t end = before(level_shape[axis]);
-      if (first > 0) beyond.push_back({layout.part_of(rest, axis, 0, first)});
-      if (end < count) beyond.push_back({layout.part_of(rest, axis, end, count - end)});
-      rest = layout.part_of(rest, axis, first, end - first);
-    }
-    if (rest.count.product() > 0) inside.push_back(rest);
-  }
-}
 
 void cut_into_rounds(std::span<const Piece> boxes, const PieceLayout& layout, VoxelCoord cell_shape,
                      VoxelCoord level_shape, const std::function<void(const Round&)>& carry_out) {

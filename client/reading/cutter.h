@@ -1,4 +1,4 @@
-// Cuts patches into pieces along a grid of tiles or bricks, and gathers the pieces of each cell. It knows no
+// Cuts boxes into pieces along a grid of tiles or bricks, and gathers the pieces of each cell. It knows no
 // daemon.
 #pragma once
 
@@ -6,7 +6,6 @@
 #include <span>
 #include <vector>
 
-#include "client/brickcache.h"
 #include "client/pool/pieces.h"
 
 namespace brickcache {
@@ -36,12 +35,6 @@ struct Round {
       visit(pieces[at].piece);
   }
 };
-
-PieceLayout layout_of(const Patches& patches, std::size_t width);
-
-/// Each patch as one piece that lies in the level, and up to six that lie beyond it.
-void clip_patches(const Patches& patches, const PieceLayout& layout, VoxelCoord level_shape,
-                  std::vector<Piece>& inside, std::vector<FoundPiece>& beyond);
 
 /// Every voxel of the `boxes`, which lie in the level, is in exactly one piece of one round.
 void cut_into_rounds(std::span<const Piece> boxes, const PieceLayout& layout, VoxelCoord cell_shape,

@@ -14,7 +14,7 @@ constexpr std::int64_t kMinSharedBytes = 768 << 10;
 /// The bytes that move. A row takes a whole cache line, however short it is.
 std::int64_t cost_of(const Piece& piece, const PieceLayout& layout) {
   const auto width = static_cast<std::int64_t>(layout.width);
-  const std::int64_t voxel_bytes = std::min(layout.step.x, kLineBytes / width) * width;
+  const std::int64_t voxel_bytes = std::clamp<std::int64_t>(layout.step.x, 1, kLineBytes / width) * width;
   return piece.count.z * piece.count.y * std::max(piece.count.x * voxel_bytes, kLineBytes) +
          kPiecePaddingBytes;
 }

@@ -105,6 +105,7 @@ def test_a_cmake_project_builds_the_examples_against_the_installed_tree(bare, pr
 def test_pkg_config_serves_c_and_cpp(bare, prefix, tmp_path):
     (folder,) = prefix.glob("lib*/**/pkgconfig")
     (tmp_path / "shape.cpp").write_text("""
+        #include <brickcache/client/resample.h>
         #include <brickcache/client/view.h>
         #include <cstdio>
         int main() {

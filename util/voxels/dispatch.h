@@ -8,7 +8,7 @@ namespace brickcache {
 
 /// Calls `visit(T())` with the C++ type of a voxel.
 template <class Visit>
-decltype(auto) with_voxel_type(VoxelType type, Visit&& visit) {
+constexpr decltype(auto) with_voxel_type(VoxelType type, Visit&& visit) {
   // clang-format off
   // NOLINTBEGIN(bugprone-branch-clone): the types differ.
   switch (type) {
