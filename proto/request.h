@@ -62,6 +62,7 @@ struct DaemonInfo {
   DeviceInfo device;
   BrickFormat brick;
   std::uint64_t quota_bytes = 0;  ///< How much of the pool one client may lease.
+  std::string cache_folder{};     ///< Its --cache-dir.
 };
 
 /// What an eviction freed.

@@ -124,6 +124,12 @@ struct MissingValues {
   bool contains(double value) const { return value == first || value == second; }
 };
 
+/// How a file says that a channel is to be shown.
+struct ChannelLook {
+  std::string name{};
+  std::optional<std::uint32_t> color{};  ///< 0xRRGGBB.
+};
+
 struct VolumeInfo {
   VolumeSpec spec;  ///< With the path resolved, and the array and axes filled in.
   VoxelType type = VoxelType::uint8;
@@ -151,6 +157,8 @@ struct VolumeInfo {
   /// Stored values that mark no data, or NaN. A file may have one for gaps and one for what it never wrote.
   double missing_value = std::numeric_limits<double>::quiet_NaN();
   double other_missing_value = std::numeric_limits<double>::quiet_NaN();
+
+  std::vector<ChannelLook> channel_looks{};  ///< One for each channel, or none.
 
   MissingValues missing_values() const { return {missing_value, other_missing_value}; }
 

@@ -120,6 +120,11 @@ wire::OpenedT to_wire(const VolumeInfo& info) {
     if (opened.arrays.size() < 256) opened.arrays.push_back(name.substr(0, kMaxNameBytes));
   }
   opened.axis_names = info.axis_names;
+  for (const ChannelLook& look : info.channel_looks) {
+    wire::ChannelLookT& added = *opened.channel_looks.emplace_back(std::make_unique<wire::ChannelLookT>());
+    added.name = look.name;
+    if (look.color) added.color = static_cast<std::int32_t>(*look.color);
+  }
   if (const auto& transform = info.transform) {
     for (const auto& row : *transform)
       opened.transform.insert(opened.transform.end(), row.begin(), row.end());
@@ -156,6 +161,9 @@ VolumeInfo from_wire(const wire::OpenedT& opened) {
   info.note = opened.note;
   info.arrays = opened.arrays;
   info.axis_names = opened.axis_names;
+  for (const auto& look : opened.channel_looks)
+    info.channel_looks.push_back(
+        {look->name, look->color < 0 ? std::nullopt : std::optional<std::uint32_t>(look->color)});
   if (opened.transform.size() * sizeof(double) == sizeof(Transform))
     std::memcpy(info.transform.emplace().data(), opened.transform.data(), sizeof(Transform));
   info.value_scale = opened.value_scale;
@@ -197,13 +205,15 @@ wire::WelcomeT to_wire(const DaemonInfo& info) {
   welcome.brick = info.brick.size;
   welcome.ghost = info.brick.ghost;
   welcome.quota_bytes = info.quota_bytes;
+  welcome.cache_folder = info.cache_folder;
   return welcome;
 }
 
 DaemonInfo from_wire(const wire::WelcomeT& welcome) {
   DaemonInfo info{{static_cast<BackendKind>(welcome.backend), welcome.device_name, {}, welcome.pool_bytes},
                   {welcome.brick, welcome.ghost},
-                  welcome.quota_bytes};
+                  welcome.quota_bytes,
+                  welcome.cache_folder};
   std::copy_n(welcome.device_uuid.begin(), std::min(welcome.device_uuid.size(), info.device.uuid.size()),
               info.device.uuid.begin());
   return info;

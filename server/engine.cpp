@@ -21,7 +21,7 @@ Engine::Engine(boost::asio::io_context& io, const Device& device, const MemoryPl
     : plan_(plan),
       arena_("brickcache host memory", plan.arena_bytes()),
       backend_(device.make_backend(plan, arena_.mapping.bytes())),
-      info_{backend_->describe(), plan.brick, plan.quota_bytes},
+      info_{backend_->describe(), plan.brick, plan.quota_bytes, reading.cache.path},
       scheduler_(plan),
       readers_(io, arena_.file, plan, reading.timeout, reading.cache),
       catalog_(io, plan_, readers_,

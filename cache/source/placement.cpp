@@ -72,6 +72,14 @@ void describe_axes(VolumeInfo& info, const VolumeSpec& spec, const Axes& axes,
   }
 }
 
+void set_channel_looks(VolumeInfo& info, std::vector<ChannelLook> looks) {
+  constexpr std::size_t kMaxLooks = 1024;
+  constexpr std::size_t kMaxLookNameBytes = 400;
+  if (looks.size() != info.channels || looks.size() > kMaxLooks) return;
+  for (ChannelLook& look : looks) look.name = trimmed(look.name).substr(0, kMaxLookNameBytes);
+  info.channel_looks = std::move(looks);
+}
+
 void set_transform(VolumeInfo& info, const Transform& transform, const std::string& unit, const char* world) {
   std::array<double, kAxes> lengths{};
   double determinant = 0;

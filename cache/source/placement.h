@@ -32,6 +32,9 @@ void describe_axes(VolumeInfo& info, const VolumeSpec& spec, const Axes& axes,
 void set_transform(VolumeInfo& info, const Transform& transform, const std::string& unit,
                    const char* world = "");
 
+/// After `describe_axes`. They are left out unless there is one for each channel, and not thousands.
+void set_channel_looks(VolumeInfo& info, std::vector<ChannelLook> looks);
+
 /// `stored * scale + offset`. A scale of 0, or one that is not finite, means none.
 void set_value_scaling(VolumeInfo& info, double scale, double offset);
 

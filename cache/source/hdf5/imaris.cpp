@@ -1,10 +1,37 @@
 // Imaris 5: an array for each level, time point and channel, padded to whole chunks. Its numbers are text.
 #include <fmt/format.h>
 
+#include <sstream>
+
 #include "cache/source/hdf5/layouts.h"
 #include "cache/source/header_text.h"
 
 namespace brickcache {
+
+namespace {
+
+/// A colour is three numbers from 0 to 1.
+std::vector<ChannelLook> imaris_looks(const Hdf5File& file, std::uint64_t channels) {
+  std::vector<ChannelLook> looks;
+  while (looks.size() < channels && file.has("DataSetInfo")) {
+    const std::string name = fmt::format("DataSetInfo/Channel {}", looks.size());
+    if (!file.has(name)) break;
+    const Hdf5Id group = file.open(name);
+    ChannelLook& look = looks.emplace_back(ChannelLook{hdf5_text(group.get(), "Name")});
+    std::string color = hdf5_text(group.get(), "Color");
+    std::ranges::replace(color, ',', '.');
+    std::istringstream numbers(color);
+    if (double red = 0, green = 0, blue = 0; numbers >> red >> green >> blue) {
+      const auto byte = [](double share) {
+        return static_cast<std::uint32_t>(std::lround(255 * std::clamp(share, 0.0, 1.0)));
+      };
+      look.color = byte(red) << 16 | byte(green) << 8 | byte(blue);
+    }
+  }
+  return looks;
+}
+
+}  // namespace
 
 std::optional<Source> open_imaris(const Opening& opening, const Hdf5File& file) {
   if (!file.has("DataSet") || !file.has("DataSet/ResolutionLevel 0")) return std::nullopt;
@@ -54,6 +81,7 @@ std::optional<Source> open_imaris(const Opening& opening, const Hdf5File& file) 
     }
   }
   describe_axes(source.info, spec, axes, meanings);
+  set_channel_looks(source.info, imaris_looks(file, source.info.channels));
   source.info.format = "Imaris";
   return source;
 }

@@ -227,6 +227,14 @@ Source open_ome(const Opening& opening, pugi::xml_node root, const std::string& 
   };
   Source source = open_tiff_stack({spec, opening.files, opening.scratch}, std::move(stack));
   source.info.arrays = names;
+  std::vector<ChannelLook> looks;
+  for (const pugi::xml_node channel : ome_children(pixels, "Channel")) {
+    ChannelLook& look = looks.emplace_back(ChannelLook{channel.attribute("Name").value()});
+    // RGBA, which the schema has as a signed number and some writers as an unsigned one.
+    if (const pugi::xml_attribute color = channel.attribute("Color"); !color.empty())
+      look.color = static_cast<std::uint32_t>(color.as_llong(-1)) >> 8;
+  }
+  set_channel_looks(source.info, std::move(looks));
   return source;
 }
 

@@ -109,6 +109,33 @@ std::vector<AxisMeaning> OmeImage::axes(std::size_t level, std::size_t rank) con
   return axes;
 }
 
+std::vector<ChannelLook> omero_looks(const json& ome) {
+  std::vector<ChannelLook> looks;
+  const json::json_pointer channels("/omero/channels");
+  if (!ome.contains(channels) || !ome[channels].is_array()) return looks;
+  for (const json& channel : ome[channels]) {
+    const auto text = [&](const char* key) {
+      return channel.contains(key) && channel[key].is_string() ? channel[key].get<std::string>() : "";
+    };
+    ChannelLook& look = looks.emplace_back(ChannelLook{text("label")});
+    std::string color = text("color");
+    if (color.starts_with('#')) color.erase(0, 1);
+    if (color.size() == 6 && color.find_first_not_of("0123456789abcdefABCDEF") == std::string::npos)
+      look.color = static_cast<std::uint32_t>(std::stoul(color, nullptr, 16));
+  }
+  return looks;
+}
+
+void apply_own_transform(VolumeInfo& info, const json& attributes) {
+  const json::json_pointer rows("/brickcache/transform");
+  if (!attributes.contains(rows)) return;
+  const std::string world = attributes["brickcache"].value("world", "");
+  set_transform(info, attributes[rows].get<Transform>(), info.spacing_unit,
+                world == "RAS"   ? "RAS"
+                : world == "LPS" ? "LPS"
+                                 : "");
+}
+
 void OmeImage::place(LevelInfo& level, std::size_t index, const LevelInfo& finest,
                      const std::string& letters) const {
   const std::vector<AxisMeaning> own = axes(index, letters.size());

@@ -27,4 +27,11 @@ class OmeImage {
   nlohmann::json image_;
 };
 
+/// They only say how to show it, so whatever is wrong with them is passed over.
+std::vector<ChannelLook> omero_looks(const nlohmann::json& ome);
+
+/// OME-Zarr 0.5 cannot say that an image is turned or mirrored. So `brickcache.predict` notes its whole
+/// transform beside that.
+void apply_own_transform(VolumeInfo& info, const nlohmann::json& attributes);
+
 }  // namespace brickcache

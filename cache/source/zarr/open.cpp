@@ -202,6 +202,10 @@ Source open_zarr(const Opening& opening, const StoreOpener& open_store) {
     if (image && i > 0) image->place(array->level, i, source.info.levels[0], axes.names());
     source.add_level(std::move(array));
   }
+  if (image) {
+    set_channel_looks(source.info, omero_looks(node.ome()));
+    apply_own_transform(source.info, node.attributes);
+  }
   source.info.format = image ? "OME-Zarr" : "Zarr";
   return source;
 }
