@@ -33,7 +33,7 @@ add_tests(unit_tests
   cache/source/hdf5_array_test.cpp cache/source/hdf5_property_test.cpp cache/source/hdf5_storage_test.cpp
   cache/store/s3_endpoint_test.cpp
   cache/warp/streams_test.cpp
-  client/dropped_arrays_test.cpp
+  client/dropped_arrays_test.cpp client/sink_test.cpp
   proto/byte_size_test.cpp proto/framing_test.cpp proto/octree_test.cpp proto/sweep_test.cpp
   tools/progress_test.cpp
   util/thread_team_test.cpp)
@@ -81,8 +81,12 @@ if(NOT BRICKCACHE_PYTHON)
 endif()
 foreach(script ${scripts})
   string(REGEX REPLACE "(.*)/test_(.*)\\.py" "\\1.\\2" name ${script})
+  set(python ${BRICKCACHE_TEST_PYTHON})
+  if(name MATCHES "^python.(prediction|sampler)$")
+    set(python sh -c [[exec "${BRICKCACHE_TEST_TORCH_PYTHON:-$0}" "$@"]] ${python})
+  endif()
   add_test(NAME ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-    COMMAND ${BRICKCACHE_TEST_PYTHON} -B -m pytest -q -rs -p no:cacheprovider ${script})
+    COMMAND ${python} -B -m pytest -q -rs -p no:cacheprovider ${script})
   set_tests_properties(${name} PROPERTIES
     TIMEOUT 300
     COST 60  # They start first, so that none is left to run alone at the end.
@@ -90,6 +94,7 @@ foreach(script ${scripts})
     ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endforeach()
 if(BRICKCACHE_PYTHON)
+  set_tests_properties(python.prediction python.sampler PROPERTIES SKIP_RETURN_CODE 5)  # All of it was skipped.
   # Installing with pip compiles everything again.
   set_tests_properties(installing.installed PROPERTIES TIMEOUT 1200)
 endif()

@@ -122,12 +122,11 @@ def daemon(folder, *options, device=None, gpu_memory="64M", host_memory="256M", 
         gpu_memory,
         "--host-memory",
         host_memory,
-        "--brick",
-        "32",
         "--config",
         os.devnull,
     ]
     command += ["--socket", folder / "socket", "--cache-dir", folder / "cache", *options]
+    command += [] if "--brick" in options else ["--brick", "32"]
     environment = {**plain_environment(), "HDF5_PLUGIN_PATH": str(folder), **variables}
     with open(folder / "log", "w") as log, subprocess.Popen(command, stderr=log, env=environment) as process:
         cache = Cache(folder, process)

@@ -13,6 +13,7 @@
 #include "client/device_array.h"
 #include "client/interrupt_check.h"
 #include "client/launch/launcher.h"
+#include "client/resample.h"
 #include "proto/byte_size.h"
 
 namespace brickcache {
@@ -121,6 +122,84 @@ std::vector<VoxelCoord> corners_of(nb::handle corners) {
   return {std::make_from_tuple<VoxelCoord>(nb::cast<Triple>(corners))};
 }
 
+/// Its level, corners, shape, step, padding and fill.
+class WantedPatches : public Patches {
+ public:
+  explicit WantedPatches(const nb::tuple& fields) : corners_(corners_of(fields[1])) {
+    level = nb::cast<std::uint16_t>(fields[0]);
+    corners = corners_;
+    shape = std::make_from_tuple<VoxelCoord>(nb::cast<Triple>(fields[2]));
+    step = std::make_from_tuple<VoxelCoord>(nb::cast<Triple>(fields[3]));
+    padding = static_cast<Padding>(nb::cast<std::uint8_t>(fields[4]));
+    fill = nb::cast<std::uint64_t>(fields[5]);
+  }
+  WantedPatches(const WantedPatches&) = delete;
+  WantedPatches& operator=(const WantedPatches&) = delete;
+
+ private:
+  std::vector<VoxelCoord> corners_;
+};
+
+/// From volumes, a row of numbers for each draw, a shape, an order and a type. `_draws.py` says what is in a
+/// row.
+class WantedDraws : public Draws {
+ public:
+  explicit WantedDraws(const nb::tuple& fields) {
+    const nb::list volumes = fields[0];
+    const auto rows =
+        nb::cast<nb::ndarray<const double, nb::shape<-1, kRowNumbers>, nb::c_contig, nb::device::cpu>>(
+            fields[1]);
+    for (const double* next = rows.data(); next < rows.data() + rows.size();) {
+      const auto take = [&](auto&... values) {
+        ((values = static_cast<std::remove_reference_t<decltype(values)>>(*next++)), ...);
+      };
+      Draw& draw =
+          draws_.emplace_back(Draw{&*nb::cast<const PyVolume&>(volumes[static_cast<std::size_t>(*next++)])});
+      take(draw.level);
+      for (auto& row : draw.matrix) std::apply(take, row);
+      Shading& shade = draw.shading;
+      take(shade.background, shade.hide_missing, shade.scale, shade.offset, shade.low, shade.high,
+           shade.gamma, shade.gain, shade.noise, shade.seed);
+      for (Wave& wave : draw.waves) {
+        std::apply(take, wave.amplitude);
+        std::apply(take, wave.frequency);
+        take(wave.phase);
+      }
+    }
+    each = draws_;
+    shape = std::make_from_tuple<VoxelCoord>(nb::cast<Triple>(fields[2]));
+    interpolation = static_cast<Interpolation>(nb::cast<std::uint8_t>(fields[3]));
+    const auto* type = std::ranges::find(kVoxelTypes, nb::cast<std::string>(fields[4]), &VoxelTraits::name);
+    result = static_cast<VoxelType>(type - kVoxelTypes.begin());
+    first = &*nb::cast<const PyVolume&>(volumes[0]);
+  }
+  WantedDraws(const WantedDraws&) = delete;
+  WantedDraws& operator=(const WantedDraws&) = delete;
+
+  const Volume* first = nullptr;
+
+ private:
+  static constexpr nb::ssize_t kRowNumbers = 2 + 12 + 10 + 7 * kWaves;
+
+  std::vector<Draw> draws_;
+};
+
+void bind_resampling(nb::module_& module) {
+  module.def(
+      "resample",
+      [](const nb::tuple& wanted, const HostArray& out) {
+        const WantedDraws draws(wanted);
+        waiting([&] { resample(draws, {static_cast<std::byte*>(out.data()), out.nbytes()}); });
+      },
+      nb::arg(), nb::arg().noconvert());
+  module.def("resample_to_gpu", [](const nb::tuple& wanted) {
+    const WantedDraws draws(wanted);
+    const std::size_t bytes = bytes_of(draws);
+    const auto fill = [&](void* out, CudaStream stream) { resample_to_device(draws, out, bytes, stream); };
+    return PyArray(waiting([&] { return DeviceArray(*draws.first, bytes, fill); }));
+  });
+}
+
 nb::tuple tuple_of(VoxelCoord coord) {
   return nb::make_tuple(coord.z, coord.y, coord.x);
 }
@@ -146,6 +225,14 @@ nb::dict describe(const PyVolume& volume) {
   known["value_scale"] = info.value_scale;
   known["value_offset"] = info.value_offset;
   known["levels"] = levels;
+  known["transform"] = info.transform;
+
+  known["world"] = info.world;
+  known["missing_values"] = std::array{info.missing_value, info.other_missing_value};
+  nb::list looks;
+  for (const ChannelLook& look : info.channel_looks)
+    looks.append(nb::make_tuple(python_bytes(look.name), look.color));
+  known["channel_looks"] = looks;
   return known;
 }
 
@@ -171,6 +258,7 @@ void bind_client(nb::module_& module) {
   });
   nb::class_<PyClient>(module, "Client")
       .def("device", [](const PyClient& client) { return device_name_of(*client); })
+      .def("cache_folder", [](const PyClient& client) { return python_bytes(client->daemon().cache_folder); })
       .def("brick",
            [](const PyClient& client) {
              return std::array{client->daemon().brick.size, client->daemon().brick.ghost};
@@ -213,19 +301,16 @@ void bind_volume(nb::module_& module) {
            [](const PyVolume& volume) {
              return waiting([&] { return DeviceArray::ordinal_of(*volume.operator->()); });
            })
-      .def("read",
-           [](const PyVolume& volume, std::uint16_t level, nb::handle corners, Triple shape, Triple step,
-              const HostArray& out) {
-             const auto at = corners_of(corners);
-             const Patches patches{at, std::make_from_tuple<VoxelCoord>(shape),
-                                   std::make_from_tuple<VoxelCoord>(step), level};
-             waiting([&] { volume->read(patches, {static_cast<std::byte*>(out.data()), out.nbytes()}); });
-           })
+      .def(
+          "read",
+          [](const PyVolume& volume, const nb::tuple& wanted, const HostArray& out) {
+            const WantedPatches patches(wanted);
+            waiting([&] { volume->read(patches, {static_cast<std::byte*>(out.data()), out.nbytes()}); });
+          },
+          nb::arg(), nb::arg().noconvert())
       .def("read_to_gpu",
-           [](const PyVolume& volume, std::uint16_t level, nb::handle corners, Triple shape, Triple step) {
-             const auto at = corners_of(corners);
-             const Patches patches{at, std::make_from_tuple<VoxelCoord>(shape),
-                                   std::make_from_tuple<VoxelCoord>(step), level};
+           [](const PyVolume& volume, const nb::tuple& wanted) {
+             const WantedPatches patches(wanted);
              return PyArray(waiting([&] { return DeviceArray(*volume.operator->(), patches); }));
            })
       .def("acquire",
@@ -311,4 +396,5 @@ NB_MODULE(_native, module) {  // NOLINT
   bind_client(module);
   bind_volume(module);
   bind_memory(module);
+  bind_resampling(module);
 }

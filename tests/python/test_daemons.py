@@ -121,7 +121,7 @@ def test_its_defaults_are_modest_and_the_configuration_file_counts(home):
 @pytest.mark.parametrize(
     ("options", "kind", "words"),
     [
-        ({"gpu_memory": "1K"}, brickcache.RequestError, "--gpu-memory"),
+        ({"gpu_memory": "1K"}, brickcache.RequestError, "gpu_memory="),
         ({"host_memory": "much"}, brickcache.RequestError, "much"),
         ({"device": "tpu"}, brickcache.RequestError, "tpu"),
         ({"device": np.int64(99)}, brickcache.DeviceError, "GPU|driver|CUDA"),
@@ -136,7 +136,7 @@ def test_it_says_so_too_in_a_process_that_ignores_its_children(home):
     script = "import signal, brickcache; signal.signal(signal.SIGCHLD, signal.SIG_IGN); "
     script += "brickcache.stats(brickcache.Daemon(host_memory='1M'))"
     done = subprocess.run([sys.executable, "-Bc", script], capture_output=True, text=True, check=False)
-    assert "did not start" in done.stderr and "--host-memory" in done.stderr
+    assert "did not start" in done.stderr and 'host_memory="' in done.stderr
 
 
 def test_a_default_folder_that_others_can_write_is_not_used(home):

@@ -8,6 +8,7 @@ torch.from_dlpack(volume.gpu.patches(corners, 96))      # many patches in one GP
 # First, so that a conda environment's libstdc++ is loaded rather than the system's, which PyTorch may find too old.
 import numpy as _numpy  # noqa: F401
 
+from ._augment import Augment
 from ._connection import disconnect
 from ._daemon import Daemon
 from ._errors import (
@@ -21,12 +22,17 @@ from ._errors import (
     TimedOutError,
     UnreadableError,
 )
+from ._image import Image
+from ._mixing import gpu_patches, patches
 from ._native import version as __version__
-from ._opening import arrays, open, stats
+from ._opening import arrays, open, open_image, stats
+from ._prediction import predict
+from ._sampler import Sampler
 from ._tensors import Brick, GpuArray
 from ._volume import GpuReader, Volume
 
 __all__ = [
+    "Augment",
     "Brick",
     "ChangedError",
     "Daemon",
@@ -35,15 +41,21 @@ __all__ = [
     "Error",
     "GpuArray",
     "GpuReader",
+    "Image",
     "LimitError",
     "NotFoundError",
     "RequestError",
+    "Sampler",
     "TimedOutError",
     "UnreadableError",
     "Volume",
     "__version__",
     "arrays",
     "disconnect",
+    "gpu_patches",
     "open",
+    "open_image",
+    "patches",
+    "predict",
     "stats",
 ]

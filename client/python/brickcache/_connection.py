@@ -48,6 +48,10 @@ class Source:
     token: str
     name: str
 
+    def checked_lazily(self) -> bool:
+        """True if its chunks are too many, or too far away, to be looked at by an open."""
+        return self.version[1] > 0
+
 
 class Connection:
     def __init__(self, daemon: Daemon) -> None:

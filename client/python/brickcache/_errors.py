@@ -61,10 +61,20 @@ _KINDS = {kind.code: kind for kind in Error.__subclasses__()}
 _KINDS |= {"ambiguous": RequestError, "unsupported": UnreadableError}
 
 
+# An option stands after a space, and so no part of a usual name is taken for one.
+_OPTION = re.compile(
+    r"(?<![^ ])--(array|axes|shape|dtype|offset|close-gaps|device|gpu-memory|host-memory)(?![\w-])"
+    r"(?: ([tczyx]+|\d+[KMGT])\b)?"
+)
+
+
+def _as_argument(option: re.Match[str]) -> str:
+    value = "True" if option[1] == "close-gaps" else f'"{option[2]}"' if option[2] else ""
+    return f"{option[1].replace('-', '_')}={value}"
+
+
 def error_of(code: str, message: bytes) -> Error:
     """The extension module raises what this returns."""
-    error = _KINDS.get(code, Error)(os.fsdecode(message))
+    error = _KINDS.get(code, Error)(_OPTION.sub(_as_argument, os.fsdecode(message)))
     error.code = code
-    if re.search(rb" --(array|axes|shape|dtype|offset|close-gaps|device)\b", message):
-        error.add_note("In Python, options such as --array are arguments of open, such as array=.")
     return error

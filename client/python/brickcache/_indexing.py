@@ -4,11 +4,10 @@ import operator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from ._errors import RequestError
+from ._arguments import Triple
 
-Triple = tuple[int, int, int]
 Corners = Triple | NDArray[np.int64]
 """One corner, or n of them. A small read would spend most of its time on making the array."""
 
@@ -34,11 +33,13 @@ class Selection(NamedTuple):
         return tuple(np.shape(np.broadcast_to(0, self.shape)[self.rest]))
 
 
-def _out_of_bounds(index: int, axis: int, length: int) -> IndexError:
-    return IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
+def in_bounds(index: int, axis: int, length: int) -> int:
+    if not -length <= index < length:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
+    return index % length
 
 
-def _as_integer(item: Any) -> int | None:
+def as_integer(item: Any) -> int | None:
     if type(item) is int:
         return item
     try:
@@ -47,7 +48,7 @@ def _as_integer(item: Any) -> int | None:
         return None
 
 
-def _listed(item: Any, axis: int, length: int) -> NDArray[np.int64]:
+def _indices_of(item: Any, axis: int, length: int) -> NDArray[np.int64]:
     indices = np.asarray(item)
     if indices.dtype == bool:
         if indices.shape != (length,):
@@ -60,12 +61,19 @@ def _listed(item: Any, axis: int, length: int) -> NDArray[np.int64]:
             "only integers, slices, ..., None and one list of integers or booleans are valid indices"
         )
     for extreme in (int(indices.min()), int(indices.max())) if indices.size else ():
-        if not -length <= extreme < length:
-            raise _out_of_bounds(extreme, axis, length)
+        in_bounds(extreme, axis, length)
     return indices.astype(np.int64) % length
 
 
-def select(key: Any, shape: Triple) -> Selection:
+def listed(item: Any, axis: int, length: int) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+    """The planes that a list or a mask picks, each once, and the same index into those."""
+    indices = _indices_of(item, axis, length)
+    planes, places = np.unique(indices, return_inverse=True)
+    return planes, places.reshape(indices.shape)
+
+
+def axes_of(key: Any, rank: int, noun: str) -> list[tuple[int | None, Any]]:
+    """Each item of an index, after the axis that it is for. `...` and `None` are for none."""
     items = key if isinstance(key, tuple) else (key,)
     indexed = ellipses = 0
     for item in items:
@@ -73,60 +81,44 @@ def select(key: Any, shape: Triple) -> Selection:
         indexed += item is not Ellipsis and item is not None
     if ellipses > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
-    if indexed > 3:
-        raise IndexError(f"too many indices: the volume is 3-dimensional, but {indexed} were indexed")
-    starts, lengths, steps = [0, 0, 0], list(shape), [1, 1, 1]
-    rest: list[Any] = []
-    listed: tuple[int, NDArray[np.int64]] | None = None
+    if indexed > rank:
+        raise IndexError(f"too many indices: the {noun} is {rank}-dimensional, but {indexed} were indexed")
+    found: list[tuple[int | None, Any]] = []
     axis = 0
     for item in items:
         if item is None or item is Ellipsis:
+            found.append((None, item))
+            axis += 0 if item is None else rank - indexed
+        else:
+            found.append((axis, item))
+            axis += 1
+    return found
+
+
+def select(key: Any, shape: Triple) -> Selection:
+    starts, lengths, steps = [0, 0, 0], list(shape), [1, 1, 1]
+    rest: list[Any] = []
+    listed_axis = None
+    for axis, item in axes_of(key, 3, "volume"):
+        if axis is None:
             rest.append(item)
-            axis += 0 if item is None else 3 - indexed
-            continue
-        length = shape[axis]
-        if isinstance(item, slice):
-            taken = range(length)[item]
+        elif isinstance(item, slice):
+            taken = range(shape[axis])[item]
             starts[axis], lengths[axis] = taken.start, len(taken)
             steps[axis] = taken.step if len(taken) > 1 else 1
             rest.append(_ALL)
-        elif (index := _as_integer(item)) is not None:
-            if not -length <= index < length:
-                raise _out_of_bounds(index, axis, length)
-            starts[axis], lengths[axis] = index % length, 1
+        elif (index := as_integer(item)) is not None:
+            starts[axis], lengths[axis] = in_bounds(index, axis, shape[axis]), 1
             rest.append(0)
-        elif listed is None:
-            indices = _listed(item, axis, length)
-            planes, places = np.unique(indices, return_inverse=True)
-            listed, lengths[axis] = (axis, planes), 1
-            rest.append(places.reshape(indices.shape))
+        elif listed_axis is None:
+            planes, places = listed(item, axis, shape[axis])
+            listed_axis, lengths[axis] = axis, 1
+            rest.append(places)
         else:
             raise IndexError("only one axis can have a list: for scattered voxels, use patches(corners, 1)")
-        axis += 1
     sides, step = (lengths[0], lengths[1], lengths[2]), (steps[0], steps[1], steps[2])
-    if listed is None:
+    if listed_axis is None:
         return Selection((starts[0], starts[1], starts[2]), sides, step, tuple(rest), None)
-    corners = np.tile(np.array(starts, np.int64), (len(listed[1]), 1))
-    corners[:, listed[0]] = listed[1]
-    return Selection(corners, sides, step, tuple(rest), listed[0])
-
-
-def triples(values: ArrayLike, name: str) -> NDArray[np.int64]:
-    array = np.asarray(values)
-    if array.shape in ((0,), (0, 3)):
-        return np.empty((0, 3), np.int64)
-    if array.ndim != 2 or array.shape[1] != 3 or array.dtype.kind not in "iu":
-        raise RequestError(
-            f"{name} must be integers of shape (n, 3), not {array.dtype} of shape {array.shape}"
-        )
-    if array.dtype == np.uint64:
-        array = np.minimum(array, 2**63 - 1)  # So that it is refused, and does not wrap round.
-    return np.ascontiguousarray(array, np.int64)
-
-
-def patch_shape(shape: int | ArrayLike) -> Triple:
-    sides: Any = [shape] * 3 if np.ndim(shape) == 0 else shape
-    if len(sides) != 3 or min(sides) < 0:
-        raise RequestError(f"a patch's shape must be one length or three, none negative, not {shape!r}")
-    z, y, x = map(operator.index, sides)
-    return z, y, x
+    corners = np.tile(np.array(starts, np.int64), (len(planes), 1))
+    corners[:, listed_axis] = planes
+    return Selection(corners, sides, step, tuple(rest), listed_axis)

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from ._connection import Spec, on_connection
 from ._daemon import Daemon
 from ._errors import RequestError
+from ._image import Image
 from ._volume import Volume, open_volume
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -74,6 +75,13 @@ def open(
         bool(close_gaps),
     )
     return open_volume(daemon._settled(), spec)
+
+
+def open_image(path: Path, array: str | None = None, **options: Any) -> Image:
+    """Opens all time points and channels of an array. It takes the options of `open`, but for those two."""
+    if given := options.keys() & {"time", "channel"}:
+        raise TypeError(f"open_image takes no {given.pop()}: slice the image, or use its volume()")
+    return Image(open(path, array, **options))
 
 
 def arrays(path: Path, *, daemon: Daemon | None = None) -> list[str]:

@@ -9,15 +9,20 @@ from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
+from ._arguments import triples
 from ._errors import RequestError
-from ._indexing import triples
 
 T = TypeVar("T")
 
 
-def read_ahead(
+def batches_of(
     read: Callable[[Any, Any], T], corners: Iterable[ArrayLike], shape: Any, ahead: int
 ) -> Iterator[T]:
+    # A copy, since the caller may fill the same array again.
+    return read_ahead(lambda at: read(at, shape), (triples(at, "corners").copy() for at in corners), ahead)
+
+
+def read_ahead(read: Callable[[Any], T], items: Iterable[Any], ahead: int) -> Iterator[T]:
     """The threads are daemons, unlike an executor's, so that a slow read holds up neither Ctrl-C nor the exit."""
     if not 1 <= ahead <= 64:
         raise RequestError(f"ahead must be from 1 to 64, not {ahead}")
@@ -26,7 +31,7 @@ def read_ahead(
 
     def carry_out(at: Any, result: Future[T]) -> None:
         try:
-            result.set_result(read(at, shape))
+            result.set_result(read(at))
         except BaseException as error:  # noqa: BLE001  (The caller gets it in its turn.)
             result.set_exception(error)
 
@@ -38,10 +43,9 @@ def read_ahead(
     for _ in range(ahead):
         threading.Thread(target=work, name="brickcache", daemon=True).start()
     try:
-        for at in corners:
+        for item in items:
             pending.append(Future())
-            # A copy, since the caller may fill the same array again.
-            jobs.put((triples(at, "corners").copy(), pending[-1]))
+            jobs.put((item, pending[-1]))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:

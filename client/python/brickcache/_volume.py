@@ -1,18 +1,32 @@
 import math
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from . import _native
+from ._arguments import (
+    ZEROS,
+    Pad,
+    Triple,
+    matrices_of,
+    output,
+    padding_of,
+    patch_shape,
+    resampled_type,
+    triples,
+)
 from ._connection import Connection, Source, Spec, on_connection
 from ._daemon import Daemon
-from ._errors import RequestError
-from ._indexing import Corners, Triple, patch_shape, select, triples
-from ._read_ahead import read_ahead
+from ._draws import Draws, plain_rows
+from ._errors import ChangedError, RequestError
+from ._indexing import Corners, select
+from ._read_ahead import batches_of
 from ._tensors import Brick, GpuArray
 
 Floats = tuple[float, float, float]
@@ -28,10 +42,15 @@ class Volume:
     _source: Source
     _pyramid: tuple[tuple[Triple, Floats, Floats, Triple | None], ...]
     _spacing: Floats | None
+    _transform: tuple[tuple[float, ...], ...] | None
+    _missing: tuple[float, ...]
+    _looks: tuple[tuple[str, int | None], ...]
     dtype: np.dtype[Any]
     array: str
     """The array's name in its file."""
     spacing_unit: str
+    world: str
+    """"RAS" or "LPS" if the x, y and z of `affine` point to those sides of a body. Otherwise empty."""
     note: str
     """Anything else that is needed to make sense of the voxels. Usually empty."""
     value_scale: float
@@ -64,6 +83,28 @@ class Volume:
             return None
         z, y, x = map(operator.mul, self._spacing, self.scale)
         return z, y, x
+
+    @property
+    def affine(self) -> NDArray[np.float64]:
+        """4×4, from the z, y, x and 1 of this level's voxel to the z, y and x of its centre in the world.
+
+        If the file does not say where it lies, the world is the voxels of level 0.
+        """
+        to_finest = np.diag([*self.scale, 1.0])
+        to_finest[:3, 3] = np.add(self.offset, np.divide(self.scale, 2)) - 0.5
+        return np.asarray(
+            np.array([*(self._transform or np.eye(3, 4)), (0, 0, 0, 1)]) @ to_finest, np.float64
+        )
+
+    @property
+    def missing_value(self) -> float | None:
+        """The stored value that marks no data. `real` also knows a second one, if the file has that."""
+        return self._missing[0] if self._missing else None
+
+    @property
+    def real(self) -> "RealValues":
+        """Slices and patches of what the voxels stand for: scaled, and NaN where they are missing."""
+        return RealValues(self)
 
     @property
     def levels(self) -> tuple["Volume", ...]:
@@ -112,8 +153,8 @@ class Volume:
         """Opens the same array and level at another time point or channel. Negative ones count from the end."""
         spec = replace(
             self._source.spec,
-            time=self.time if time is None else _within(time, self.time_points, "time point"),
-            channel=self.channel if channel is None else _within(channel, self.channels, "channel"),
+            time=self.time if time is None else within(time, self.time_points, "time point"),
+            channel=self.channel if channel is None else within(channel, self.channels, "channel"),
         )
         return open_volume(self.daemon, spec).levels[self.level]
 
@@ -122,15 +163,38 @@ class Volume:
         selection = select(key, self.shape)
         return selection.finish(self._read(selection.corners, selection.shape, selection.step))
 
-    def patches(self, corners: ArrayLike, shape: int | ArrayLike) -> NDArray[Any]:
-        """An array of shape (n, *shape), from n lowest corners. They may lie anywhere: beyond the volume is zero."""
-        return self._read(triples(corners, "corners"), patch_shape(shape), (1, 1, 1))
+    def read(self, key: Any, *, out: NDArray[Any]) -> NDArray[Any]:
+        """`self[key]` straight into an array of yours, such as a pinned one. It takes no list or mask."""
+        selection = select(key, self.shape)
+        if selection.listed_axis is not None:
+            raise IndexError("read takes no list or mask: use patches")
+        dense = output(out, selection.result_shape(), self.dtype).reshape(selection.shape)
+        self._read(selection.corners, selection.shape, selection.step, out=dense)
+        return out
+
+    def patches(
+        self, corners: ArrayLike, shape: int | ArrayLike, *, pad: Pad = 0, out: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
+        """An array of shape (n, *shape), from n lowest corners. They may lie anywhere: beyond the volume is `pad`."""
+        return self._read(
+            triples(corners, "corners"), patch_shape(shape), (1, 1, 1), padding_of(pad, self.dtype), out
+        )
 
     def batches(
-        self, corners: Iterable[ArrayLike], shape: int | ArrayLike, *, ahead: int = 3
+        self, corners: Iterable[ArrayLike], shape: int | ArrayLike, *, pad: Pad = 0, ahead: int = 3
     ) -> Iterator[NDArray[Any]]:
         """`patches` for each item of `corners`, in order, while threads read the next `ahead` of them."""
-        return read_ahead(self.patches, corners, shape, ahead)
+        return batches_of(partial(self.patches, pad=pad), corners, shape, ahead)
+
+    def resample(
+        self, matrices: ArrayLike, shape: int | ArrayLike, order: int = 1, *, out: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
+        """A patch for each of n 3×4 matrices, which map its z, y, x and 1 to the volume's z, y and x.
+
+        As `scipy.ndimage.affine_transform` with `mode="grid-constant"`. Order 1 gives float32, and 0 the stored type.
+        """
+        draws = self._draws(matrices, shape, order)
+        return draws.into(output(out, draws.result_shape(), draws.dtype))
 
     def bricks(self, at: ArrayLike, *, timeout: float = 60) -> list[Brick]:
         """Leases n bricks where they are, all or none. `at` is of shape (n, 3), and counts bricks.
@@ -172,14 +236,49 @@ class Volume:
         which = f"{self.array!r}, time {self.time}, channel {self.channel}, level {self.level}"
         return f"<brickcache.Volume {self._source.name!r} {which}: {self.shape} {self.dtype}>"
 
-    def _read(self, corners: Corners, shape: Triple, step: Triple) -> NDArray[Any]:
-        out = np.empty(shape if isinstance(corners, tuple) else (len(corners), *shape), self.dtype)
-        if out.size > 0:
-            on_connection(
-                self.daemon,
-                lambda each: each.handle_of(self._source).read(self.level, corners, shape, step, out),
-            )
-        return out
+    def _read(
+        self,
+        corners: Corners,
+        shape: Triple,
+        step: Triple,
+        padding: tuple[int, int] = ZEROS,
+        out: NDArray[Any] | None = None,
+    ) -> NDArray[Any]:
+        result = output(out, shape if isinstance(corners, tuple) else (len(corners), *shape), self.dtype)
+        wanted = self.level, corners, shape, step, *padding
+        if result.size > 0:
+            on_connection(self.daemon, lambda each: each.handle_of(self._source).read(wanted, result))
+        return result
+
+    def _draws(self, matrices: ArrayLike, shape: int | ArrayLike, order: int) -> Draws:
+        dtype, at = resampled_type(order, self.dtype), matrices_of(matrices)
+        rows = plain_rows(len(at))
+        rows["level"], rows["matrix"] = self.level, at
+        return Draws([self._source], rows, patch_shape(shape), int(order), dtype)
+
+    def _real(self, stored: Any) -> Any:
+        values = np.array(stored, np.result_type(self.dtype, np.float32))
+        if (self.value_scale, self.value_offset) != (1, 0):
+            values *= self.value_scale
+            values += self.value_offset
+        for marker in self._missing:
+            values[np.equal(stored, marker)] = np.nan
+        return values[()]
+
+
+class RealValues:
+    """A volume's real values, as float32, or as float64 if the stored type has more digits than that."""
+
+    def __init__(self, volume: Volume) -> None:
+        self._volume = volume
+        self.shape, self.ndim, self.chunks = volume.shape, volume.ndim, volume.chunks
+        self.dtype = np.result_type(volume.dtype, np.float32)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._volume._real(self._volume[key])
+
+    def __dask_tokenize__(self) -> tuple[str, tuple[str, int]]:
+        return "real", self._volume.__dask_tokenize__()
 
 
 class GpuReader:
@@ -192,40 +291,52 @@ class GpuReader:
         selection = select(key, self._volume.shape)
         if selection.listed_axis is not None:
             raise IndexError("a GPU array cannot be had by a list or a mask: use patches")
-        return self._read(selection.corners, selection.shape, selection.step, selection.result_shape())
+        wanted = self._volume.level, selection.corners, selection.shape, selection.step, *ZEROS
+        return self._array(
+            lambda handle: handle.read_to_gpu(wanted), selection.result_shape(), self._volume.dtype
+        )
 
-    def patches(self, corners: ArrayLike, shape: int | ArrayLike) -> GpuArray:
+    def patches(self, corners: ArrayLike, shape: int | ArrayLike, *, pad: Pad = 0) -> GpuArray:
         """As `Volume.patches`."""
-        at, sides = triples(corners, "corners"), patch_shape(shape)
-        return self._read(at, sides, (1, 1, 1), (len(at), *sides))
+        at, sides, dtype = triples(corners, "corners"), patch_shape(shape), self._volume.dtype
+        wanted = self._volume.level, at, sides, (1, 1, 1), *padding_of(pad, dtype)
+        return self._array(lambda handle: handle.read_to_gpu(wanted), (len(at), *sides), dtype)
 
     def batches(
-        self, corners: Iterable[ArrayLike], shape: int | ArrayLike, *, ahead: int = 3
+        self, corners: Iterable[ArrayLike], shape: int | ArrayLike, *, pad: Pad = 0, ahead: int = 3
     ) -> Iterator[GpuArray]:
         """As `Volume.batches`."""
-        return read_ahead(self.patches, corners, shape, ahead)
+        return batches_of(partial(self.patches, pad=pad), corners, shape, ahead)
 
-    def _read(self, corners: Corners, shape: Triple, step: Triple, result: tuple[int, ...]) -> GpuArray:
-        volume = self._volume
+    def resample(self, matrices: ArrayLike, shape: int | ArrayLike, order: int = 1) -> GpuArray:
+        """As `Volume.resample`."""
+        return self._volume._draws(matrices, shape, order).to_gpu()
 
+    def _array(
+        self, fill: Callable[[_native.Volume], _native.Array], shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> GpuArray:
         def read(connection: Connection) -> GpuArray:
-            handle = connection.handle_of(volume._source)
-            memory = handle.read_to_gpu(volume.level, corners, shape, step)
-            return GpuArray(memory, result, volume.dtype, connection.gpu_of(handle))
+            handle = connection.handle_of(self._volume._source)
+            return GpuArray(fill(handle), shape, dtype, connection.gpu_of(handle))
 
-        return on_connection(volume.daemon, read)
+        return on_connection(self._volume.daemon, read)
 
 
-def _within(index: int, count: int, name: str) -> int:
+def within(index: int, count: int, name: str) -> int:
     if not -count <= operator.index(index) < count:
         raise IndexError(f"there is no {name} {index}: the array has {count}")
     return operator.index(index) % count
 
 
-def open_volume(daemon: Daemon, spec: Spec) -> Volume:
+def open_volume(daemon: Daemon, spec: Spec, as_of_ns: int | None = None) -> Volume:
+    """Where chunks are checked only as they are read, those newer than `as_of_ns` count as changed."""
+
     def open_on(connection: Connection) -> Volume:
         handle = spec.open_on(connection.client)
         known = handle.describe()
+        if as_of_ns is not None and 0 < as_of_ns < known["version"][1]:
+            handle = spec.open_on(connection.client, (known["version"][0], as_of_ns))
+            known = handle.describe()
         source = Source(
             connection.daemon,
             spec if spec.path == known["path"] else replace(spec, path=known["path"]),
@@ -239,9 +350,13 @@ def open_volume(daemon: Daemon, spec: Spec) -> Volume:
             source,
             tuple(known["levels"]),
             known["spacing"] and tuple(known["spacing"]),
+            known["transform"] and tuple(map(tuple, known["transform"])),
+            tuple(marker for marker in known["missing_values"] if not math.isnan(marker)),
+            tuple((name.decode(errors="replace"), color) for name, color in known["channel_looks"]),
             np.dtype(known["dtype"]),
             os.fsdecode(known["array"]),
             os.fsdecode(known["spacing_unit"]),
+            known["world"],
             os.fsdecode(known["note"]),
             known["value_scale"],
             known["value_offset"],
@@ -252,3 +367,10 @@ def open_volume(daemon: Daemon, spec: Spec) -> Volume:
         )
 
     return on_connection(daemon, open_on)
+
+
+def require_unchanged(volume: Volume) -> None:
+    """As far as an open can tell."""
+    source = volume._source
+    if open_volume(source.daemon, source.spec)._source.version[0] != source.version[0]:
+        raise ChangedError(f"{source.name}: it changed after it was opened: open it again")

@@ -1,0 +1,115 @@
+"""One case of a data set: its volumes, and how they lie to each other."""
+
+import os
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _opening
+from ._daemon import Daemon
+from ._errors import RequestError
+from ._image import Image
+from ._statistics import Figures, kept
+from ._volume import Volume, open_volume
+
+Named = Volume | Image | str | os.PathLike[str]
+CaseFiles = Mapping[str, Named | Sequence[Named]]
+Matrix = NDArray[np.float64]
+
+_METERS = {
+    "angstrom": 1e-10,
+    "nanometer": 1e-9,
+    "micrometer": 1e-6,
+    "millimeter": 1e-3,
+    "centimeter": 1e-2,
+    "meter": 1,
+}
+
+
+@dataclass(frozen=True)
+class Channel:
+    volume: Volume
+    from_first: Matrix
+    """From the voxels of the case's first image channel to this one's."""
+
+
+def _listed(named: Named | Sequence[Named]) -> Sequence[Named]:
+    if isinstance(named, Volume | Image | str | os.PathLike):
+        return [named]
+    if not isinstance(named, Sequence) or not all(
+        isinstance(each, Volume | Image | str | os.PathLike) for each in named
+    ):
+        raise TypeError(f"a case holds paths, volumes, images and lists of those, not {named!r}")
+    return named
+
+
+def _volumes_of(named: Named, daemon: Daemon, again: bool) -> list[Volume]:
+    if isinstance(named, str | os.PathLike):
+        named = _opening.open_image(named, daemon=daemon)
+    elif again:
+        first = named if isinstance(named, Volume) else named.volume()
+        opened = replace(open_volume(first.daemon, first._source.spec), level=first.level)
+        named = opened if isinstance(named, Volume) else Image(opened)
+    if isinstance(named, Volume):
+        return [named]
+    if len(named) > 1:
+        raise RequestError(f"{named!r} has several time points: give the volumes that are meant")
+    return [named.volume(0, channel) for channel in range(named.shape[1])]
+
+
+def _corners(volume: Volume) -> Matrix:
+    return np.array([(*np.multiply(corner, volume.shape) - 0.5, 1) for corner in np.ndindex(2, 2, 2)]).T
+
+
+def relation(first: Volume, other: Volume) -> Matrix:
+    """From the first's voxels to the other's. Raises unless it is clear, and they overlap."""
+    if first._transform is None or other._transform is None:
+        if first._pyramid[0][0] != other._pyramid[0][0]:
+            raise RequestError(f"{first!r} and {other!r} differ in shape, and do not both say where they lie")
+        first, other, between = replace(first, _transform=None), replace(other, _transform=None), np.eye(4)
+    else:
+        side = -1 if {first.world, other.world} == {"RAS", "LPS"} else 1
+        units = [_METERS.get(each.spacing_unit) for each in (first, other)]
+        ratio = units[0] / units[1] if units[0] and units[1] else 1
+        between = np.diag([ratio, side * ratio, side * ratio, 1])
+    matrix = np.linalg.solve(other.affine, between @ first.affine)
+    own, theirs = _corners(first), _corners(other)
+    for points, shape in ((matrix @ own, other.shape), (np.linalg.solve(matrix, theirs), first.shape)):
+        if (points[:3].max(1) <= -0.5).any() or (points[:3].min(1) >= np.subtract(shape, 0.5)).any():
+            raise RequestError(f"{first!r} and {other!r} do not overlap, by their affines")
+    # Headers round their numbers, which must not blur a crop.
+    return np.eye(4) if np.abs(matrix @ own - own).max() < 0.01 else np.asarray(matrix, np.float64)
+
+
+class Case:
+    """Its files as they were at one moment."""
+
+    def __init__(
+        self, files: CaseFiles, labels: Collection[str], daemon: Daemon, again: bool = False
+    ) -> None:
+        volumes = {
+            key: [volume for each in _listed(named) for volume in _volumes_of(each, daemon, again)]
+            for key, named in files.items()
+        }
+        if (
+            not volumes
+            or not all(volumes.values())
+            or any(each.size == 0 for some in volumes.values() for each in some)
+        ):
+            raise RequestError("a case needs volumes under each of its keys, and none that is empty")
+        self.first = volumes[min(volumes, key=lambda key: key in labels)][0]
+        self.channels = {
+            key: [Channel(each, relation(self.first, each)) for each in some] for key, some in volumes.items()
+        }
+        self.spacing = np.linalg.norm(self.first.affine[:3, :3], axis=0)
+        self._figures: dict[tuple[object, Volume], Figures] = {}
+        self._lock = threading.Lock()
+
+    def figures(self, compute: Callable[[Volume], Figures], volume: Volume) -> Figures:
+        with self._lock:
+            if (compute, volume) not in self._figures:
+                self._figures[compute, volume] = kept(compute, volume)
+            return self._figures[compute, volume]

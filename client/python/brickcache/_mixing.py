@@ -1,0 +1,58 @@
+"""Patches from many volumes in one array."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._arguments import output, patch_shape, triples
+from ._draws import Draws, plain_rows
+from ._errors import RequestError
+from ._tensors import GpuArray
+from ._volume import Volume
+
+Volumes = Sequence[Volume] | Sequence[Sequence[Volume]]
+
+
+def draws_on(
+    volumes: Sequence[Volume], rows: NDArray[Any], shape: int | ArrayLike, order: int, dtype: np.dtype[Any]
+) -> Draws:
+    """There is a volume for each of the rows, in their flat order."""
+    sources = {volume._source.token: volume._source for volume in volumes}
+    places = {token: place for place, token in enumerate(sources)}
+    rows["source"] = np.reshape([places[volume._source.token] for volume in volumes], rows.shape)
+    rows["level"] = np.reshape([volume.level for volume in volumes], rows.shape)
+    return Draws([*sources.values()], rows, patch_shape(shape), order, dtype)
+
+
+def _crops(volumes: Volumes, corners: ArrayLike, shape: int | ArrayLike) -> Draws:
+    at = triples(corners, "corners")
+    groups = [[each] if isinstance(each, Volume) else list(each) for each in volumes]
+    flat = [volume for group in groups for volume in group]
+    if len(groups) != len(at) or not flat or len({*map(len, groups)}) > 1:
+        raise RequestError("give a volume, or a list of as many channels, for each of one or more corners")
+    if len(types := {volume.dtype.name for volume in flat}) > 1:
+        raise RequestError(f"the volumes must be of one type, not {' and '.join(sorted(types))}")
+    rows = plain_rows((len(at), len(groups[0])))
+    rows["matrix"][..., 3] = at[:, None]
+    return draws_on(
+        flat,
+        rows[:, 0] if isinstance(volumes[0], Volume) and len(flat) == len(at) else rows,
+        shape,
+        0,
+        flat[0].dtype,
+    )
+
+
+def patches(
+    volumes: Volumes, corners: ArrayLike, shape: int | ArrayLike, *, out: NDArray[Any] | None = None
+) -> NDArray[Any]:
+    """A patch of each volume, at its corner: (n, *shape), or (n, channels, *shape) from lists of channels."""
+    draws = _crops(volumes, corners, shape)
+    return draws.into(output(out, draws.result_shape(), draws.dtype))
+
+
+def gpu_patches(volumes: Volumes, corners: ArrayLike, shape: int | ArrayLike) -> GpuArray:
+    """As `patches`, put together on the GPU."""
+    return _crops(volumes, corners, shape).to_gpu()

@@ -1,0 +1,39 @@
+"""The normalisation of images, which must be the same in training and in prediction."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from ._errors import RequestError
+from ._statistics import Figures
+from ._volume import Volume
+
+Normalize = Literal["zscore", "nonzero", "percentile"] | tuple[float, float] | None
+
+
+def check_normalize(how: Any) -> None:
+    is_window = isinstance(how, tuple | list) and len(how) == 2 and -np.inf < how[0] < how[1] < np.inf
+    if not is_window and how not in (None, "zscore", "nonzero", "percentile"):
+        raise RequestError(
+            'normalize must be "zscore", "nonzero", "percentile", a lowest and a highest value, or None'
+        )
+
+
+def normalize_row(
+    row: Any, volume: Volume, how: Normalize, intensities: Callable[[], Figures], fill: float = 0
+) -> None:
+    """Sets a draw's shading. Beyond the volume, and where it has no data, the normalised value is `fill`."""
+    if how is None or how in ("zscore", "nonzero"):
+        zero, unit = intensities()[how] if isinstance(how, str) else (0, 1)
+        if row["gamma"] != 1:
+            row["low"], row["high"] = (intensities()["quantiles"][::3] - zero) / (unit or 1)
+    else:
+        zero, one = intensities()["quantiles"][1:3] if isinstance(how, str) else how
+        unit, row["low"], row["high"] = one - zero, 0, 1
+    unit = unit or 1
+    row["scale"], row["offset"] = volume.value_scale / unit, (volume.value_offset - zero) / unit
+    row["background"], row["hide_missing"] = (
+        (zero + fill * unit - volume.value_offset) / volume.value_scale,
+        1,
+    )
