@@ -22,10 +22,10 @@ def bars(axes: Axes, title: str, rows: list[tuple[str, float, str]]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def cold_rows(rates: dict[str, Any], decoder: str) -> list[tuple[str, float, str]]:
+def cold_rows(rates: dict[str, Any], decoder: str = "") -> list[tuple[str, float, str]]:
     peers = sorted(rates.get("peers", {}).items(), key=lambda peer: -peer[1])
     return [
-        (f"{decoder} alone", rates["decode"]["median"], LIMIT),
+        *([(f"{decoder} alone", rates["decode"]["median"], LIMIT)] if decoder else []),
         ("brickcache", rates["brickcache"]["median"], OURS),
         *((name.replace("_", " "), rate, PEER) for name, rate in peers),
     ]
@@ -35,15 +35,14 @@ def main(report_path: str, picture_path: str) -> None:
     report = json.loads(Path(report_path).read_text())
     figure = Figure(figsize=(11, 6.5), layout="constrained")
     figure.suptitle(f"{report['hardware']['device']}, {report['hardware']['cores']} cores")
-    (upload, cores), (gzip, lz4) = figure.subplots(2, 2)
+    (upload, zstd), (gzip, lz4) = figure.subplots(2, 2)
 
     rates = {name: rate["median"] for name, rate in report["upload"]["gigabytes_per_second"].items()}
     ours = {"direct", "bulk", "bulk_32", "lz4_bulk"}
     bars(upload, "From host memory", [(n, r, OURS if n in ours else LIMIT) for n, r in rates.items()])
     bars(gzip, "From a gzip file", cold_rows(report["cold"]["gzip"]["gigabytes_per_second"], "libdeflate"))
     bars(lz4, "From an LZ4 file", cold_rows(report["cold"]["lz4"]["gigabytes_per_second"], "liblz4"))
-    scaling = report["cores"]["gigabytes_per_second"]
-    bars(cores, "From a gzip file, by cores", [(count, rate, OURS) for count, rate in scaling.items()])
+    bars(zstd, "From a zstd Zarr", cold_rows(report["cold"]["zstd"]["gigabytes_per_second"]))
     figure.savefig(picture_path, dpi=90)
 
 
