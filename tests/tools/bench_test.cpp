@@ -87,6 +87,15 @@ TEST_P(Bench, ComparesTrainingJobsWithTheBestPeer) {
                        std::max(rate("scans_first_epoch/gzip"), rate("scans_first_epoch/nibabel")));
 }
 
+TEST_P(Bench, ComparesBatchesWithTensorsThatHoldEverything) {
+  if (backend_ != BackendKind::cuda) GTEST_SKIP() << "it is of interest on a GPU only";
+  ASSERT_NO_FATAL_FAILURE(run("in_core", test_python()));
+  if (!report_.contains("in_core")) GTEST_SKIP() << errors_;
+  const std::string rates = "/in_core/batches_per_second/many_volumes_vs_in_core/";
+  EXPECT_DOUBLE_EQ(at("/ratios/many_volumes_vs_in_core"),
+                   at(rates + "brickcache/median") / at(rates + "stack/median"));
+}
+
 TEST_P(Bench, ComparesEverydayReadsCellByCell) {
   ASSERT_NO_FATAL_FAILURE(run("everyday", test_python()));
   if (!report_.contains("everyday")) GTEST_SKIP() << errors_;

@@ -122,8 +122,9 @@ void wait_until_pinned(const Client& client) {
 void load_to_host(const OpenLevel& open, std::uint16_t level, const BrickBox& bricks, bool packed) {
   Sweep::for_reading(open.volume.info().levels[level], open.brick(), open.volume.bricks(level) & bricks)
       .for_each([&](const BrickBox& stage) {
-        finish(open.volume.preload(requests_for(stage, level, kPreloadPriority + (packed ? 0 : 1)),
-                                   Target::host, {true, std::chrono::hours(1)}));
+        finish(open.volume.preload(
+            requests_for(stage, level, static_cast<Priority>(kPreloadPriority + (packed ? 0 : 1))),
+            Target::host, {true, std::chrono::hours(1)}));
       });
   wait_until_pinned(open.client);
 }
@@ -165,6 +166,7 @@ void run_bench(BenchCall call) {
   if (on_gpu) run("render", bench_rendering);
   if (!call.python.empty()) run("python", bench_python);
   if (!call.python.empty()) run("training", bench_training);
+  if (!call.python.empty()) run("in_core", bench_in_core);
   if (!call.python.empty()) run("everyday", bench_everyday);
   const Report ratios = report["ratios"];
   report.erase("ratios");

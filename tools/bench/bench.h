@@ -36,6 +36,7 @@ void bench_sweeps(const BenchCall& call, Report& report);
 /// Likewise, unless Python lacks a module.
 void bench_python(const BenchCall& call, Report& report);
 void bench_training(const BenchCall& call, Report& report);
+void bench_in_core(const BenchCall& call, Report& report);
 void bench_everyday(const BenchCall& call, Report& report);
 
 /// The JSON that one of the scripts beside this file prints. Null if Python lacks a module, which `part` then

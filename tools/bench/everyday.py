@@ -4,19 +4,12 @@
 operating system's pages; ours is on a daemon that has just started. A warm time is of the same job on the same handle.
 """
 
-import contextlib
 import gc
 import json
-import os
-import select
-import signal
-import socket
 import statistics
-import struct
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
@@ -24,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from daemons import new_daemon
 from everyday_files import File, files
 from everyday_readers import CORES, Box, H5pyPool, Read, peers_for
 
@@ -52,31 +46,6 @@ def jobs_in(shape: tuple[int, ...], on_gpu: bool) -> dict[str, list[Box]]:
     jobs |= {f"plane_{name}": [plane(axis)] for axis, name in enumerate("zyx") if shape[axis] > 1}
     jobs["stepping"] = [plane(int(flat), step) for step in range(min(STEPS, shape[flat] - middle[flat]))]
     return jobs | {name: [whole] for name in ("all_to_numpy", "all_to_gpu")[: 1 + on_gpu]}
-
-
-@contextlib.contextmanager
-def new_daemon(
-    folder: Path, device: str, decode_bytes: int = 0, **budgets: int
-) -> Iterator[brickcache.Daemon]:
-    """As `brickcache.open` starts one, with an empty cache folder, and no setting but those given."""
-    with tempfile.TemporaryDirectory(dir=folder) as home, tempfile.TemporaryDirectory(dir="/tmp") as short:
-        os.environ.update(XDG_CACHE_HOME=home, XDG_CONFIG_HOME=home)
-        if decode_bytes:
-            Path(home, "brickcache").mkdir()
-            Path(home, "brickcache/brickcached.conf").write_text(f"decode-memory = {decode_bytes}\n")
-        daemon = brickcache.Daemon(device=device, socket=f"{short}/socket", idle_exit=10, **budgets)
-        brickcache.stats(daemon)
-        with socket.socket(socket.AF_UNIX) as link:
-            link.connect(f"{short}/socket")
-            (pid,) = struct.unpack("i", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4))
-        process = os.pidfd_open(pid)
-        try:
-            yield daemon
-        finally:
-            brickcache.disconnect()
-            signal.pidfd_send_signal(process, signal.SIGTERM)
-            select.select([process], [], [])
-            os.close(process)
 
 
 class Timer:

@@ -21,6 +21,10 @@ struct GeneratedVolume {
   std::string path = folder / "volume.h5";
 };
 
+std::uint64_t scans_for(const BenchCall& call) {
+  return 160 * call.volume_bytes / (4 * kGiB);
+}
+
 std::string torch_device(const BenchCall& call) {
   return call.on_gpu ? "cuda:" + gpu_ordinal_of(call) : "cpu";
 }
@@ -90,7 +94,7 @@ void bench_training(const BenchCall& call, Report& report) {
   const Report from_host = time_patches_from_host(call);
   if (from_host.is_null()) return;
   const TemporaryFolder folder(call.folder);
-  const std::uint64_t scans = 160 * call.volume_bytes / (4 * kGiB);
+  const std::uint64_t scans = scans_for(call);
   Report rates = run_script(call, "training.py", "BRICKCACHE_SOCKET=",
                             {folder / "", std::to_string(call.volume_bytes), std::to_string(scans),
                              torch_device(call), std::to_string(call.rounds)},
@@ -101,6 +105,18 @@ void bench_training(const BenchCall& call, Report& report) {
   for (const auto& [job, readers] : rates.items())
     report["ratios"][job + "_vs_peer"] = over_best_peer(readers, section["per_second"][job]);
   report["training"] = section;
+}
+
+void bench_in_core(const BenchCall& call, Report& report) {
+  fmt::print(stderr, "Timing batches for training, beside a data set that is whole in tensors.\n");
+  const TemporaryFolder folder(call.folder);
+  const Report rates =
+      run_script(call, "in_core.py", "BRICKCACHE_SOCKET=",
+                 {folder / "", std::to_string(call.volume_bytes), std::to_string(scans_for(call)),
+                  torch_device(call), std::to_string(call.rounds)},
+                 "the comparison with tensors: {}. It needs brickcache, PyTorch, nibabel and MONAI");
+  for (const auto& [job, feeds] : rates.items())
+    report["ratios"][job] = over_best_peer(feeds, report["in_core"]["batches_per_second"][job]);
 }
 
 }  // namespace brickcache

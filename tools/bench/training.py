@@ -18,7 +18,7 @@ from typing import Any
 import nibabel
 import numpy as np
 import torch
-from everyday import new_daemon
+from daemons import new_daemon
 from everyday_files import walls
 from patch_loaders import (
     CORES,
