@@ -111,7 +111,7 @@ def test_a_run_that_was_cut_short_is_taken_up_but_only_by_the_same_call(cache, t
     for options, other in [
         ({"model": network(seed=1)}, "model"),
         ({"overlap": 0.5}, "overlap"),
-        ({"finish": abs}, "finish"),
+        ({"finish": abs}, "model or finish"),
     ]:
         with pytest.raises(brickcache.RequestError, match=f"another {other}"):
             run(**options)
@@ -121,6 +121,28 @@ def test_a_run_that_was_cut_short_is_taken_up_but_only_by_the_same_call(cache, t
     assert_written(tmp_path / "out", by_monai(data))
     with pytest.raises(FileExistsError):
         run()
+
+
+def test_another_threshold_is_noticed_though_most_of_the_volume_is_empty(cache, tmp_path):
+    data = noise((1, 96, 30, 30))
+    data[:, 16:] = 0
+    image = saved(cache, tmp_path / "v.npy", data)
+
+    def run(threshold):
+        options = {
+            "chunk": 16,
+            "normalize": np.array([0, 120], "i1"),
+            "progress": lambda done, total: done < total / 2 or 1 / 0,
+        }
+        brickcache.predict(
+            image, lambda batch: batch, tmp_path / "out", WINDOW, finish=lambda s: s > threshold, **options
+        )
+
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            run(0.11)
+    with pytest.raises(brickcache.RequestError, match="another model or finish"):
+        run(0.15)
 
 
 def test_a_source_that_changes_meanwhile_gives_no_result(cache, tmp_path):

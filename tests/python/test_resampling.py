@@ -139,6 +139,16 @@ def test_a_batch_draws_on_many_volumes_and_channels(cache, tmp_path, on_gpu):
             read(wrong)
 
 
+def test_one_call_resamples_many_volumes_of_any_types(cache, tmp_path):
+    arrays = [write(tmp_path / f"{dtype}.h5", dtype=dtype) for dtype in ("u1", "i8", "i2")]
+    rows = plain_rows(3)
+    rows["matrix"][..., 3] = corners = np.array([(-3, 20, 9), (10, 0, 60), (5, 5, 5)])
+    volumes = [opened(cache, tmp_path / f"{dtype}.h5") for dtype in ("u1", "i8", "i2")]
+    got = draws_on(volumes, rows, 24, 0, np.dtype("i8")).into(np.empty((3, 24, 24, 24), "i8"))
+    for patch, data, corner in zip(got, arrays, corners, strict=True):
+        np.testing.assert_array_equal(patch, padded(data, corner, patch.shape))
+
+
 @both_ways
 def test_waves_and_shading_are_as_their_formulas(cache, tmp_path, on_gpu):
     random, shape = np.random.default_rng(3), (40, 41, 42)

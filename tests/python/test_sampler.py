@@ -1,6 +1,7 @@
 """The sampler, and the example that trains with it. It runs in the Python that has PyTorch."""
 
 import os
+import pickle
 import re
 
 import numpy as np
@@ -82,9 +83,9 @@ def test_without_changes_patches_are_crops_that_reach_every_face(cache, cases):
 
 def test_patches_are_centred_on_each_class_alike_or_on_those_chosen(cache, cases):
     def centres(**options):
-        return drawn(sampler(cache, cases, 8, 50, augment=Augment(rotate=40, flip="x"), **options))["label"][
-            :, 0, 4, 4, 4
-        ]
+        return drawn(
+            sampler(cache, cases, 8, 50, augment=Augment(rotate=40, flip="x", elastic=3), **options)
+        )["label"][:, 0, 4, 4, 4]
 
     both = centres(foreground=1)
     assert set(both) == {1, 7}
@@ -111,6 +112,43 @@ def test_a_label_on_another_grid_gets_the_images_geometry(cache, tmp_path, dtype
     # At the image's faces, the rulers are blended with zero.
     assert inside.mean() > 0.4
     assert np.mean(np.abs(places - world[inside]).max(-1) <= 1.001) > 0.97
+
+
+def test_a_label_that_was_saved_with_no_placement_is_matched_voxel_by_voxel(cache, tmp_path):
+    label = np.random.default_rng(0).integers(0, 4, SHAPE, "u1")
+    nibabel.save(nibabel.Nifti1Image(label.T, None), tmp_path / "none.nii")
+    np.save(tmp_path / "bare.npy", label)
+    mirrored = save(tmp_path / "mirrored.nii", label[::-1], (-3, 0.8, 0.8), (87, 0, 0))
+    for origin, labels in [((0, 0, 0), [mirrored]), ((5, 3, -2), [])]:
+        image = save(tmp_path / f"{origin}.nii", label, (3, 0.8, 0.8), origin)
+        labels += [tmp_path / "none.nii", tmp_path / "bare.npy", save(tmp_path / "identity.nii", label)]
+        got = drawn(sampler(cache, [{"image": image, "label": labels}]))
+        assert (got["label"] == got["image"]).all()
+
+
+def test_unturned_patches_lie_inside_and_a_flat_image_is_turned_in_its_plane(cache, tmp_path):
+    thick = save(tmp_path / "thick.nii", np.full((8, 30, 30), 100, "u1"), (3, 1, 1))
+    np.testing.assert_allclose(
+        drawn(sampler(cache, [{"image": thick}], 14, 30, spacing=1))["image"], 100, atol=1e-3
+    )
+    flat = save(tmp_path / "flat.nii", np.full((1, 300, 300), 100, "u1"))
+    assert (
+        drawn(sampler(cache, [{"image": flat}], (1, 16, 16), augment=Augment(rotate=30)))["image"].mean() > 95
+    )
+
+
+def test_numpy_numbers_a_pickle_and_a_data_loader(cache, cases):
+    batches = sampler(cache, cases, seed=np.int64(3), normalize=np.array([-20000, 20000], "i2"))
+    assert 0.5 < drawn(batches)["image"].mean() < 0.51
+    assert {*map(type, batches.state_dict().values())} == {int}
+    assert_same(drawn(pickle.loads(pickle.dumps(batches))), drawn(batches))
+
+    class Wrapped(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(batches)
+
+    with pytest.raises(brickcache.RequestError, match="repeat"):
+        next(iter(torch.utils.data.DataLoader(Wrapped(), num_workers=1)))
 
 
 def test_rotation_keeps_lengths_at_the_target_spacing_and_the_rest_is_within_its_range(cache, tmp_path):
@@ -210,20 +248,32 @@ def test_a_case_whose_file_changes_is_opened_again_as_a_whole(cache, tmp_path):
 
 
 def test_cases_that_make_no_sense_are_refused(cache, cases, tmp_path):
+    def in_unit(unit):
+        scan = nibabel.Nifti1Image(specks(), np.eye(4))
+        scan.header.set_xyzt_units(unit)
+        nibabel.save(scan, tmp_path / f"{unit}.nii")
+        return tmp_path / f"{unit}.nii"
+
     image = cases[0]["image"][0]
     np.save(tmp_path / "unplaced.npy", specks((30, 44, 51)))
     for wrong, options, words in [
         (
-            [{"image": image, "label": save(tmp_path / "far.nii", specks(), origin=(0, 44, 0))}],
+            [{"image": image, "label": save(tmp_path / "far.nii", specks()[1:], origin=(0, 44, 0))}],
             {},
             "do not overlap",
         ),
         ([{"image": image, "label": tmp_path / "unplaced.npy"}], {}, "where they lie"),
         ([{"image": image, "label": save(tmp_path / "soft.nii", specks() / 2)}], {}, "whole numbers"),
-        ([cases[0], {"image": image}], {}, "case 1 has the channels"),
+        ([cases[0], {**cases[0], "image": image}], {}, "case 1 has the channels"),
         ([{"image": tmp_path / "unplaced.npy"}], {"spacing": 1}, "does not say"),
         ([{"image": image}], {"foreground": 0.5}, "needs labels"),
         (cases, {"weights": [1, 1]}, "3 numbers"),
+        (cases, {"labels": ["mask"]}, "must have the labels"),
+        (
+            [{"image": in_unit("mm")}, {"image": in_unit("micron")}],
+            {"spacing": 1},
+            "micrometer and millimeter",
+        ),
         (cases, {"normalize": "z"}, "normalize"),
         ([], {}, "a case"),
     ]:

@@ -62,10 +62,11 @@ class Augment:
         flipped = np.array([axis in self.flip for axis in "zyx"]) & (random.random(3) < 0.5)
         return np.where(flipped, -1.0, 1.0) / self._drawn(random, *self.scale, 1)
 
-    def _rotation(self, random: np.random.Generator) -> NDArray[np.float64]:
+    def _rotation(self, random: np.random.Generator, volume: Triple) -> NDArray[np.float64]:
+        """A flat image stays in its plane."""
         matrix = np.eye(3)
         angles = np.radians(random.uniform(-1, 1, 3) * self.rotate) * (random.random() < self.chance)
-        for axis in np.flatnonzero(angles):
+        for axis in np.flatnonzero(angles * (np.equal(volume, 1) if min(volume) == 1 else 1)):
             plane, cos, sin = [(axis + 1) % 3, (axis + 2) % 3], np.cos(angles[axis]), np.sin(angles[axis])
             matrix[plane] = np.array([[cos, -sin], [sin, cos]]) @ matrix[plane]
         return matrix

@@ -1,6 +1,7 @@
 """Runs a model over the windows of one region, from front to back, and writes their weighted mean."""
 
 import copy
+import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -43,12 +44,27 @@ class Blender:
         if isinstance(recipe.model, torch.nn.Module):
             self._model = copy.deepcopy(recipe.model).to(self._device).eval()
 
-    def sample(self) -> tuple[NDArray[Any], NDArray[Any]]:
-        """What the model makes of the window in the middle, and what is written of that."""
-        corner = np.subtract(self._windows.volume, self._windows.shape) // 2
+    def sample(self) -> tuple[int, NDArray[Any]]:
+        """How many scores the model gives, and what is written of one window."""
         with self._torch.no_grad():
+            corner = np.subtract(self._windows.volume, self._windows.shape) // 2
             scores = self._predict(self._read(corner[None], self._windows.shape))[0]
-            return scores.cpu().numpy().copy(), self._finished(scores)
+            return len(scores), self._finished(scores)
+
+    def weights_digest(self) -> str:
+        """Only a module's can be known."""
+        digest = hashlib.sha256()
+        for tensor in (
+            self._model.state_dict().values() if isinstance(self._model, self._torch.nn.Module) else ()
+        ):
+            if isinstance(tensor, self._torch.Tensor):
+                digest.update(tensor.cpu().contiguous().flatten().view(self._torch.uint8).numpy())
+        return digest.hexdigest()
+
+    def values_of(self, region: Region) -> NDArray[Any]:
+        with self._torch.no_grad():
+            ((_, values),) = self._layers(region, len(region[0]))
+        return values
 
     def write(self, region: Region, output: Output, written: Callable[[int], None]) -> None:
         """A layer of chunks is compressed and written while the next is predicted."""

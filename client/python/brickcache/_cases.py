@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,13 +37,18 @@ class Channel:
     """From the voxels of the case's first image channel to this one's."""
 
 
+def volumes_of(named: Named | Sequence[Named], daemon: Daemon, again: bool = False) -> list[Volume]:
+    """All of its channels. With `again`, those that are open already are opened anew."""
+    return [volume for each in _listed(named) for volume in _volumes_of(each, daemon, again)]
+
+
 def _listed(named: Named | Sequence[Named]) -> Sequence[Named]:
     if isinstance(named, Volume | Image | str | os.PathLike):
         return [named]
     if not isinstance(named, Sequence) or not all(
         isinstance(each, Volume | Image | str | os.PathLike) for each in named
     ):
-        raise TypeError(f"a case holds paths, volumes, images and lists of those, not {named!r}")
+        raise TypeError(f"give paths, volumes, images and lists of those, not {named!r}")
     return named
 
 
@@ -56,7 +62,10 @@ def _volumes_of(named: Named, daemon: Daemon, again: bool) -> list[Volume]:
     if isinstance(named, Volume):
         return [named]
     if len(named) > 1:
-        raise RequestError(f"{named!r} has several time points: give the volumes that are meant")
+        raise RequestError(
+            f"{named!r} has several time points. Give the volumes that are meant or, if those are its channels, "
+            "[image.volume(time) for time in range(len(image))]"
+        )
     return [named.volume(0, channel) for channel in range(named.shape[1])]
 
 
@@ -64,19 +73,34 @@ def _corners(volume: Volume) -> Matrix:
     return np.array([(*np.multiply(corner, volume.shape) - 0.5, 1) for corner in np.ndindex(2, 2, 2)]).T
 
 
+def _has_only_spacing(volume: Volume) -> bool:
+    """As a file gets that was saved with no placement, or with the identity."""
+    rows = np.array(volume._transform or np.eye(3, 4))
+    return bool((rows == np.abs(rows) * np.eye(3, 4)).all())
+
+
 def relation(first: Volume, other: Volume) -> Matrix:
     """From the first's voxels to the other's. Raises unless it is clear, and they overlap."""
-    if first._transform is None or other._transform is None:
-        if first._pyramid[0][0] != other._pyramid[0][0]:
-            raise RequestError(f"{first!r} and {other!r} differ in shape, and do not both say where they lie")
-        first, other, between = replace(first, _transform=None), replace(other, _transform=None), np.eye(4)
-    else:
-        side = -1 if {first.world, other.world} == {"RAS", "LPS"} else 1
-        units = [_METERS.get(each.spacing_unit) for each in (first, other)]
-        ratio = units[0] / units[1] if units[0] and units[1] else 1
-        between = np.diag([ratio, side * ratio, side * ratio, 1])
-    matrix = np.linalg.solve(other.affine, between @ first.affine)
+    side = -1 if {first.world, other.world} == {"RAS", "LPS"} else 1
+    units = [_METERS.get(each.spacing_unit) for each in (first, other)]
+    ratio = units[0] / units[1] if units[0] and units[1] else 1
+    matrix = np.linalg.solve(other.affine, np.diag([ratio, side * ratio, side * ratio, 1]) @ first.affine)
     own, theirs = _corners(first), _corners(other)
+    unplaced = [each for each in (first, other) if _has_only_spacing(each)]
+    same_box = np.allclose(np.sort(matrix @ own), np.sort(theirs), rtol=0, atol=0.01)
+    if (
+        unplaced
+        and first._pyramid[0][0] == other._pyramid[0][0]
+        and not (same_box and all(each._transform for each in unplaced))
+    ):
+        matrix = np.linalg.solve(
+            replace(other, _transform=None).affine, replace(first, _transform=None).affine
+        )
+    elif any(
+        not each._transform or (len(unplaced) == 1 and first.world != other.world and not each.world)
+        for each in unplaced
+    ):
+        raise RequestError(f"{first!r} and {other!r} differ in shape, and do not both say where they lie")
     for points, shape in ((matrix @ own, other.shape), (np.linalg.solve(matrix, theirs), first.shape)):
         if (points[:3].max(1) <= -0.5).any() or (points[:3].min(1) >= np.subtract(shape, 0.5)).any():
             raise RequestError(f"{first!r} and {other!r} do not overlap, by their affines")
@@ -90,10 +114,7 @@ class Case:
     def __init__(
         self, files: CaseFiles, labels: Collection[str], daemon: Daemon, again: bool = False
     ) -> None:
-        volumes = {
-            key: [volume for each in _listed(named) for volume in _volumes_of(each, daemon, again)]
-            for key, named in files.items()
-        }
+        volumes = {key: volumes_of(named, daemon, again) for key, named in files.items()}
         if (
             not volumes
             or not all(volumes.values())
@@ -107,6 +128,12 @@ class Case:
         self.spacing = np.linalg.norm(self.first.affine[:3, :3], axis=0)
         self._figures: dict[tuple[object, Volume], Figures] = {}
         self._lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
 
     def figures(self, compute: Callable[[Volume], Figures], volume: Volume) -> Figures:
         with self._lock:

@@ -26,33 +26,35 @@ def draws_on(
     return Draws([*sources.values()], rows, patch_shape(shape), order, dtype)
 
 
-def _crops(volumes: Volumes, corners: ArrayLike, shape: int | ArrayLike) -> Draws:
+def _crops(volumes: Volumes, corners: ArrayLike) -> tuple[list[Volume], NDArray[np.int64]]:
+    """All volumes in one list, and a corner for each, in an array that is shaped as the batch is."""
     at = triples(corners, "corners")
     groups = [[each] if isinstance(each, Volume) else list(each) for each in volumes]
     flat = [volume for group in groups for volume in group]
     if len(groups) != len(at) or not flat or len({*map(len, groups)}) > 1:
         raise RequestError("give a volume, or a list of as many channels, for each of one or more corners")
-    if len(types := {volume.dtype.name for volume in flat}) > 1:
-        raise RequestError(f"the volumes must be of one type, not {' and '.join(sorted(types))}")
-    rows = plain_rows((len(at), len(groups[0])))
-    rows["matrix"][..., 3] = at[:, None]
-    return draws_on(
-        flat,
-        rows[:, 0] if isinstance(volumes[0], Volume) and len(flat) == len(at) else rows,
-        shape,
-        0,
-        flat[0].dtype,
-    )
+    if len(types := {volume.dtype for volume in flat}) > 1:
+        raise RequestError(f"the volumes must be of one type, not {' and '.join(sorted(map(str, types)))}")
+    return flat, at if isinstance(volumes[0], Volume) else at[:, None].repeat(len(groups[0]), 1)
 
 
 def patches(
     volumes: Volumes, corners: ArrayLike, shape: int | ArrayLike, *, out: NDArray[Any] | None = None
 ) -> NDArray[Any]:
     """A patch of each volume, at its corner: (n, *shape), or (n, channels, *shape) from lists of channels."""
-    draws = _crops(volumes, corners, shape)
-    return draws.into(output(out, draws.result_shape(), draws.dtype))
+    (flat, at), sides = _crops(volumes, corners), patch_shape(shape)
+    result = output(out, (*at.shape[:-1], *sides), flat[0].dtype)
+    # The CPU copies rows far sooner than it resamples them.
+    for volume, corner, patch in zip(
+        flat, at.reshape(-1, 1, 3), result.reshape(len(flat), 1, *sides), strict=True
+    ):
+        volume.patches(corner, sides, out=patch)
+    return result
 
 
 def gpu_patches(volumes: Volumes, corners: ArrayLike, shape: int | ArrayLike) -> GpuArray:
-    """As `patches`, put together on the GPU."""
-    return _crops(volumes, corners, shape).to_gpu()
+    """As `patches`, put together on the GPU in one launch."""
+    flat, at = _crops(volumes, corners)
+    rows = plain_rows(at.shape[:-1])
+    rows["matrix"][..., 3] = at
+    return draws_on(flat, rows, shape, 0, flat[0].dtype).to_gpu()

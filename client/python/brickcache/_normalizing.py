@@ -1,7 +1,7 @@
 """The normalisation of images, which must be the same in training and in prediction."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from ._volume import Volume
 Normalize = Literal["zscore", "nonzero", "percentile"] | tuple[float, float] | None
 
 
-def check_normalize(how: Any) -> None:
-    is_window = isinstance(how, tuple | list) and len(how) == 2 and -np.inf < how[0] < how[1] < np.inf
-    if not is_window and how not in (None, "zscore", "nonzero", "percentile"):
+def checked_normalize(how: Any) -> Normalize:
+    if how is None or (isinstance(how, str) and how in ("zscore", "nonzero", "percentile")):
+        return cast(Normalize, how)
+    if np.shape(how) != (2,) or not -np.inf < float(how[0]) < float(how[1]) < np.inf:
         raise RequestError(
             'normalize must be "zscore", "nonzero", "percentile", a lowest and a highest value, or None'
         )
+    return float(how[0]), float(how[1])
 
 
 def normalize_row(

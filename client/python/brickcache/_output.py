@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,17 +27,6 @@ _UNITS = (
     "meter",
     "kilometer",
 )
-
-
-def _probe_of(values: NDArray[Any]) -> Any:
-    return np.nan_to_num(
-        values.flat[np.random.default_rng(0).integers(values.size, size=256)].astype(float)
-    ).tolist()
-
-
-def _differ(earlier: list[float], now: list[float]) -> bool:
-    """A GPU's sums differ a little from run to run, and a few labels with them."""
-    return bool(np.mean(np.abs(np.subtract(earlier, now)) > 5e-3 * np.abs(now).max()) > 0.02)
 
 
 def _placement(source: Volume) -> dict[str, Any]:
@@ -72,29 +62,19 @@ class Output:
     def partial(self) -> Path:
         return self.path.with_name(f"{self.path.name}.partial")
 
-    def begin(
-        self, source: Volume, dtype: np.dtype[Any], settings: dict[str, Any], results: dict[str, NDArray[Any]]
-    ) -> int:
-        """Takes up an earlier run if its settings were the same, and its `results` for one window.
-
-        Returns how new the source's files were for that run.
-        """
+    def begin(self, source: Volume, dtype: np.dtype[Any], settings: dict[str, Any]) -> int:
+        """Takes up an earlier run if its settings were the same. Returns how new the source's files were for that."""
         import zarr
         from zarr.codecs import BloscCodec
 
         record = self.partial / _RECORD
-        probes = {name: _probe_of(values) for name, values in results.items()}
+
         settings = json.loads(json.dumps({**settings, "dtype": dtype.str, "channels": self.channels}))
         if record.exists():
             earlier = json.loads(record.read_text())
             other = [name for name, value in settings.items() if earlier["settings"].get(name) != value]
-            other = other or [
-                name for name, values in probes.items() if _differ(earlier["probes"][name], values)
-            ]
             if other:
-                raise RequestError(
-                    f"{self.partial} is from a run with another {other[0]}: delete it, or choose another path"
-                )
+                raise self._refusal(other[0])
             return int(earlier["as_of_ns"])
         if self.partial.exists():
             raise FileExistsError(
@@ -110,8 +90,36 @@ class Output:
             dimension_names=list("czyx"),
         )
         as_of_ns = source._source.version[1]
-        record.write_text(json.dumps({"settings": settings, "probes": probes, "as_of_ns": as_of_ns}))
+        record.write_text(json.dumps({"settings": settings, "as_of_ns": as_of_ns}))
         return as_of_ns
+
+    def require_same_results(self, predict: Callable[[Region], NDArray[Any]]) -> None:
+        """Compares the written chunk that has most in it with what this run makes of it."""
+        import zarr
+
+        files = (file for file in (self.partial / "0/c").glob("*/*/*/*") if file.name.isdigit())
+        largest = max(files, key=lambda file: file.stat().st_size, default=None)
+        if largest is None or largest.stat().st_size == 0:
+            return
+        array = zarr.open_array(self.partial / "0", mode="r")
+        channel, *place = map(int, largest.parts[-4:])
+        box = [slice(at * side, (at + 1) * side) for at, side in zip(place, self.chunk, strict=True)]
+        z, y, x = (range(length)[part] for length, part in zip(array.shape[1:], box, strict=True))
+        earlier, now = (
+            np.nan_to_num(np.asarray(each, float))
+            for each in (array[channel, box[0], box[1], box[2]], predict((z, y, x))[channel])
+        )
+        # A GPU's sums differ a little from run to run, and a few labels with them.
+        slack = 5e-3 * np.ptp(earlier) + 1e-5 * np.abs(earlier).max() if array.dtype.kind == "f" else 0
+        if np.count_nonzero(np.abs(now - earlier) > slack) > 0.01 * np.count_nonzero(
+            earlier != np.median(earlier)
+        ):
+            raise self._refusal("model or finish")
+
+    def _refusal(self, other: str) -> RequestError:
+        return RequestError(
+            f"{self.partial} is from a run with another {other}: delete it, or choose another path"
+        )
 
     def left_of(self, region: Region) -> Region:
         """Without the first layers of chunks that are all written. zarr-python writes each whole or not at all."""

@@ -18,12 +18,11 @@ from numpy.typing import ArrayLike
 from . import _native
 from ._arguments import patch_shape
 from ._blending import Blender, Function, Recipe
-from ._cases import relation
+from ._cases import Named, relation, volumes_of
 from ._daemon import Daemon
 from ._draws import plain_rows
 from ._errors import ChangedError, RequestError
-from ._image import Image
-from ._normalizing import Normalize, check_normalize, normalize_row
+from ._normalizing import Normalize, checked_normalize, normalize_row
 from ._output import Output
 from ._statistics import intensities, kept
 from ._volume import Volume, open_volume, require_unchanged
@@ -113,14 +112,10 @@ def _predict_on_cluster(client: Any, job: _Job, regions: list[Region], progress:
         client.cancel(tasks)
 
 
-def _channels_of(source: Volume | Image | Sequence[Volume]) -> tuple[Volume, ...]:
-    if isinstance(source, Image):
-        if len(source) > 1:
-            raise RequestError(f"the image has {len(source)} time points: give a list of the volumes of one")
-        source = [source.volume(0, channel) for channel in range(source.shape[1])]
-    volumes = (source,) if isinstance(source, Volume) else tuple(source)
-    if not volumes or not all(isinstance(volume, Volume) for volume in volumes):
-        raise TypeError("source must be a volume, an image or a list of volumes")
+def _channels_of(source: Named | Sequence[Named]) -> tuple[Volume, ...]:
+    volumes = tuple(volumes_of(source, Daemon()))
+    if not volumes:
+        raise RequestError("the source has no volume")
     first = volumes[0]
     if first.size == 0:
         raise RequestError("the volume is empty")
@@ -137,7 +132,7 @@ def _channels_of(source: Volume | Image | Sequence[Volume]) -> tuple[Volume, ...
 
 
 def predict(
-    source: Volume | Image | Sequence[Volume],
+    source: Named | Sequence[Named],
     model: Function,
     path: str | os.PathLike[str],
     window: int | ArrayLike,
@@ -158,7 +153,7 @@ def predict(
     The same call takes up a run that was cut short. It needs PyTorch and zarr-python.
 
     Args:
-        source: A volume, or the channels as an image or a list of volumes.
+        source: A path, a volume or an image, or a list of those as its channels.
         model: From float32 real values of shape (n, channels, *window) to scores of shape (n, k, *window).
         overlap: The share of a window that the next one covers too.
         finish: From blended scores of shape (k, z, y, x) to what is written, of any type and number of channels.
@@ -181,17 +176,19 @@ def predict(
     if os.path.lexists(target):
         raise FileExistsError(f"{target} is there already")
     windows = Windows(shape, sides, float(overlap), blend == "gaussian")
-    check_normalize(normalize)
+    normalize = checked_normalize(normalize)
     shading = plain_rows(len(volumes))
     for volume, row in zip(volumes, shading, strict=True):
         normalize_row(row, volume, normalize, partial(kept, intensities, volume), fill)
     recipe = Recipe(model, finish, windows, batch_size, shading)
-    scores, written = Blender(recipe, volumes).sample()
+    blender = Blender(recipe, volumes)
+    score_count, written = blender.sample()
     output = Output(target, (z, y, x), len(written))
     sources = [(each._source.spec, each._source.version[0], each.level) for each in volumes]
     settings = {
         # A URL may have a password in it.
         "source": hashlib.sha256(repr(sources).encode()).hexdigest(),
+        "model": blender.weights_digest(),
         "window": sides,
         "overlap": windows.overlap,
         "blend": blend,
@@ -199,11 +196,13 @@ def predict(
         "fill": repr(float(fill)),
         "chunk": output.chunk,
     }
-    as_of_ns = output.begin(volumes[0], written.dtype, settings, {"model": scores, "finish": written})
+    as_of_ns = output.begin(volumes[0], written.dtype, settings)
+    output.require_same_results(blender.values_of)
     job = _Job(recipe, volumes, output, as_of_ns)
 
     # The sums, and two layers on their way out.
-    bytes_for_column = 4 * (len(scores) + 1) * min(sides[0] + 3 * z, 3 * shape[0])
+    bytes_for_column = 4 * (score_count + 1) * min(sides[0] + 3 * z, 3 * shape[0])
+    del blender
     at_least = 1 if client is None else _REGIONS_FOR_WORKER * len(client.nthreads())
     all_regions = map(
         output.left_of, regions_of(windows, output.chunk, memory_bytes // bytes_for_column, at_least)

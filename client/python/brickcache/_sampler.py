@@ -1,5 +1,6 @@
 """Batches of random patches from a data set, for training."""
 
+import operator
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from ._daemon import Daemon
 from ._draws import plain_rows
 from ._errors import ChangedError, RequestError
 from ._mixing import draws_on
-from ._normalizing import Normalize, check_normalize, normalize_row
+from ._normalizing import Normalize, checked_normalize, normalize_row
 from ._read_ahead import read_ahead
 
 _REOPENS = 5
@@ -48,7 +49,7 @@ class Sampler:
     Args:
         cases: Such as `{"image": [t1, t2], "label": seg}`, with paths, volumes or images.
         steps: The batches in one pass of a `for` loop. The next pass goes on from there.
-        labels: The keys whose volumes are labels.
+        labels: The keys whose volumes are labels. By default "label", if there is that.
         weights: How often each case is drawn. By default all alike.
         foreground: The share of patches that are centred on a voxel of the first labels that is not zero.
         classes: The values that count for that. Each that a case has is as likely as any other.
@@ -66,7 +67,7 @@ class Sampler:
         batch_size: int,
         *,
         steps: int = 250,
-        labels: Collection[str] = ("label",),
+        labels: Collection[str] | None = None,
         weights: ArrayLike | None = None,
         foreground: float = 0,
         classes: Sequence[int] | None = None,
@@ -80,10 +81,12 @@ class Sampler:
         daemon: Daemon | None = None,
     ) -> None:
         self._shape, self._batch_size, self._steps, self._ahead = patch_shape(shape), batch_size, steps, ahead
+        if labels is None:
+            labels = ["label"] if cases and "label" in cases[0] else []
         self._labels = (labels,) if isinstance(labels, str) else tuple(labels)
-        self._foreground, self._classes, self._normalize = foreground, classes, normalize
+        self._foreground, self._classes, self._normalize = foreground, classes, checked_normalize(normalize)
         self._spacing = None if spacing is None else np.asarray(spacing, np.float64)
-        self._augment, self._seed, self._step = augment or Augment(), seed, 0
+        self._augment, self._seed, self._step = augment or Augment(), operator.index(seed), 0
         self._rank = int(os.environ.get("RANK", "0")) if rank is None else rank
         self._ranks = int(os.environ.get("WORLD_SIZE", "1")) if world_size is None else world_size
         self._files, self._daemon = [dict(case) for case in cases], daemon or _own_daemon()
@@ -92,6 +95,7 @@ class Sampler:
         with ThreadPoolExecutor(8) as threads:
             self._cases = list(threads.map(self._open, range(len(cases))))
         self._counts = {key: len(channels) for key, channels in self._cases[0].channels.items()}
+        self._unit = next((case.first.spacing_unit for case in self._cases if case.first.spacing_unit), "")
         for index, case in enumerate(self._cases):
             self._check_case(index, case)
 
@@ -101,6 +105,10 @@ class Sampler:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         import torch
 
+        if torch.utils.data.get_worker_info() is not None:
+            raise RequestError(
+                "a sampler reads ahead by itself, and each of a DataLoader's workers would repeat its batches"
+            )
         for arrays in read_ahead(
             self._batch, range(self._step, (self._step // self._steps + 1) * self._steps), self._ahead
         ):
@@ -120,19 +128,23 @@ class Sampler:
         self._seed, self._step = int(state["seed"]), int(state["step"])
 
     def _check_settings(self) -> None:
-        check_normalize(self._normalize)
+
         spacing = self._spacing
-        has_labels = bool(self._files) and any(key in self._files[0] for key in self._labels)
+
         for holds, rule in (
             (self._files, "there must be a case"),
+            (
+                all({*self._labels} <= {*case} for case in self._files),
+                f"each case must have the labels {self._labels}",
+            ),
             (
                 min(*self._shape, self._batch_size, self._steps) > 0,
                 "shape, batch_size and steps must be 1 or more",
             ),
             (0 <= self._foreground <= 1, "foreground must be a share from 0 to 1"),
             (
-                has_labels or not self._foreground,
-                f"foreground needs labels, and the cases have no key of {self._labels}",
+                self._labels or not self._foreground,
+                'foreground needs labels: give the cases the key "label", or name theirs with labels=',
             ),
             (
                 self._foreground or self._classes is None,
@@ -165,6 +177,11 @@ class Sampler:
             )
         if self._spacing is not None and not np.isfinite(case.first.spacing or np.nan).all():
             raise RequestError(f"spacing is given, but {case.first!r} of case {index} does not say its own")
+        units = {case.first.spacing_unit, self._unit} - {""}
+        if self._spacing is not None and len(units) > 1:
+            raise RequestError(
+                f"spacing is given, but case {index} and an earlier one are in {' and '.join(sorted(units))}"
+            )
 
     def _batch(self, step: int) -> dict[str, Any]:
         entropy = [self._seed, step * self._ranks + self._rank]
@@ -188,7 +205,7 @@ class Sampler:
                 attempt += 1
 
     def _read(self, cases: list[Case], random: np.random.Generator) -> dict[str, Any]:
-        places = [(self._place(case, random), self._augment._waves(random, self._shape)) for case in cases]
+        places = [self._place(case, random) for case in cases]
         arrays = {}
         for key, count in self._counts.items():
             volumes = [channel.volume for case in cases for channel in case.channels[key]]
@@ -224,25 +241,28 @@ class Sampler:
                         f"{channel.volume!r} has labels past 2^24, so all cases' must be plain integers"
                     )
 
-    def _place(self, case: Case, random: np.random.Generator) -> Matrix:
-        """From the patch's voxels to those of the case's first channel. Without changes it is a plain crop."""
+    def _place(self, case: Case, random: np.random.Generator) -> tuple[Matrix, Matrix]:
+        """From the patch's voxels to those of the case's first channel, and the waves that come before that."""
         own, shape = case.spacing, np.array(self._shape)
         steps = (own if self._spacing is None else self._spacing) * self._augment._stretch(random)
         matrix = np.eye(4)
-        matrix[:3, :3] = self._augment._rotation(random) * steps / own[:, None]
+        matrix[:3, :3] = self._augment._rotation(random, case.first.shape) * steps / own[:, None]
         pivot = shape // 2
         # So that an upright patch lies inside the volume or, if it is larger, around it.
         ends = np.sort([-pivot * steps / own, (shape - 1 - pivot) * steps / own], axis=0)
-        first, last = np.sort(np.rint([-ends[0], np.subtract(case.first.shape, 1) - ends[1]]), axis=0)
+        first, last = np.sort(
+            [np.ceil(-ends[0] - 1e-6), np.floor(np.subtract(case.first.shape, 1) - ends[1] + 1e-6)], axis=0
+        )
         centre = random.integers(first, last, endpoint=True)
         luck, which_class, which_place = random.random(3)
         if luck < self._foreground:
             centre = self._on_foreground(case, which_class, which_place, centre)
-        matrix[:3, 3] = centre - matrix[:3, :3] @ pivot
-        return matrix
+        waves = self._augment._waves(random, self._shape)
+        matrix[:3, 3] = centre - matrix[:3, :3] @ (pivot + np.sin(waves[:, 3:] @ [*pivot, 1]) @ waves[:, :3])
+        return matrix, waves
 
     def _on_foreground(self, case: Case, which_class: float, which_place: float, otherwise: Any) -> Any:
-        channel = case.channels[next(key for key in self._labels if key in case.channels)][0]
+        channel = case.channels[self._labels[0]][0]
         figures = case.figures(_statistics.foreground, channel.volume)
         present = (
             figures["values"] if self._classes is None else np.intersect1d(figures["values"], self._classes)
