@@ -108,8 +108,8 @@ class Resampler {
 
   void on_host() const {
     resampling::for_each_job(draws_, kHostCellEdge, kHostJobBytes, [&](Job& job) {
-      std::vector<std::unique_ptr<std::byte[]>>
-          copies;  // NOLINT(modernize-avoid-c-arrays): they are not cleared.
+      // NOLINTNEXTLINE(modernize-avoid-c-arrays): they need not be cleared.
+      std::vector<std::unique_ptr<std::byte[]>> copies;
       for (Need& need : job.needs) {
         const std::size_t cell_bytes = bytes_of_cell(need, kHostCellEdge);
         const std::size_t bytes = need.corners.size() * cell_bytes;

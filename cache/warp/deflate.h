@@ -41,7 +41,7 @@ class DeflateCode {
     std::uint32_t space = 0;
     for (unsigned length = 1; length < 16; ++length) space = 2 * space + counts_[length];
     const bool sparse = space == 0 || (space == 1 << 14 && counts_[1] == 1);
-    if (space != 1 << 15 && !(kAlphabet == Alphabet::distances && sparse)) return false;
+    if (space != 1 << 15 && (kAlphabet != Alphabet::distances || !sparse)) return false;
     for_range(15, [&](std::uint32_t shorter) {
       unsigned at = 0;
       for (unsigned length = 1; length <= shorter; ++length) at += counts_[length];

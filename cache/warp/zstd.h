@@ -184,6 +184,7 @@ class ZstdDecoder {
              if (i >= streams) return false;
              Input sizes = in;
              Input own{in.base, in.at + 2 * (streams - 1), in.end};
+             // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): it takes the lambda for part of the condition.
              for (unsigned before = 0; before < i; ++before) own.at += sizes.take(2);
              if (i + 1 < streams) own.end = own.at + sizes.take(2);
              const std::uint32_t first = i * share;

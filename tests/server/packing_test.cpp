@@ -62,8 +62,8 @@ TEST_P(Packing, ReadsToTheGpuCopyFromTheTilesThatItHasDecoded) {
   const VoxelCoord shape{290, 270, 260};
   write_volume(folder_ / "v.h5", shape, photon_pattern, Compression::shuffle_gzip, {24, 40, 36});
   const Volume volume = connect().open({folder_ / "v.h5"});
-  std::vector<VoxelCoord> corners;
-  for (std::int64_t i = 0; i < 40; ++i) corners.push_back({i * 53 % 290, i * 97 % 270, i * 71 % 260});
+  std::vector<VoxelCoord> corners(40);
+  for (std::int64_t i = 0; i < 40; ++i) corners[i] = {i * 53 % 290, i * 97 % 270, i * 71 % 260};
   const VoxelCoord origin;
   for (const Patches& patches : {Patches{corners, {30, 50, 41}}, Patches{corners, {20, 30, 17}, {-2, 1, 3}},
                                  Patches{{&origin, 1}, shape}}) {

@@ -117,8 +117,9 @@ void Preloader::load(const OpenLevel& level, std::string& said) {
   sweep.for_each([&](const BrickBox& stage) {
     finish_until(in_flight - 1);
     batches.push_back(level.volume.preload(
-        requests_for(stage, level.index, kPreloadPriority + (preload_.decoded && !to_gpu ? 1 : 0)), target,
-        options));
+        requests_for(stage, level.index,
+                     static_cast<Priority>(kPreloadPriority + (preload_.decoded && !to_gpu ? 1 : 0))),
+        target, options));
   });
   finish_until(0);
 

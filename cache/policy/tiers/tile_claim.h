@@ -54,9 +54,8 @@ class TileWaits {
   bool empty() const { return waits_.empty(); }
   void add(TileClaim& claim, std::size_t index) { waits_.emplace_back(&claim, index); }
   void remove(const TileClaim& claim) {
-    waits_.erase(
-        std::remove_if(waits_.begin(), waits_.end(), [&](const Wait& wait) { return wait.first == &claim; }),
-        waits_.end());
+    const auto gone = std::ranges::remove(waits_, &claim, &Wait::first);
+    waits_.erase(gone.begin(), gone.end());
   }
 
   /// Nothing refuses them.
