@@ -55,7 +55,7 @@ class RandomRun {
       world_.settle();
     } else if (dice < 16 && !world_.decodes.empty()) {
       world_.finish_decode(pick(world_.decodes.size()),
-                           chance(5) ? Simulation::Fault::error : Simulation::Fault::none);
+                           chance(3) ? Simulation::Fault::error : Simulation::Fault::none);
       world_.packed_percent = static_cast<std::uint32_t>(pick(100));
     } else if (dice < 20 && !world_.derives.empty()) {
       world_.finish_derive(pick(world_.derives.size()),
@@ -169,7 +169,7 @@ class RandomRun {
     const VoxelBox box =
         VoxelBox{lo, lo + coord<VoxelUnit>(chance(10) ? 22 : 8) + VoxelCoord::all(1)} & level.layout.box();
     const Grid<TileUnit> cells{order.tile.value_or(VoxelCoord::all(world_.plan.brick.size))};
-    const VoxelBox wanted = order.for_device && chance(2) ? level.layout.box() : box;
+    const VoxelBox wanted = order.for_device && !chance(4) ? level.layout.box() : box;
     cells.cells_touching(box).for_each([&](TileCoord at) { order.boxes.push_back(cells.cell(at) & wanted); });
     world_.submit(client, volume, std::move(order));
   }
@@ -214,7 +214,7 @@ class RandomRun {
 };
 
 TEST(SchedulerModel, RandomRunsKeepEveryPromise) {
-  constexpr unsigned kSeeds = kSanitized ? 40 : 200;
+  constexpr unsigned kSeeds = kSanitized ? 80 : 200;
   std::map<std::string, std::uint64_t> seen;
   for (unsigned seed = 0; seed < kSeeds && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));

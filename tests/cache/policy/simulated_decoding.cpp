@@ -14,7 +14,8 @@ ReadResult Simulation::pack(const ReadJob& job) {
     const Voxels voxels = contents.volume.voxels(step.box);
     const auto bytes = static_cast<std::uint32_t>(voxels.size());
     const bool damaged = !(contents.damage & step.box).empty();
-    const bool plain = job.pack == PackAs::plain || (step.box.lo.x + step.box.lo.z) % 7 == 3;
+    const bool plain =
+        job.pack == PackAs::plain || packed_percent > 75 || (step.box.lo.x + step.box.lo.z) % 7 == 3;
     if (damaged && plain) continue;
     if (!damaged && is_zero(voxels) && step.box.lo.y % 3 != 1) {
       size = PackedSize();
