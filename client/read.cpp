@@ -1,12 +1,9 @@
 // Voxels in the caller's own memory, put together from tiles, blocks and resident bricks.
-
 #include "client/brickcache.h"
-
 #include "client/reading/borrower.h"
 #include "client/reading/output.h"
 #include "client/reading/sender.h"
 #include "client/volume_state.h"
-
 #include "proto/sweep.h"
 
 namespace brickcache {
@@ -14,7 +11,6 @@ namespace brickcache {
 std::size_t Volume::bytes_of(const Patches& patches) const {
   bricks(patches.level);
   const auto near = [](std::int64_t voxel) { return -kFarthestVoxel <= voxel && voxel <= kFarthestVoxel; };
-
   for (int axis = 0; axis < kAxes; ++axis) {
     const std::int64_t length = patches.shape[axis];
     const std::int64_t step = patches.step[axis];

@@ -8,7 +8,6 @@ torch.from_dlpack(volume.gpu.patches(corners, 96))      # many patches in one GP
 # First, so that a conda environment's libstdc++ is loaded rather than the system's, which PyTorch may find too old.
 import numpy as _numpy  # noqa: F401
 
-from ._augment import Augment
 from ._connection import disconnect
 from ._daemon import Daemon
 from ._errors import (
@@ -22,14 +21,16 @@ from ._errors import (
     TimedOutError,
     UnreadableError,
 )
+from ._gpu_reader import GpuReader
 from ._image import Image
 from ._mixing import gpu_patches, patches
 from ._native import version as __version__
 from ._opening import arrays, open, open_image, stats
-from ._prediction import predict
-from ._sampler import Sampler
 from ._tensors import Brick, GpuArray
-from ._volume import GpuReader, Volume
+from ._training.augment import Augment
+from ._training.prediction import predict
+from ._training.sampler import Sampler
+from ._volume import Volume
 
 __all__ = [
     "Augment",

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arguments import Triple
-from ._draws import WAVES
-from ._errors import RequestError
+from .._arguments import Triple
+from .._draws import WAVES
+from .._errors import RequestError
 
 Range = tuple[float, float]
 

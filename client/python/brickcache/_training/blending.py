@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import RequestError
-from ._mixing import draws_on
-from ._output import Output
-from ._read_ahead import read_ahead
-from ._volume import Volume
-from ._windows import Region, Windows
+from .._errors import RequestError
+from .._mixing import draws_on
+from .._read_ahead import read_ahead
+from .._volume import Volume
+from .output import Output
+from .windows import Region, Windows
 
 Tensor = Any
 Function = Callable[[Tensor], Tensor]

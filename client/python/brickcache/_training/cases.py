@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _opening
-from ._daemon import Daemon
-from ._errors import RequestError
-from ._image import Image
-from ._statistics import Figures, kept
-from ._volume import Volume, open_volume
+from .. import _opening
+from .._daemon import Daemon
+from .._errors import RequestError
+from .._image import Image
+from .._volume import Volume, open_volume
+from .statistics import Figures, kept
 
 Named = Volume | Image | str | os.PathLike[str]
 CaseFiles = Mapping[str, Named | Sequence[Named]]

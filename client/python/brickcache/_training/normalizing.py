@@ -5,9 +5,9 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
-from ._errors import RequestError
-from ._statistics import Figures
-from ._volume import Volume
+from .._errors import RequestError
+from .._volume import Volume
+from .statistics import Figures
 
 Normalize = Literal["zscore", "nonzero", "percentile"] | tuple[float, float] | None
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arguments import Triple
-from ._errors import RequestError
-from ._volume import Volume
-from ._windows import Region
+from .._arguments import Triple
+from .._errors import RequestError
+from .._volume import Volume
+from .windows import Region
 
 _RECORD = "prediction.json"
 _UNITS = (

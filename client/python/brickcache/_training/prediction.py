@@ -15,18 +15,18 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _native
-from ._arguments import patch_shape
-from ._blending import Blender, Function, Recipe
-from ._cases import Named, relation, volumes_of
-from ._daemon import Daemon
-from ._draws import plain_rows
-from ._errors import ChangedError, RequestError
-from ._normalizing import Normalize, checked_normalize, normalize_row
-from ._output import Output
-from ._statistics import intensities, kept
-from ._volume import Volume, open_volume, require_unchanged
-from ._windows import Region, Windows, regions_of
+from .. import _native
+from .._arguments import patch_shape
+from .._daemon import Daemon
+from .._draws import plain_rows
+from .._errors import ChangedError, RequestError
+from .._volume import Volume, open_volume, require_unchanged
+from .blending import Blender, Function, Recipe
+from .cases import Named, relation, volumes_of
+from .normalizing import Normalize, checked_normalize, normalize_row
+from .output import Output
+from .statistics import intensities, kept
+from .windows import Region, Windows, regions_of
 
 _REGIONS_FOR_WORKER = 4
 

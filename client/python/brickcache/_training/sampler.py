@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _statistics
-from ._arguments import patch_shape
-from ._augment import Augment
-from ._cases import Case, CaseFiles, Matrix
-from ._daemon import Daemon
-from ._draws import plain_rows
-from ._errors import ChangedError, RequestError
-from ._mixing import draws_on
-from ._normalizing import Normalize, checked_normalize, normalize_row
-from ._read_ahead import read_ahead
+from .._arguments import patch_shape
+from .._daemon import Daemon
+from .._draws import plain_rows
+from .._errors import ChangedError, RequestError
+from .._mixing import draws_on
+from .._read_ahead import read_ahead
+from . import statistics
+from .augment import Augment
+from .cases import Case, CaseFiles, Matrix
+from .normalizing import Normalize, checked_normalize, normalize_row
 
 _REOPENS = 5
 
@@ -215,11 +215,11 @@ class Sampler:
                     row["matrix"], row["waves"] = (channel.from_first @ matrix)[:3], waves
                     if key not in self._labels:
                         self._augment._shade(random, row)
-                    intensities = partial(case.figures, _statistics.intensities, channel.volume)
+                    intensities = partial(case.figures, statistics.intensities, channel.volume)
                     normalize_row(
                         row, channel.volume, None if key in self._labels else self._normalize, intensities
                     )
-            exact = key in self._labels and all(map(_statistics.is_plain, volumes))
+            exact = key in self._labels and all(map(statistics.is_plain, volumes))
             if key in self._labels and not exact:
                 self._require_small_labels(cases, key)
             draws = draws_on(
@@ -234,7 +234,7 @@ class Sampler:
         for case in cases:
             for channel in case.channels[key]:
                 if (
-                    np.abs(case.figures(_statistics.foreground, channel.volume)["classes"]).max(initial=0)
+                    np.abs(case.figures(statistics.foreground, channel.volume)["classes"]).max(initial=0)
                     > 2**24
                 ):
                     raise RequestError(
@@ -263,7 +263,7 @@ class Sampler:
 
     def _on_foreground(self, case: Case, which_class: float, which_place: float, otherwise: Any) -> Any:
         channel = case.channels[self._labels[0]][0]
-        figures = case.figures(_statistics.foreground, channel.volume)
+        figures = case.figures(statistics.foreground, channel.volume)
         present = (
             figures["values"] if self._classes is None else np.intersect1d(figures["values"], self._classes)
         )

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._connection import on_connection
-from ._errors import RequestError
-from ._volume import Volume
+from .._connection import on_connection
+from .._errors import RequestError
+from .._volume import Volume
 
 Figures = dict[str, NDArray[Any]]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arguments import Triple
+from .._arguments import Triple
 
 Region = tuple[range, range, range]
 
