@@ -166,6 +166,7 @@ def test_wrong_calls_write_nothing(cache, tmp_path):
         (volume, torch.nn.MaxPool3d(2), {}, r"shape \(1, channels, 16, 20, 24\)"),
         (volume, network(), {"finish": lambda scores: scores.argmax(0)}, "finish must"),
         (volume, network(), {"overlap": 1}, "overlap"),
+        (volume, network(), {"normalize": (0, 100), "fill": -1}, "clips"),
         (
             [volume, saved(cache, tmp_path / "w.npy", noise((1, 20, 20, 31))).volume()],
             network(2),

@@ -268,6 +268,7 @@ def test_cases_that_make_no_sense_are_refused(cache, cases, tmp_path):
         ([{"image": tmp_path / "unplaced.npy"}], {"spacing": 1}, "does not say"),
         ([{"image": image}], {"foreground": 0.5}, "needs labels"),
         (cases, {"weights": [1, 1]}, "3 numbers"),
+        ([{"image": image, "seg": cases[0]["label"]}], {}, "say with labels="),
         (cases, {"labels": ["mask"]}, "must have the labels"),
         (
             [{"image": in_unit("mm")}, {"image": in_unit("micron")}],

@@ -33,6 +33,8 @@ def normalize_row(
     else:
         zero, one = intensities()["quantiles"][1:3] if isinstance(how, str) else how
         unit, row["low"], row["high"] = one - zero, 0, 1
+        if not 0 <= fill <= 1:
+            raise RequestError(f"fill={fill} is beyond the 0 to 1 that this normalize clips to")
     unit = unit or 1
     row["scale"], row["offset"] = volume.value_scale / unit, (volume.value_offset - zero) / unit
     row["background"], row["hide_missing"] = (

@@ -49,7 +49,7 @@ class Sampler:
     Args:
         cases: Such as `{"image": [t1, t2], "label": seg}`, with paths, volumes or images.
         steps: The batches in one pass of a `for` loop. The next pass goes on from there.
-        labels: The keys whose volumes are labels. By default "label", if there is that.
+        labels: The keys whose volumes are labels. It may be left out if there is only one key besides "label".
         weights: How often each case is drawn. By default all alike.
         foreground: The share of patches that are centred on a voxel of the first labels that is not zero.
         classes: The values that count for that. Each that a case has is as likely as any other.
@@ -82,7 +82,12 @@ class Sampler:
     ) -> None:
         self._shape, self._batch_size, self._steps, self._ahead = patch_shape(shape), batch_size, steps, ahead
         if labels is None:
-            labels = ["label"] if cases and "label" in cases[0] else []
+            keys = {key for case in cases for key in case}
+            if len(keys - {"label"}) > 1:
+                raise RequestError(
+                    f"say with labels= which of {sorted(keys)} are labels, or give labels=() if none is"
+                )
+            labels = keys & {"label"}
         self._labels = (labels,) if isinstance(labels, str) else tuple(labels)
         self._foreground, self._classes, self._normalize = foreground, classes, checked_normalize(normalize)
         self._spacing = None if spacing is None else np.asarray(spacing, np.float64)
@@ -128,9 +133,7 @@ class Sampler:
         self._seed, self._step = int(state["seed"]), int(state["step"])
 
     def _check_settings(self) -> None:
-
         spacing = self._spacing
-
         for holds, rule in (
             (self._files, "there must be a case"),
             (
