@@ -20,13 +20,15 @@ Named = Volume | Image | str | os.PathLike[str]
 CaseFiles = Mapping[str, Named | Sequence[Named]]
 Matrix = NDArray[np.float64]
 
-_METERS = {
+METERS = {
     "angstrom": 1e-10,
+    "picometer": 1e-12,
     "nanometer": 1e-9,
     "micrometer": 1e-6,
     "millimeter": 1e-3,
     "centimeter": 1e-2,
     "meter": 1,
+    "kilometer": 1e3,
 }
 
 
@@ -82,7 +84,7 @@ def _has_only_spacing(volume: Volume) -> bool:
 def relation(first: Volume, other: Volume) -> Matrix:
     """From the first's voxels to the other's. Raises unless it is clear, and they overlap."""
     side = -1 if {first.world, other.world} == {"RAS", "LPS"} else 1
-    units = [_METERS.get(each.spacing_unit) for each in (first, other)]
+    units = [METERS.get(each.spacing_unit) for each in (first, other)]
     ratio = units[0] / units[1] if units[0] and units[1] else 1
     matrix = np.linalg.solve(other.affine, np.diag([ratio, side * ratio, side * ratio, 1]) @ first.affine)
     own, theirs = _corners(first), _corners(other)

@@ -14,19 +14,10 @@ from numpy.typing import NDArray
 from .._arguments import Triple
 from .._errors import RequestError
 from .._volume import Volume
+from .cases import METERS
 from .windows import Region
 
 _RECORD = "prediction.json"
-_UNITS = (
-    "angstrom",
-    "picometer",
-    "nanometer",
-    "micrometer",
-    "millimeter",
-    "centimeter",
-    "meter",
-    "kilometer",
-)
 
 
 def _placement(source: Volume) -> dict[str, Any]:
@@ -34,7 +25,7 @@ def _placement(source: Volume) -> dict[str, Any]:
     affine = source.affine
     scale = np.linalg.norm(affine[:3, :3], axis=0)
     upright = np.allclose(affine[:3, :3], np.diag(scale), rtol=0, atol=1e-9 * scale.min())
-    unit = {"unit": source.spacing_unit} if source.spacing_unit in _UNITS else {}
+    unit = {"unit": source.spacing_unit} if source.spacing_unit in METERS else {}
     steps = [
         {"type": "scale", "scale": [1.0, *scale.tolist()]},
         {"type": "translation", "translation": [0.0, *(affine[:3, 3] * upright).tolist()]},
