@@ -60,12 +60,13 @@ class Output {
                              std::uint32_t length, std::uint32_t distance) {
     const std::uint32_t to = at_ + literals;
     if (to + length > size_ || distance - 1 >= to) return false;
+    if (noted_ == kThreads) flush(source);
     if (leads()) {
       matches_.list[noted_] = {to, length, distance, literals};
       if (literals > 0) matches_.first_literal[noted_] = first_literal;
     }
     at_ = to + length;
-    if (++noted_ == kThreads) flush(source);
+    ++noted_;
     return true;
   }
 
