@@ -111,7 +111,8 @@ def test_a_run_that_was_cut_short_is_taken_up_but_only_by_the_same_call(cache, t
     for options, other in [
         ({"model": network(seed=1)}, "model"),
         ({"overlap": 0.5}, "overlap"),
-        ({"finish": abs}, "model or finish"),
+        ({"finish": abs}, "finish"),
+        ({"finish": lambda scores: scores.clamp(max=5e4)}, "finish"),
     ]:
         with pytest.raises(brickcache.RequestError, match=f"another {other}"):
             run(**options)
@@ -141,8 +142,31 @@ def test_another_threshold_is_noticed_though_most_of_the_volume_is_empty(cache, 
     for _ in range(2):
         with pytest.raises(ZeroDivisionError):
             run(0.11)
-    with pytest.raises(brickcache.RequestError, match="another model or finish"):
-        run(0.15)
+    with pytest.raises(brickcache.RequestError, match="another finish"):
+        run(0.1101)
+
+
+def test_a_function_that_now_gives_another_quiet_channel_is_noticed(cache, tmp_path):
+    image = saved(cache, tmp_path / "v.npy", noise((1, 96, 30, 30)))
+
+    def run(constant):
+        def model(batch):
+            return torch.cat([batch, torch.full_like(batch, constant)], 1)
+
+        brickcache.predict(
+            image,
+            model,
+            tmp_path / "out",
+            WINDOW,
+            chunk=16,
+            progress=lambda done, total: done < total / 2 or 1 / 0,
+        )
+
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            run(0)
+    with pytest.raises(brickcache.RequestError, match="another model"):
+        run(1)
 
 
 def test_a_source_that_changes_meanwhile_gives_no_result(cache, tmp_path):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +41,17 @@ def _placement(source: Volume) -> dict[str, Any]:
     own = {"transform": affine[:3].tolist(), "world": source.world}
     return {"ome": {"version": "0.5", "multiscales": [image]}} | (
         {} if upright and not source.world else {"brickcache": own}
+    )
+
+
+def _differ(earlier: NDArray[Any], now: NDArray[Any]) -> bool:
+    """A GPU's sums differ a little from run to run, and a few labels with them."""
+    is_float = earlier.dtype.kind == "f"
+    earlier, now = np.nan_to_num(earlier.astype(float)), np.nan_to_num(now.astype(float))
+    slack = 5e-3 * np.ptp(earlier) + 1e-5 * np.abs(earlier).max() if is_float else 0
+    return bool(
+        np.count_nonzero(np.abs(now - earlier) > slack)
+        > 0.01 * np.count_nonzero(earlier != np.median(earlier))
     )
 
 
@@ -85,27 +97,26 @@ class Output:
         return as_of_ns
 
     def require_same_results(self, predict: Callable[[Region], NDArray[Any]]) -> None:
-        """Compares the written chunk that has most in it with what this run makes of it."""
+        """Compares each channel, at the written chunk that has most in it, with what this run makes of it."""
         import zarr
 
-        files = (file for file in (self.partial / "0/c").glob("*/*/*/*") if file.name.isdigit())
-        largest = max(files, key=lambda file: file.stat().st_size, default=None)
-        if largest is None or largest.stat().st_size == 0:
+        places = defaultdict[tuple[str, ...], list[int]](list)
+        for file in (self.partial / "0/c").glob("*/*/*/*"):
+            if file.name.isdigit() and (size := file.stat().st_size):
+                places[file.parts[-3:]].append(size)
+        whole = (place for place, sizes in places.items() if len(sizes) == self.channels)
+        largest = max(whole, key=lambda place: sum(places[place]), default=None)
+        if largest is None:
             return
         array = zarr.open_array(self.partial / "0", mode="r")
-        channel, *place = map(int, largest.parts[-4:])
+        place = map(int, largest)
         box = [slice(at * side, (at + 1) * side) for at, side in zip(place, self.chunk, strict=True)]
         z, y, x = (range(length)[part] for length, part in zip(array.shape[1:], box, strict=True))
-        earlier, now = (
-            np.nan_to_num(np.asarray(each, float))
-            for each in (array[channel, box[0], box[1], box[2]], predict((z, y, x))[channel])
-        )
-        # A GPU's sums differ a little from run to run, and a few labels with them.
-        slack = 5e-3 * np.ptp(earlier) + 1e-5 * np.abs(earlier).max() if array.dtype.kind == "f" else 0
-        if np.count_nonzero(np.abs(now - earlier) > slack) > 0.01 * np.count_nonzero(
-            earlier != np.median(earlier)
+        for earlier, now in zip(
+            np.asarray(array[:, box[0], box[1], box[2]]), predict((z, y, x)), strict=True
         ):
-            raise self._refusal("model or finish")
+            if _differ(earlier, now):
+                raise self._refusal("model")
 
     def _refusal(self, other: str) -> RequestError:
         return RequestError(

@@ -189,6 +189,7 @@ def predict(
         # A URL may have a password in it.
         "source": hashlib.sha256(repr(sources).encode()).hexdigest(),
         "model": blender.weights_digest(),
+        "finish": blender.finish_digest(score_count),
         "window": sides,
         "overlap": windows.overlap,
         "blend": blend,
