@@ -13,6 +13,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "../proto/error.h"
@@ -160,14 +161,20 @@ class Batch {
   void cancel(std::span<const std::uint32_t> indices = {});
 
  private:
+  friend class Resampler;
   friend class Volume;
   struct State;
 
   /// How the requests stand to each other, and to those of other clients.
   enum class Terms : std::uint8_t { each_alone, all_or_nothing, resident_only };
 
+  /// A level of a volume, by its handle.
+  using Source = std::pair<std::uint64_t, std::uint16_t>;
+
+  /// With `sources`, the requests' levels count those.
   Batch(std::shared_ptr<DaemonLink> link, std::uint64_t volume, std::size_t width,
-        std::span<const BrickRequest> requests, Target target, Terms terms, const BatchOptions& options);
+        std::span<const BrickRequest> requests, Target target, Terms terms, const BatchOptions& options,
+        std::span<const Source> sources = {});
   std::vector<BrickResult> collect(std::chrono::steady_clock::time_point deadline);
   void take_answers(std::span<const std::byte> payload, std::vector<BrickResult>& results);
 

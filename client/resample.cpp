@@ -1,7 +1,7 @@
 // Resampling runs on CPU threads from copies of the levels, or in a kernel from the slots.
 #include "client/resample.h"
 
-#include <cstring>
+#include <bit>
 
 #include "client/interrupt_check.h"
 #include "client/reading/output.h"
@@ -24,9 +24,6 @@ constexpr std::int64_t kHostCellEdge = 32;
 constexpr std::uint64_t kHostJobBytes = 64 * kMiB;
 constexpr std::uint64_t kDeviceJobBytes = 256 * kMiB;
 constexpr double kMaxSwayVoxels = 256;
-
-// Other threads may hold the rest of the quota, and be waiting too.
-constexpr std::chrono::milliseconds kLeasePatience{20};
 
 void check_draw(const Draw& draw, const Draws& draws) {
   const auto require = [](bool holds, const char* rule, ErrorCode code = ErrorCode::bad_request) {
@@ -85,9 +82,9 @@ void write_rows(ThreadTeam& team, const Job& job, void* out) {
     const Part part = *tasks[index].part;
     with_voxel_type(part.type, [&]<class Voxel>(Voxel /*zero*/) {
       for (std::uint32_t row = tasks[index].first_row; row < tasks[index].end_row; ++row) {
-        for (std::uint32_t x = 0; x < part.shape[2]; ++x)
-          resampling::write_voxel<Voxel>(part, table.data(), {row / part.shape[1], row % part.shape[1], x},
-                                         out);
+        resampling::write_run<Voxel>(
+            part, table.data(), {{row / part.shape[1], row % part.shape[1], 0}, {0, 0, 1}, part.shape[2]},
+            out);
       }
     });
   };
@@ -127,60 +124,48 @@ class Resampler {
     const auto* pool = dynamic_cast<const GpuPoolView*>(&link_.pool());
     if (pool == nullptr) return on_host();
     resampling::for_each_job(draws_, link_.daemon().brick.size, kDeviceJobBytes, [&](Job& job) {
-      std::vector<Lease> leases = lease_resident(job);
+      std::vector<Lease> leases;
+      for (std::size_t width = 1; width <= sizeof(std::uint64_t); width *= 2)
+        lease_resident(job, width, leases);
       const Handle<std::byte*> copies = send_absent(job, *pool, stream);
-      const std::vector<Cell> table = job.table();
-      const std::size_t part_bytes = std::span(job.parts).size_bytes();
-      std::vector<std::byte> orders(part_bytes + std::span(table).size_bytes());
-      std::memcpy(orders.data(), job.parts.data(), part_bytes);
-      std::ranges::copy(std::as_bytes(std::span(table)), orders.data() + part_bytes);
-      const Handle<std::byte*> sent = scratch(*pool, orders.size(), stream);
-      // From pageable memory, so the driver has done with it when this returns.
-      pool->copy(sent.get(), orders.data(), orders.size(), stream);
-      pool->resample(job.parts, sent.get(), out_, stream);
+      pool->resample(job.parts, job.table(), out_, stream);
       release_all(leases, stream);
     });
   }
 
  private:
-  /// Later work in the stream may use it. Few sizes come up, so that dropped ones are reused.
-  static Handle<std::byte*> scratch(const GpuPoolView& pool, std::size_t bytes, CudaStream stream) {
-    Handle<std::byte*> memory = pool.allocate_result(std::bit_ceil(bytes));
-    if (stream != pool.result_stream()) pool.fence(pool.result_stream())->precede(stream);
-    return memory;
-  }
-
-  /// Fills in their cells. All volumes are asked for before the first answer is awaited.
-  std::vector<Lease> lease_resident(Job& job) const {
+  /// Fills in their cells. One request serves all volumes of this width, and skips what the quota has no room
+  /// for.
+  void lease_resident(Job& job, std::size_t width, std::vector<Lease>& leases) const {
     const BrickFormat brick = link_.daemon().brick;
-    std::vector<std::pair<Need*, Batch>> batches;
-    for (std::uint64_t room_bytes = link_.daemon().quota_bytes; Need & need : job.needs) {
+    std::vector<Batch::Source> sources;
+    std::vector<BrickRequest> wanted;
+    std::vector<Cell*> cells;
+    for (Need& need : job.needs) {
+      if (width_of(need.volume->info().type) != width) continue;
       need.cells.resize(need.corners.size());
-      const std::uint64_t slot_bytes = round_up(brick.voxels(), 256) * width_of(need.volume->info().type);
-      std::vector<BrickRequest> wanted(std::min(need.corners.size(), room_bytes / slot_bytes));
-      room_bytes -= wanted.size() * slot_bytes;
-      for (std::size_t i = 0; i < wanted.size(); ++i)
-        wanted[i] = {brick.covering({need.corners[i], need.corners[i] + VoxelCoord::all(1)}).lo, need.level};
-      if (!wanted.empty()) batches.emplace_back(&need, need.volume->look_up(wanted));
+      for (std::size_t i = 0; i < need.corners.size() && wanted.size() < kMaxBatchBricks; ++i) {
+        wanted.push_back({BrickCoord::per_axis([&](int k) { return need.corners[i][k] / brick.size; }),
+                          static_cast<std::uint16_t>(sources.size())});
+        cells.push_back(&need.cells[i]);
+      }
+      sources.emplace_back(need.volume->state_->handle.get(), need.level);
     }
+    if (wanted.empty()) return;
+    Batch batch(draws_.each.front().volume->state_->link, 0, width, wanted, Target::lease,
+                Batch::Terms::resident_only, {.wait_for_slots = false}, sources);
     const std::size_t core =
         VoxelBox{{}, VoxelCoord::all(brick.edge())}.index_of(VoxelCoord::all(brick.ghost));
-    std::vector<Lease> leases;
-    for (auto& [need, batch] : batches) {
-      while (!batch.done()) {
-        std::vector<BrickResult> results = batch.wait_for(kLeasePatience);
-        if (results.empty()) return leases;
-        for (BrickResult& result : results) {
-          if (result.error) throw Error(*result.error);
-          if (result.skipped) continue;
-          need->cells[result.index] = {
-              static_cast<const std::byte*>(result.lease.data()) + core * width_of(need->volume->info().type),
-              brick.edge()};
-          leases.push_back(std::move(result.lease));
-        }
+    leases.reserve(leases.size() + wanted.size());
+    while (!batch.done()) {
+      for (BrickResult& result : batch.wait()) {
+        if (result.error) throw Error(*result.error);
+        if (result.skipped) continue;
+        *cells[result.index] = {static_cast<const std::byte*>(result.lease.data()) + core * width,
+                                brick.edge()};
+        leases.push_back(std::move(result.lease));
       }
     }
-    return leases;
   }
 
   /// Fills in the other cells, and returns their memory.
@@ -193,7 +178,9 @@ class Resampler {
     std::size_t bytes = 0;
     for (const Need& need : job.needs) bytes += room_for(need);
     if (bytes == 0) return {};
-    Handle<std::byte*> copies = scratch(pool, bytes, stream);
+    // Few sizes come up, so that dropped ones are reused.
+    Handle<std::byte*> copies = pool.allocate_result(std::bit_ceil(bytes));
+    if (stream != pool.result_stream()) pool.fence(pool.result_stream())->precede(stream);
     for (std::byte* next = copies.get(); Need & need : job.needs) {
       std::byte* const first = std::exchange(next, next + room_for(need));
       std::vector<VoxelCoord> absent;

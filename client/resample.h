@@ -24,6 +24,8 @@ struct Shading {
   float noise =
       0;  ///< The deviation of Gaussian noise, which depends only on the seed and the place in the patch.
   std::uint64_t seed = 0;
+
+  bool operator==(const Shading&) const = default;
 };
 
 /// Moves a patch's voxel p by `amplitude * sin(frequency · p + phase)`, before its matrix applies.

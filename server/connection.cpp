@@ -246,9 +246,32 @@ const Connection::OpenVolume& Connection::volume(std::uint64_t handle) const {
   return found->second;
 }
 
+const Connection::OpenVolume& Connection::unchanged_volume(std::uint64_t handle) const {
+  const OpenVolume& open = volume(handle);
+  if (open.as_of_ns < open.entry->used->newest_ns()) throw changed_since_open(open.entry->info.spec.path);
+  return open;
+}
+
+/// It is answered before anything more is read, so no file can be found changed while it is open.
+BatchOrder Connection::order_across(const wire::AcquireT& acquire) const {
+  if (!acquire.opportunistic || acquire.wait_for_slots ||
+      static_cast<Target>(acquire.target) != Target::lease)
+    throw Error(ErrorCode::bad_request, "only a lease that waits for nothing may draw on several volumes");
+  BatchOrder order = order_on(acquire.sources.front().volume(), acquire.timeout_ms);
+  const std::size_t width = order.levels.front()->layout.width();
+  order.levels.clear();
+  for (const wire::Source& source : acquire.sources) {
+    const OpenVolume& open = unchanged_volume(source.volume());
+    const std::vector<SharedLevel>& levels = open.entry->pyramids.at(open.labels);
+    if (source.level() >= levels.size() || levels.front()->layout.width() != width)
+      throw Error(ErrorCode::bad_request, "a source has no such level, or voxels of another width");
+    order.levels.push_back(levels[source.level()]);
+  }
+  return order;
+}
+
 BatchOrder Connection::order_on(std::uint64_t handle, std::uint32_t timeout_ms) const {
-  const auto& [entry, labels, as_of_ns, counted] = volume(handle);
-  if (as_of_ns < entry->used->newest_ns()) throw changed_since_open(entry->info.spec.path);
+  const auto& [entry, labels, as_of_ns, counted] = unchanged_volume(handle);
   BatchOrder order;
   order.levels = entry->pyramids.at(labels);
   order.submitted = std::chrono::steady_clock::now();
@@ -285,7 +308,8 @@ void Connection::acquire(const wire::Message& message) {
   if (acquire.target > static_cast<std::uint8_t>(Target::host)) {
     throw Error(ErrorCode::bad_request, fmt::format("there is no target {}", acquire.target));
   }
-  BatchOrder order = order_on(acquire.volume, acquire.timeout_ms);
+  BatchOrder order =
+      acquire.sources.empty() ? order_on(acquire.volume, acquire.timeout_ms) : order_across(acquire);
   order.target = static_cast<Target>(acquire.target);
   order.bulk = acquire.bulk;
   order.all_or_nothing = acquire.all_or_nothing;

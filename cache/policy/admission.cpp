@@ -63,12 +63,15 @@ void Admission::admit() {
 void Admission::admit_look_ups(OpenBatch& batch) {
   for (Request& request : std::span(batch.requests).subspan(batch.next)) {
     if (request.state != State::queued || courier_.answer_if_known(request)) continue;
-    if (!parts_.slots.find(request.key) || parts_.loader.copying(request.key)) {
-      courier_.skip(request);
-    } else if (claim_quota(request, batch.charge_bytes) && !is_kept_out(request)) {
+    const bool resident = parts_.slots.find(request.key) && !parts_.loader.copying(request.key);
+    if (resident && claim_quota(request, batch.charge_bytes) && !is_kept_out(request)) {
       start(request);
-    } else {
+    } else if (resident && batch.order.wait_for_slots) {
       return;
+    } else {
+      // Its claim may have kept others of its client back in this round.
+      more_ = more_ || resident;
+      courier_.skip(request);
     }
   }
 }

@@ -15,7 +15,7 @@ struct BrickWant {
 };
 
 struct BatchOrder {
-  std::vector<SharedLevel> levels;  ///< Of one volume, and so of one voxel width.
+  std::vector<SharedLevel> levels;  ///< Of one voxel width and, but for a look-up, of one volume.
   std::vector<BrickWant> wants;
   Target target = Target::lease;
   bool bulk = false;

@@ -74,6 +74,7 @@ class ResultMemory {
   }
 
   CUstream stream() const { return filling_.get(); }
+  CUmemoryPool pool() const { return pool_.get(); }
 
   Handle<std::byte*> allocate(std::size_t bytes) const {
     // It polls, since a wait for an event would obey no Ctrl-C, and would make the driver trim the pool.
@@ -160,9 +161,9 @@ class CudaPoolView final : public GpuPoolView {
     made(ring_, std::cref(made(gatherer_)), team.size()).send(team, pieces, output);
   }
 
-  void resample(std::span<const resampling::Part> parts, const std::byte* sent, std::byte* out,
-                CUstream_st* stream) const override {
-    made(resampler_).launch(parts, sent, out, stream);
+  void resample(std::span<const resampling::Part> parts, std::span<const resampling::Cell> table,
+                std::byte* out, CUstream_st* stream) const override {
+    made(resampler_, made(results_).pool()).launch(parts, table, out, stream);
   }
 
   Handle<std::byte*> allocate_result(std::size_t bytes) const override {
@@ -213,8 +214,8 @@ class CudaPoolView final : public GpuPoolView {
   mutable std::mutex making_;
   mutable std::optional<CudaGatherer> gatherer_;
   mutable std::optional<CudaRing> ring_;
-  mutable std::optional<CudaResampler> resampler_;
   mutable std::optional<ResultMemory> results_;
+  mutable std::optional<CudaResampler> resampler_;
 };
 
 }  // namespace

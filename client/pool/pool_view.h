@@ -17,8 +17,9 @@ namespace brickcache {
 
 class ThreadTeam;
 namespace resampling {
+struct Cell;
 struct Part;
-}
+}  // namespace resampling
 
 class PoolView {
  public:
@@ -87,9 +88,8 @@ class GpuPoolView : public PoolView {
   virtual Handle<std::byte*> allocate_result(std::size_t bytes) const = 0;
   virtual CUstream_st* result_stream() const = 0;
 
-  /// `sent` has the same parts on the GPU, and then their tables.
-  virtual void resample(std::span<const resampling::Part> parts, const std::byte* sent, std::byte* out,
-                        CUstream_st* stream) const = 0;
+  virtual void resample(std::span<const resampling::Part> parts, std::span<const resampling::Cell> table,
+                        std::byte* out, CUstream_st* stream) const = 0;
 };
 
 std::unique_ptr<PoolView> map_host_pool(const Descriptor& pool);

@@ -7,19 +7,22 @@
 
 namespace brickcache {
 
-/// Launches the kernel of kernels.cu.
+/// Launches the kernels of kernels.cu.
 class CudaResampler {
  public:
-  explicit CudaResampler(const CudaDevice& cuda);
+  /// The parts and tables lie in `memory` while a kernel reads them.
+  CudaResampler(const CudaDevice& cuda, CUmemoryPool memory);
 
   /// As `GpuPoolView::resample`.
-  void launch(std::span<const resampling::Part> parts, const std::byte* sent, std::byte* out,
-              CUstream stream) const;
+  void launch(std::span<const resampling::Part> parts, std::span<const resampling::Cell> table,
+              std::byte* out, CUstream stream) const;
 
  private:
   const CudaDevice& cuda_;
+  CUmemoryPool memory_;
   Handle<CUmodule> module_;
-  CUfunction kernel_ = nullptr;
+  CUfunction resample_ = nullptr;
+  CUfunction crop_ = nullptr;
 };
 
 }  // namespace brickcache

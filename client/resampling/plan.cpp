@@ -1,7 +1,6 @@
 #include "client/resampling/plan.h"
 
-#include <map>
-#include <unordered_map>
+#include <tsl/robin_map.h>
 
 namespace brickcache::resampling {
 namespace {
@@ -15,6 +14,16 @@ constexpr double kMarginVoxels = 1.01;
 constexpr std::int64_t kMaxPartVoxels = 1 << 24;
 constexpr std::size_t kMaxJobParts = 4096;
 constexpr std::size_t kMaxJobEntries = 1 << 18;
+
+constexpr std::size_t kUsualCells = 1024;
+
+using Pair = std::pair<std::uint64_t, std::uint64_t>;
+
+struct PairHash {
+  std::size_t operator()(Pair pair) const {
+    return (pair.first * 0xbf58476d1ce4e5b9 + pair.second) * 0x9e3779b97f4a7c15 >> 32;
+  }
+};
 
 double dot(const Vector& a, const Vector& b) {
   return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
@@ -81,6 +90,17 @@ VoxelCoord sway_of(const Draw& draw) {
   });
 }
 
+/// True if each voxel is one of the level's, with no neighbour blended in. A neighbour's NaN would count.
+bool is_shift(const Draw& draw, Interpolation interpolation) {
+  const bool finite = traits_of(draw.volume->info().type).kind != 'f';
+  bool shift = (interpolation == Interpolation::nearest || finite) && sway_of(draw) == VoxelCoord();
+  for (int i = 0; i < kAxes; ++i) {
+    for (int k = 0; k < kAxes; ++k) shift = shift && draw.matrix[i][k] == (i == k ? 1 : 0);
+    shift = shift && draw.matrix[i][kAxes] == std::floor(draw.matrix[i][kAxes]);
+  }
+  return shift;
+}
+
 class Planner {
  public:
   Planner(const Draws& draws, std::int64_t edge, std::uint64_t most_bytes,
@@ -90,11 +110,12 @@ class Planner {
   void add(const Draw& draw, const VoxelBox& box) {
     const VoxelCoord sway = sway_of(draw);
     const VoxelBox swept{box.lo - sway, box.hi + sway};
+    const double margin = is_shift(draw, draws_.interpolation) ? 0 : kMarginVoxels;
     VoxelBox reach;
     for (int i = 0; i < kAxes; ++i) {
       const auto [low, high] = span_of(draw.matrix, swept, i);
-      reach.lo[i] = static_cast<std::int64_t>(std::ceil(low - kMarginVoxels));
-      reach.hi[i] = static_cast<std::int64_t>(std::floor(high + kMarginVoxels)) + 1;
+      reach.lo[i] = static_cast<std::int64_t>(std::ceil(low - margin));
+      reach.hi[i] = static_cast<std::int64_t>(std::floor(high + margin)) + 1;
     }
     reach = reach & level_of(draw).box();
     const Cells cells = reach.empty() ? Cells() : grid_.cells_touching(reach);
@@ -106,9 +127,10 @@ class Planner {
       return static_cast<double>(length(k) - 1 - sway[k]) *
              std::hypot(matrix[0][k], matrix[1][k], matrix[2][k]);
     };
-    if (const int axis = std::ranges::max({0, 1, 2}, {}, length_in_level);
-        bytes > most_bytes_ && length_in_level(axis) > 1)
-      return split(draw, box, axis);
+    if (bytes > most_bytes_) {
+      const int axis = std::ranges::max({0, 1, 2}, {}, length_in_level);
+      if (length_in_level(axis) > 1) return split(draw, box, axis);
+    }
     if (bytes_ + bytes > most_bytes_ || job_.parts.size() == kMaxJobParts ||
         job_.entries.size() > kMaxJobEntries)
       finish();
@@ -120,16 +142,14 @@ class Planner {
     if (!job_.parts.empty()) carry_out_(job_);
     job_ = {};
     needs_.clear();
+    cells_.clear();
     bytes_ = 0;
   }
 
  private:
   using Cells = Box<CellUnit>;
 
-  struct Known {
-    std::uint32_t need = 0;
-    std::unordered_map<std::size_t, std::uint32_t> cells{};
-  };
+  using Numbers = tsl::robin_map<Pair, std::uint32_t, PairHash>;
 
   static const LevelInfo& level_of(const Draw& draw) { return draw.volume->info().levels[draw.level]; }
   std::uint64_t cell_bytes(const Draw& draw) const {
@@ -159,6 +179,9 @@ class Planner {
              .result = draws_.result,
              .linear = draws_.interpolation == Interpolation::linear,
              .bent = sway_of(draw) != VoxelCoord(),
+             .shifted = is_shift(draw, draws_.interpolation),
+             .copies =
+                 draws_.result == info.type && (info.type != VoxelType::float32 || draw.shading == Shading()),
              .missing = info.missing_values(),
              .shading = draw.shading,
              .waves = draw.waves});
@@ -167,6 +190,10 @@ class Planner {
       part.corner[i] = box.lo[i];
       part.shape[i] = static_cast<std::uint32_t>(box.shape()[i]);
       part.origin[i] = covered.lo[i];
+      // A part that has no cells may lie anywhere.
+      if (part.shifted && !cells.empty())
+        part.shift[i] = static_cast<std::int32_t>(static_cast<std::int64_t>(draw.matrix[i][kAxes]) +
+                                                  box.lo[i] - covered.lo[i]);
       part.cells[i] = static_cast<std::uint32_t>(cells.shape()[i]);
       part.level_end[i] =
           static_cast<std::uint32_t>(std::min(covered.hi[i], level_of(draw).shape[i]) - covered.lo[i]);
@@ -176,19 +203,21 @@ class Planner {
   void add_entries(const Draw& draw, const Footprint& footprint, const Cells& cells) {
     if (cells.empty()) return;
     const auto [found, is_new] =
-        needs_.try_emplace({draw.volume, draw.level}, Known{static_cast<std::uint32_t>(job_.needs.size())});
+        needs_.try_emplace({reinterpret_cast<std::uintptr_t>(draw.volume), draw.level},
+                           static_cast<std::uint32_t>(job_.needs.size()));
     if (is_new) job_.needs.push_back({draw.volume, draw.level});
-    Known& known = found->second;
-    std::vector<VoxelCoord>& corners = job_.needs[known.need].corners;
+    const std::uint32_t need = found->second;
+    std::vector<VoxelCoord>& corners = job_.needs[need].corners;
+    if (is_new) corners.reserve(static_cast<std::size_t>(cells.count()));
     const Cells all = grid_.cells_touching(level_of(draw).box());
     cells.for_each([&](auto at) {
       const VoxelCoord corner = grid_.cell(at).lo;
       if (!footprint.may_touch(corner)) return job_.entries.push_back({});
       const auto [index, added] =
-          known.cells.try_emplace(all.index_of(at), static_cast<std::uint32_t>(corners.size()));
+          cells_.try_emplace({need, all.index_of(at)}, static_cast<std::uint32_t>(corners.size()));
       if (added) corners.push_back(corner);
       bytes_ += added ? cell_bytes(draw) : 0;
-      job_.entries.push_back({known.need, index->second});
+      job_.entries.push_back({need, index->second});
     });
   }
 
@@ -197,7 +226,8 @@ class Planner {
   std::uint64_t most_bytes_;
   const std::function<void(Job&)>& carry_out_;
   Job job_;
-  std::map<std::pair<const Volume*, std::uint16_t>, Known> needs_;
+  Numbers needs_;               // By volume and level.
+  Numbers cells_{kUsualCells};  // By need and place.
   std::uint64_t bytes_ = 0;
 };
 

@@ -11,16 +11,24 @@
 
 #ifdef __CUDACC__
 #define BRICKCACHE_SAMPLING __device__ __forceinline__
+#define BRICKCACHE_UNROLLED _Pragma("unroll")
 #else
 #define BRICKCACHE_SAMPLING inline
+#define BRICKCACHE_UNROLLED
 #endif
 
 namespace brickcache::resampling {
 
+/// The threads of a block. A warp of a turned patch reads fewer rows if it is nearly square.
+inline constexpr std::array<std::uint32_t, 3> kResampleThreads{2, 16, 8};
+inline constexpr std::array<std::uint32_t, 3> kCropThreads{1, 8, 32};
+inline constexpr std::uint32_t kThreadVoxels = 8;
+
 /// A cube of the level, such as the core of a brick.
 struct Cell {
   const void* first = nullptr;  ///< Null if no part reaches it.
-  std::int64_t pitch = 0;       ///< Voxels from row to row, and rows from plane to plane.
+  std::int64_t pitch =
+      0;  ///< Voxels from row to row, and rows from plane to plane. Beyond the edge is a ghost layer.
 };
 
 /// A box of one patch, and a table with the cells that it reaches. All triples are z, y and x.
@@ -41,6 +49,9 @@ struct Part {
   VoxelType result = VoxelType::float32;
   bool linear = true;
   bool bent = false;
+  bool shifted = false;  ///< Its voxel v is just the one at `shift` + v from the origin.
+  bool copies = false;   ///< Nearest voxels keep their bits.
+  std::array<std::int32_t, 3> shift{};
   MissingValues missing{};
   Shading shading{};
   std::array<Wave, kWaves> waves{};
@@ -69,34 +80,40 @@ BRICKCACHE_SAMPLING Found<Voxel> find(const Part& part, const Cell* table, Place
   std::uint32_t index = 0;
   std::array<std::uint32_t, 3> own{};
   bool inner = true;
+  bool in_core = true;
   for (std::size_t i = 0; i < 3; ++i) {
     const auto place = static_cast<std::uint32_t>(at[i]);
     if (place >= part.level_end[i]) return {};
     const auto cell = static_cast<std::uint32_t>(place * part.reciprocal >> 40);
     own[i] = place - cell * part.edge;
-    inner = inner && own[i] + 1 < part.edge && place + 1 < part.level_end[i];
+    inner = inner && place + 1 < part.level_end[i];
+    in_core = in_core && own[i] + 1 < part.edge;
     index = index * part.cells[i] + cell;
   }
   const Cell cell = table[part.first_cell + index];
   const auto pitch = static_cast<std::uint32_t>(cell.pitch);
   const auto* first = static_cast<const Voxel*>(cell.first);
   if (first == nullptr) return {};
-  return {first + ((own[0] * pitch + own[1]) * pitch + own[2]), pitch, inner};
+  return {first + ((own[0] * pitch + own[1]) * pitch + own[2]), pitch,
+          inner && (in_core || pitch > part.edge)};
 }
 
 template <class Voxel>
 using Sum = std::conditional_t<sizeof(Voxel) <= 2 || std::is_same_v<Voxel, float>, float, double>;
 
 template <class Voxel>
-BRICKCACHE_SAMPLING Sum<Voxel> value_of(const Part& part, const Voxel* voxel) {
-  const auto background = static_cast<Sum<Voxel>>(part.shading.background);
-  if (voxel == nullptr) return background;
-  const auto value = static_cast<Sum<Voxel>>(*voxel);
+BRICKCACHE_SAMPLING Sum<Voxel> unless_missing(const Part& part, Voxel voxel) {
+  const auto value = static_cast<Sum<Voxel>>(voxel);
   const bool hidden =
       part.shading.hide_missing && (value != value ||  // NOLINT(misc-redundant-expression): NaN.
                                     value == static_cast<Sum<Voxel>>(part.missing.first) ||
                                     value == static_cast<Sum<Voxel>>(part.missing.second));
-  return hidden ? background : value;
+  return hidden ? static_cast<Sum<Voxel>>(part.shading.background) : value;
+}
+
+template <class Voxel>
+BRICKCACHE_SAMPLING Sum<Voxel> value_of(const Part& part, const Voxel* voxel) {
+  return voxel == nullptr ? static_cast<Sum<Voxel>>(part.shading.background) : unless_missing(part, *voxel);
 }
 
 template <class Voxel>
@@ -106,16 +123,24 @@ BRICKCACHE_SAMPLING Sum<Voxel> blend(const Part& part, const Cell* table, Place 
   const auto weight = [&](std::size_t axis, int upper) {
     return static_cast<Sum<Voxel>>(upper != 0 ? share[axis] : 1 - share[axis]);
   };
-  std::array<const Voxel*, 8> taps{};
+  std::array<Sum<Voxel>, 8> taps{};
   if (inner) {
-    for (unsigned i = 0; i < 8; ++i) taps[i] = first + ((i / 4 * pitch + i / 2 % 2) * pitch + i % 2);
+    BRICKCACHE_UNROLLED
+    for (unsigned i = 0; i < 8; ++i)
+      taps[i] = unless_missing(part, first[(i / 4 * pitch + i / 2 % 2) * pitch + i % 2]);
   } else {
+    for (std::size_t i = 0; i < 3; ++i) {
+      if (static_cast<std::uint32_t>(at[i] + 1) > part.level_end[i])
+        return static_cast<Sum<Voxel>>(part.shading.background);
+    }
+    BRICKCACHE_UNROLLED
     for (int i = 0; i < 8; ++i)
-      taps[i] = find<Voxel>(part, table, {at[0] + i / 4, at[1] + i / 2 % 2, at[2] + i % 2}).voxel;
+      taps[i] =
+          value_of(part, find<Voxel>(part, table, {at[0] + i / 4, at[1] + i / 2 % 2, at[2] + i % 2}).voxel);
   }
   Sum<Voxel> sum = 0;
-  for (int i = 0; i < 8; ++i)
-    sum += value_of(part, taps[i]) * (weight(0, i / 4) * weight(1, i / 2 % 2) * weight(2, i % 2));
+  BRICKCACHE_UNROLLED
+  for (int i = 0; i < 8; ++i) sum += taps[i] * (weight(0, i / 4) * weight(1, i / 2 % 2) * weight(2, i % 2));
   return sum;
 }
 
@@ -154,42 +179,85 @@ BRICKCACHE_SAMPLING std::array<double, 3> bent(const Part& part, std::array<doub
   return moved;
 }
 
+/// So many voxels of a part, in a line along one axis.
+struct Run {
+  std::array<std::uint32_t, 3> first{};
+  std::array<std::uint32_t, 3> step{};
+  std::uint32_t count = 0;
+
+  /// Counts from the corner of the patch.
+  BRICKCACHE_SAMPLING std::int64_t place(const Part& part, std::size_t axis, std::uint32_t i) const {
+    return part.corner[axis] + (first[axis] + i * step[axis]);
+  }
+  BRICKCACHE_SAMPLING std::int64_t index(const Part& part, std::uint32_t i) const {
+    return place(part, 0, i) * part.out_plane + place(part, 1, i) * part.out_row + place(part, 2, i);
+  }
+};
+
 template <class Voxel>
-BRICKCACHE_SAMPLING void write_voxel(const Part& part, const Cell* table, std::array<std::uint32_t, 3> voxel,
-                                     void* out) {
-  const std::array in_patch{part.corner[0] + voxel[0], part.corner[1] + voxel[1], part.corner[2] + voxel[2]};
-  std::array point{static_cast<double>(in_patch[0]), static_cast<double>(in_patch[1]),
-                   static_cast<double>(in_patch[2])};
-  if (part.bent) point = bent(part, point);
-  Place at{};
-  std::array<double, 3> share{};
-  for (std::size_t i = 0; i < 3; ++i) {
-    // In SciPy's order.
-    double place = part.matrix[i][3];
-    for (std::size_t k = 0; k < 3; ++k) place = add_product(place, point[k], part.matrix[i][k]);
-    const double whole = floor(part.linear ? place : place + 0.5);
-    share[i] = place - whole;
-    const double own = whole - static_cast<double>(part.origin[i]);
-    at[i] = own > -2 && own < 0x1p30 ? static_cast<std::int32_t>(own) : -2;
-  }
-  const std::int64_t index = in_patch[0] * part.out_plane + in_patch[1] * part.out_row + in_patch[2];
-  if (part.linear) {
+BRICKCACHE_SAMPLING void write_nearest(const Part& part, bool inside, Voxel voxel, std::int64_t index,
+                                       void* out) {
+  if (part.copies) {
+    static_cast<Voxel*>(out)[part.out + index] = voxel;
+  } else if (part.result == VoxelType::float32) {
     static_cast<float*>(out)[part.out + index] =
-        shaded(part.shading, blend<Voxel>(part, table, at, share), index);
-    return;
-  }
-  const Voxel* const nearest = find<Voxel>(part, table, at).voxel;
-  if (part.result == VoxelType::float32) {
-    static_cast<float*>(out)[part.out + index] = shaded(part.shading, value_of(part, nearest), index);
-  } else if (const Voxel value = nearest == nullptr ? Voxel() : *nearest; part.result == part.type) {
-    static_cast<Voxel*>(out)[part.out + index] = value;
+        shaded(part.shading, value_of(part, inside ? &voxel : nullptr), index);
   } else {
     static_cast<std::int64_t*>(out)[part.out + index] =
-        static_cast<std::int64_t>(value);  // NOLINT(bugprone-signed-char-misuse)
+        static_cast<std::int64_t>(voxel);  // NOLINT(bugprone-signed-char-misuse)
   }
 }
 
-/// A thread block takes so many voxels of a part.
-inline constexpr std::array<std::uint32_t, 3> kBlockShape{4, 8, 8};
+template <class Voxel>
+BRICKCACHE_SAMPLING void write_shifted(const Part& part, const Cell* table, const Run& run, void* out) {
+  for (std::uint32_t done = 0; done < run.count; done += kThreadVoxels) {
+    // All loads go out before the first store has to wait for one.
+    std::array<Voxel, kThreadVoxels> voxels{};
+    unsigned inside = 0;
+    BRICKCACHE_UNROLLED
+    for (std::uint32_t i = 0; i < kThreadVoxels; ++i) {
+      Place at{};
+      for (std::size_t k = 0; k < 3; ++k)
+        at[k] = part.shift[k] + static_cast<std::int32_t>(run.first[k] + (done + i) * run.step[k]);
+      const Voxel* const voxel = find<Voxel>(part, table, at).voxel;
+      if (voxel != nullptr) voxels[i] = *voxel;
+      inside |= voxel != nullptr ? 1U << i : 0;
+    }
+    BRICKCACHE_UNROLLED
+    for (std::uint32_t i = 0; i < kThreadVoxels; ++i) {
+      if (done + i < run.count)
+        write_nearest(part, (inside >> i & 1) != 0, voxels[i], run.index(part, done + i), out);
+    }
+  }
+}
+
+template <class Voxel>
+BRICKCACHE_SAMPLING void write_run(const Part& part, const Cell* table, const Run& run, void* out) {
+  if (part.shifted) return write_shifted<Voxel>(part, table, run, out);
+  for (std::uint32_t voxel = 0; voxel < run.count; ++voxel) {
+    std::array<double, 3> point{};
+    for (std::size_t i = 0; i < 3; ++i) point[i] = static_cast<double>(run.place(part, i, voxel));
+    if (part.bent) point = bent(part, point);
+    Place at{};
+    std::array<double, 3> share{};
+    for (std::size_t i = 0; i < 3; ++i) {
+      // In SciPy's order.
+      double place = part.matrix[i][3];
+      for (std::size_t k = 0; k < 3; ++k) place = add_product(place, point[k], part.matrix[i][k]);
+      const double whole = floor(part.linear ? place : place + 0.5);
+      share[i] = place - whole;
+      const double own = whole - static_cast<double>(part.origin[i]);
+      at[i] = own > -2 && own < 0x1p30 ? static_cast<std::int32_t>(own) : -2;
+    }
+    const std::int64_t index = run.index(part, voxel);
+    if (part.linear) {
+      static_cast<float*>(out)[part.out + index] =
+          shaded(part.shading, blend<Voxel>(part, table, at, share), index);
+    } else {
+      const Voxel* const nearest = find<Voxel>(part, table, at).voxel;
+      write_nearest(part, nearest != nullptr, nearest == nullptr ? Voxel() : *nearest, index, out);
+    }
+  }
+}
 
 }  // namespace brickcache::resampling

@@ -72,6 +72,24 @@ def test_resampling_is_scipys(pair, on_gpu, seed, shape, order, round_off):
 
 
 @both_ways
+@many
+@given(seed=st.integers(0, 2**32), shape=shapes, order=st.sampled_from([0, 1]), mixed=st.booleans())
+def test_whole_shifts_are_scipys_too(pair, on_gpu, seed, shape, order, mixed):
+    random = np.random.default_rng(seed)
+    matrices = [np.c_[np.eye(3), random.integers(-55, np.add(SHAPE, 5))] for _ in range(4)]
+    check(*pair, on_gpu, np.array(matrices + [turned(random, shape)] * mixed), shape, order)
+
+
+@both_ways
+def test_nearest_floats_keep_their_bits(cache, tmp_path, on_gpu):
+    bits = np.array([0x7F800001, 0xFFC12345, 0x80000000, 1] * 2, "u4").reshape(2, 2, 2)
+    np.save(tmp_path / "v.npy", bits.view("f4"))
+    matrices = [np.eye(3, 4), np.eye(3, 4)[::-1]]
+    got = call(opened(cache, tmp_path / "v.npy"), on_gpu, "resample", matrices, 2, 0)
+    np.testing.assert_array_equal(got.view("u4"), [bits, bits.T])
+
+
+@both_ways
 def test_other_bricks_a_small_quota_and_bricks_in_slots(tmp_path, on_gpu):
     data = write(tmp_path / "v.h5", (90, 100, 110))
     options = "--brick", "20", "--ghost", "0", "--quota", "256K"

@@ -91,7 +91,8 @@ def test_patches_are_centred_on_each_class_alike_or_on_those_chosen(cache, cases
     assert set(both) == {1, 7}
     assert 0.35 < np.mean(both == 7) < 0.65
     assert 0.2 < np.mean(centres(foreground=0.3, classes=[7, 9]) == 7) < 0.4
-    assert np.mean(centres(foreground=1, classes=[9]) != 0) < 0.3
+    with pytest.raises(brickcache.RequestError, match="no case has"):
+        centres(foreground=1, classes=[9])
 
 
 @pytest.mark.parametrize("dtype", ["u8", "f4"])
@@ -254,6 +255,11 @@ def test_cases_that_make_no_sense_are_refused(cache, cases, tmp_path):
         nibabel.save(scan, tmp_path / f"{unit}.nii")
         return tmp_path / f"{unit}.nii"
 
+    def in_own_unit(unit):
+        header = f'NRRD0004\ntype: uint8\ndimension: 3\nsizes: 2 2 2\nspacings: 1 1 1\nunits: "{unit}" "{unit}" "{unit}"\nencoding: raw\n\n'
+        (tmp_path / f"{unit}.nrrd").write_bytes(header.encode() + bytes(8))
+        return tmp_path / f"{unit}.nrrd"
+
     image = cases[0]["image"][0]
     np.save(tmp_path / "unplaced.npy", specks((30, 44, 51)))
     for wrong, options, words in [
@@ -267,6 +273,7 @@ def test_cases_that_make_no_sense_are_refused(cache, cases, tmp_path):
         ([cases[0], {**cases[0], "image": image}], {}, "case 1 has the channels"),
         ([{"image": tmp_path / "unplaced.npy"}], {"spacing": 1}, "does not say"),
         ([{"image": image}], {"foreground": 0.5}, "needs labels"),
+        ([{"image": in_own_unit("inch"), "label": in_own_unit("foot")}], {}, "cannot be compared"),
         (cases, {"weights": [1, 1]}, "3 numbers"),
         ([{"image": image, "seg": cases[0]["label"]}], {}, "say with labels="),
         (cases, {"labels": ["mask"]}, "must have the labels"),

@@ -29,7 +29,9 @@ def triples(values: ArrayLike, name: str) -> NDArray[np.int64]:
 
 
 def patch_shape(shape: int | ArrayLike) -> Triple:
-    sides: Any = [shape] * 3 if np.ndim(shape) == 0 else shape
+    # NumPy takes long to look at the usual two.
+    is_one = isinstance(shape, int) or (not isinstance(shape, tuple) and np.ndim(shape) == 0)
+    sides: Any = [shape] * 3 if is_one else shape
     if len(sides) != 3 or min(sides) < 0:
         raise RequestError(f"a patch's shape must be one length or three, none negative, not {shape!r}")
     z, y, x = map(operator.index, sides)

@@ -35,12 +35,24 @@ _ROW = np.dtype(
         ("waves", "f8", (WAVES, 7)),
     ]
 )
-_PLAIN = np.array((0, 0, np.eye(3, 4), *_SHADING.values(), 0), _ROW)
+_PLAIN = np.array([(0, 0, np.eye(3, 4), *_SHADING.values(), 0)], _ROW).view(np.float64)
+_NAMES = {np.dtype(code): np.dtype(code).name for code in "bBhHiIlLfd"}  # NumPy takes long to find one.
 
 
-def plain_rows(shape: int | tuple[int, ...]) -> NDArray[Any]:
+def rows_of(numbers: NDArray[np.float64]) -> NDArray[Any]:
+    """Records, whose fields are the last axis. NumPy copies plain numbers far sooner than records."""
+    return numbers.view(_ROW)[..., 0]
+
+
+def plain_numbers(*shape: int) -> NDArray[np.float64]:
+    numbers = np.empty((*shape, len(_PLAIN)))
+    numbers[...] = _PLAIN
+    return numbers
+
+
+def plain_rows(*shape: int) -> NDArray[Any]:
     """A record for each draw, which changes nothing yet."""
-    return np.broadcast_to(_PLAIN, shape).copy()
+    return rows_of(plain_numbers(*shape))
 
 
 @dataclass(frozen=True)
@@ -77,7 +89,7 @@ class Draws:
     def _on(
         self, connection: Connection
     ) -> tuple[list[_native.Volume], NDArray[np.float64], Triple, int, str]:
-        if any(source.daemon != self.sources[0].daemon for source in self.sources):
+        if [source.daemon for source in self.sources].count(self.sources[0].daemon) < len(self.sources):
             raise RequestError("the volumes of a batch must be of one daemon")
         numbers = self.rows.reshape(-1).view(np.float64).reshape(-1, _ROW.itemsize // 8)
-        return [*map(connection.handle_of, self.sources)], numbers, self.shape, self.order, self.dtype.name
+        return [*map(connection.handle_of, self.sources)], numbers, self.shape, self.order, _NAMES[self.dtype]

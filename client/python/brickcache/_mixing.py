@@ -19,17 +19,15 @@ def draws_on(
     volumes: Sequence[Volume], rows: NDArray[Any], shape: int | ArrayLike, order: int, dtype: np.dtype[Any]
 ) -> Draws:
     """There is a volume for each of the rows, in their flat order."""
-    sources = {volume._source.token: volume._source for volume in volumes}
-    places = {token: place for place, token in enumerate(sources)}
-    rows["source"] = np.reshape([places[volume._source.token] for volume in volumes], rows.shape)
-    rows["level"] = np.reshape([volume.level for volume in volumes], rows.shape)
-    return Draws([*sources.values()], rows, patch_shape(shape), order, dtype)
+    flat = rows.reshape(-1)
+    flat["source"], flat["level"] = np.arange(len(flat)), [volume.level for volume in volumes]
+    return Draws([volume._source for volume in volumes], rows, patch_shape(shape), order, dtype)
 
 
 def _crops(volumes: Volumes, corners: ArrayLike) -> tuple[list[Volume], NDArray[np.int64]]:
     """All volumes in one list, and a corner for each, in an array that is shaped as the batch is."""
     at = triples(corners, "corners")
-    groups = [[each] if isinstance(each, Volume) else list(each) for each in volumes]
+    groups = [(each,) if isinstance(each, Volume) else each for each in volumes]
     flat = [volume for group in groups for volume in group]
     if len(groups) != len(at) or not flat or len({*map(len, groups)}) > 1:
         raise RequestError("give a volume, or a list of as many channels, for each of one or more corners")
@@ -55,6 +53,6 @@ def patches(
 def gpu_patches(volumes: Volumes, corners: ArrayLike, shape: int | ArrayLike) -> GpuArray:
     """As `patches`, put together on the GPU in one launch."""
     flat, at = _crops(volumes, corners)
-    rows = plain_rows(at.shape[:-1])
+    rows = plain_rows(*at.shape[:-1])
     rows["matrix"][..., 3] = at
     return draws_on(flat, rows, shape, 0, flat[0].dtype).to_gpu()

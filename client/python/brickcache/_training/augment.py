@@ -57,36 +57,47 @@ class Augment:
                 "rotate (one number or three), elastic and noise must be 0 or more, and chance from 0 to 1"
             )
 
-    def _stretch(self, random: np.random.Generator) -> NDArray[np.float64]:
-        """A step of the patch along each axis, in steps of an unchanged one."""
-        flipped = np.array([axis in self.flip for axis in "zyx"]) & (random.random(3) < 0.5)
-        return np.where(flipped, -1.0, 1.0) / self._drawn(random, *self.scale, 1)
+    def _stretches(self, random: np.random.Generator, count: int) -> NDArray[np.float64]:
+        """A step of each patch along each axis, in steps of an unchanged one."""
+        flipped = random.random((count, 3)) < [0.5 * (axis in self.flip) for axis in "zyx"]
+        return (1 - 2 * flipped) / self._drawn(random, (count, 1), *self.scale, 1)
 
-    def _rotation(self, random: np.random.Generator, volume: Triple) -> NDArray[np.float64]:
-        """A flat image stays in its plane."""
-        matrix = np.eye(3)
-        angles = np.radians(random.uniform(-1, 1, 3) * self.rotate) * (random.random() < self.chance)
-        for axis in np.flatnonzero(angles * (np.equal(volume, 1) if min(volume) == 1 else 1)):
-            plane, cos, sin = [(axis + 1) % 3, (axis + 2) % 3], np.cos(angles[axis]), np.sin(angles[axis])
-            matrix[plane] = np.array([[cos, -sin], [sin, cos]]) @ matrix[plane]
-        return matrix
+    def _rotations(self, random: np.random.Generator, volumes: NDArray[np.int64]) -> NDArray[np.float64]:
+        """For volumes of these shapes. A flat image stays in its plane."""
+        flat, shares = volumes == 1, random.random((len(volumes), 4))
+        allowed = (flat == flat.any(1, keepdims=True)) & (shares[:, 3:] < self.chance)
+        angles = (2 * shares[:, :3] - 1) * np.radians(self.rotate) * allowed
+        cos, sin = np.cos(angles), np.sin(angles)
+        turns = np.zeros((len(volumes), 3, 3, 3))
+        axis, one, other = np.array([[0, 1, 2], [1, 2, 0], [2, 0, 1]])
+        turns[:, axis, axis, axis], turns[:, axis, one, one], turns[:, axis, other, other] = 1, cos, cos
+        turns[:, axis, one, other], turns[:, axis, other, one] = -sin, sin
+        return turns[:, 2] @ turns[:, 1] @ turns[:, 0]
 
-    def _waves(self, random: np.random.Generator, shape: Triple) -> NDArray[Any]:
+    def _waves(self, random: np.random.Generator, count: int, shape: Triple) -> NDArray[Any]:
         """Each has from half a period to one and a half across the patch. A flat patch stays in its plane."""
-        size, thick = self._drawn(random, 0, self.elastic, 0), np.greater(shape, 1)
-        amplitudes, directions = random.normal(size=(2, WAVES, 3))
-        amplitudes *= size * thick / np.sqrt((amplitudes**2).sum(0) / 2)
+        if not self.elastic:
+            return np.zeros((count, WAVES, 7))
+        sizes, thick = self._drawn(random, (count, 1, 1), 0, self.elastic, 0), np.greater(shape, 1)
+        amplitudes, directions = random.normal(size=(2, count, WAVES, 3))
+        amplitudes *= sizes * thick / np.sqrt((amplitudes**2).sum(1, keepdims=True) / 2)
         periods = (
             directions
-            / np.linalg.norm(directions, axis=1, keepdims=True)
-            * random.uniform(0.5, 1.5, (WAVES, 1))
+            / np.linalg.norm(directions, axis=2, keepdims=True)
+            * random.uniform(0.5, 1.5, (count, WAVES, 1))
         )
-        return np.column_stack([amplitudes, 2 * np.pi * periods / shape, random.uniform(0, 2 * np.pi, WAVES)])
+        return np.concatenate(
+            [amplitudes, 2 * np.pi * periods / shape, random.uniform(0, 2 * np.pi, (count, WAVES, 1))], 2
+        )
 
-    def _shade(self, random: np.random.Generator, row: Any) -> None:
-        row["gain"], row["gamma"] = self._drawn(random, *self.gain, 1), self._drawn(random, *self.gamma, 1)
-        row["noise"], row["seed"] = self._drawn(random, 0, self.noise, 0), random.integers(2**53)
+    def _shade(self, random: np.random.Generator, rows: NDArray[Any]) -> None:
+        rows["gain"] = self._drawn(random, rows.shape, *self.gain, 1)
+        rows["gamma"] = self._drawn(random, rows.shape, *self.gamma, 1)
+        rows["noise"] = self._drawn(random, rows.shape, 0, self.noise, 0)
+        rows["seed"] = random.random(rows.shape) * 2**53
 
-    def _drawn(self, random: np.random.Generator, low: float, high: float, otherwise: float) -> float:
-        share, luck = random.random(2).tolist()
-        return float(low + share * (high - low)) if luck < self.chance else otherwise
+    def _drawn(
+        self, random: np.random.Generator, shape: tuple[int, ...], low: float, high: float, otherwise: float
+    ) -> NDArray[np.float64]:
+        share, luck = random.random((2, *shape))
+        return np.where(luck < self.chance, low + share * (high - low), otherwise)

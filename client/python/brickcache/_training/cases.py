@@ -2,9 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from .statistics import Figures, kept
 Named = Volume | Image | str | os.PathLike[str]
 CaseFiles = Mapping[str, Named | Sequence[Named]]
 Matrix = NDArray[np.float64]
+T = TypeVar("T")
 
 METERS = {
     "angstrom": 1e-10,
@@ -85,6 +86,10 @@ def relation(first: Volume, other: Volume) -> Matrix:
     """From the first's voxels to the other's. Raises unless it is clear, and they overlap."""
     side = -1 if {first.world, other.world} == {"RAS", "LPS"} else 1
     units = [METERS.get(each.spacing_unit) for each in (first, other)]
+    if len({first.spacing_unit, other.spacing_unit} - {""}) > 1 and not all(units):
+        raise RequestError(
+            f"{first!r} is in {first.spacing_unit!r} and {other!r} in {other.spacing_unit!r}, which cannot be compared"
+        )
     ratio = units[0] / units[1] if units[0] and units[1] else 1
     matrix = np.linalg.solve(other.affine, np.diag([ratio, side * ratio, side * ratio, 1]) @ first.affine)
     own, theirs = _corners(first), _corners(other)
@@ -127,18 +132,23 @@ class Case:
         self.channels = {
             key: [Channel(each, relation(self.first, each)) for each in some] for key, some in volumes.items()
         }
+        self.shape = self.first.shape
         self.spacing = np.linalg.norm(self.first.affine[:3, :3], axis=0)
-        self._figures: dict[tuple[object, Volume], Figures] = {}
-        self._lock = threading.Lock()
+        self._known: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_lock"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        vars(self).update(state, _lock=threading.RLock())
+
+    def once(self, name: Hashable, compute: Callable[[], T]) -> T:
+        with self._lock:
+            if name not in self._known:
+                self._known[name] = compute()
+            known: T = self._known[name]
+            return known
 
     def figures(self, compute: Callable[[Volume], Figures], volume: Volume) -> Figures:
-        with self._lock:
-            if (compute, volume) not in self._figures:
-                self._figures[compute, volume] = kept(compute, volume)
-            return self._figures[compute, volume]
+        return self.once((compute, volume), lambda: kept(compute, volume))

@@ -22,13 +22,23 @@ def checked_normalize(how: Any) -> Normalize:
     return float(how[0]), float(how[1])
 
 
+def clips(how: Normalize) -> bool:
+    return how not in (None, "zscore", "nonzero")
+
+
 def normalize_row(
-    row: Any, volume: Volume, how: Normalize, intensities: Callable[[], Figures], fill: float = 0
+    row: Any,
+    volume: Volume,
+    how: Normalize,
+    intensities: Callable[[], Figures],
+    fill: float = 0,
+    *,
+    with_range: bool = False,
 ) -> None:
     """Sets a draw's shading. Beyond the volume, and where it has no data, the normalised value is `fill`."""
-    if how is None or how in ("zscore", "nonzero"):
+    if how is None or not clips(how):
         zero, unit = intensities()[how] if isinstance(how, str) else (0, 1)
-        if row["gamma"] != 1:
+        if with_range:
             row["low"], row["high"] = (intensities()["quantiles"][::3] - zero) / (unit or 1)
     else:
         zero, one = intensities()["quantiles"][1:3] if isinstance(how, str) else how

@@ -6,23 +6,32 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._arguments import patch_shape
 from .._daemon import Daemon
-from .._draws import plain_rows
+from .._draws import plain_numbers, rows_of
 from .._errors import ChangedError, RequestError
 from .._mixing import draws_on
 from .._read_ahead import read_ahead
 from . import statistics
 from .augment import Augment
 from .cases import Case, CaseFiles, Matrix
-from .normalizing import Normalize, checked_normalize, normalize_row
+from .normalizing import Normalize, checked_normalize, clips, normalize_row
+from .placing import Placer
 
 _REOPENS = 5
+
+
+class _Group(NamedTuple):
+    """What stays the same for a case's channels under one key."""
+
+    numbers: NDArray[np.float64]
+    from_first: Matrix
+    is_plain: bool
 
 
 def _own_daemon() -> Daemon:
@@ -96,6 +105,14 @@ class Sampler:
         self._ranks = int(os.environ.get("WORLD_SIZE", "1")) if world_size is None else world_size
         self._files, self._daemon = [dict(case) for case in cases], daemon or _own_daemon()
         self._check_settings()
+        self._placer = Placer(
+            self._shape,
+            self._spacing,
+            self._augment,
+            foreground,
+            next(iter(self._labels), None),
+            None if classes is None else tuple(map(int, classes)),
+        )
         self._shares = _shares(np.ones(len(cases)) if weights is None else weights, len(cases))
         with ThreadPoolExecutor(8) as threads:
             self._cases = list(threads.map(self._open, range(len(cases))))
@@ -103,6 +120,8 @@ class Sampler:
         self._unit = next((case.first.spacing_unit for case in self._cases if case.first.spacing_unit), "")
         for index, case in enumerate(self._cases):
             self._check_case(index, case)
+        if classes is not None and not any(map(self._placer.foreground_of, self._cases)):
+            raise RequestError(f"no case has any of the classes {[*classes]}")
 
     def __len__(self) -> int:
         return self._steps
@@ -188,19 +207,16 @@ class Sampler:
 
     def _batch(self, step: int) -> dict[str, Any]:
         entropy = [self._seed, step * self._ranks + self._rank]
-        picks = np.searchsorted(
-            self._shares,
-            np.random.default_rng([*entropy, 0]).random(self._batch_size) * self._shares[-1],
-            "right",
-        )
         attempt = 0
         while True:
+            random = np.random.default_rng(entropy)
+            picks = np.searchsorted(self._shares, random.random(self._batch_size) * self._shares[-1], "right")
             try:
                 for index in {*picks.tolist()} if attempt else ():
                     self._check_case(index, case := self._open(index, again=True))
                     self._cases[index] = case
                 cases = [self._cases[index] for index in picks]
-                return self._read(cases, np.random.default_rng([*entropy, 1])) | {"case": picks}
+                return self._read(cases, random) | {"case": picks}
             except ChangedError:
                 if attempt == _REOPENS:
                     raise
@@ -208,28 +224,42 @@ class Sampler:
                 attempt += 1
 
     def _read(self, cases: list[Case], random: np.random.Generator) -> dict[str, Any]:
-        places = [self._place(case, random) for case in cases]
+        matrices, waves = self._placer.place(cases, random)
         arrays = {}
-        for key, count in self._counts.items():
-            volumes = [channel.volume for case in cases for channel in case.channels[key]]
-            rows = plain_rows((len(cases), count))
-            for case, (matrix, waves), own_rows in zip(cases, places, rows, strict=True):
-                for channel, row in zip(case.channels[key], own_rows, strict=True):
-                    row["matrix"], row["waves"] = (channel.from_first @ matrix)[:3], waves
-                    if key not in self._labels:
-                        self._augment._shade(random, row)
-                    intensities = partial(case.figures, statistics.intensities, channel.volume)
-                    normalize_row(
-                        row, channel.volume, None if key in self._labels else self._normalize, intensities
-                    )
-            exact = key in self._labels and all(map(statistics.is_plain, volumes))
-            if key in self._labels and not exact:
+        for key in self._counts:
+            is_label = key in self._labels
+            groups = [case.once(("group", key), partial(self._group, case, key)) for case in cases]
+            rows = rows_of(np.array([group.numbers for group in groups]))
+            rows["matrix"] = np.array([group.from_first for group in groups]) @ matrices[:, None]
+            rows["waves"] = waves[:, None]
+            if not is_label:
+                self._augment._shade(random, rows)
+            if not is_label and not clips(self._normalize):
+                # Only a gamma needs the range.
+                plain = rows["gamma"] == 1
+                rows["low"][plain], rows["high"][plain] = -np.inf, np.inf
+            exact = is_label and all(group.is_plain for group in groups)
+            if is_label and not exact:
                 self._require_small_labels(cases, key)
-            draws = draws_on(
-                volumes, rows, self._shape, int(key not in self._labels), np.dtype("i8" if exact else "f4")
-            )
-            arrays[key] = draws.on_own_device()
+            volumes = [channel.volume for case in cases for channel in case.channels[key]]
+            dtype = np.dtype("i8" if exact else "f4")
+            arrays[key] = draws_on(volumes, rows, self._shape, int(not is_label), dtype).on_own_device()
         return arrays
+
+    def _group(self, case: Case, key: str) -> _Group:
+        channels, is_label = case.channels[key], key in self._labels
+        numbers = plain_numbers(len(channels))
+        for channel, row in zip(channels, rows_of(numbers), strict=True):
+            intensities = partial(case.figures, statistics.intensities, channel.volume)
+            with_range = not is_label and tuple(self._augment.gamma) != (1, 1)
+            normalize_row(
+                row, channel.volume, None if is_label else self._normalize, intensities, with_range=with_range
+            )
+        return _Group(
+            numbers,
+            np.array([channel.from_first[:3] for channel in channels]),
+            all(statistics.is_plain(channel.volume) for channel in channels),
+        )
 
     @staticmethod
     def _require_small_labels(cases: list[Case], key: str) -> None:
@@ -243,40 +273,3 @@ class Sampler:
                     raise RequestError(
                         f"{channel.volume!r} has labels past 2^24, so all cases' must be plain integers"
                     )
-
-    def _place(self, case: Case, random: np.random.Generator) -> tuple[Matrix, Matrix]:
-        """From the patch's voxels to those of the case's first channel, and the waves that come before that."""
-        own, shape = case.spacing, np.array(self._shape)
-        steps = (own if self._spacing is None else self._spacing) * self._augment._stretch(random)
-        matrix = np.eye(4)
-        matrix[:3, :3] = self._augment._rotation(random, case.first.shape) * steps / own[:, None]
-        pivot = shape // 2
-        # So that an upright patch lies inside the volume or, if it is larger, around it.
-        ends = np.sort([-pivot * steps / own, (shape - 1 - pivot) * steps / own], axis=0)
-        first, last = np.sort(
-            [np.ceil(-ends[0] - 1e-6), np.floor(np.subtract(case.first.shape, 1) - ends[1] + 1e-6)], axis=0
-        )
-        centre = random.integers(first, last, endpoint=True)
-        luck, which_class, which_place = random.random(3)
-        if luck < self._foreground:
-            centre = self._on_foreground(case, which_class, which_place, centre)
-        waves = self._augment._waves(random, self._shape)
-        matrix[:3, 3] = centre - matrix[:3, :3] @ (pivot + np.sin(waves[:, 3:] @ [*pivot, 1]) @ waves[:, :3])
-        return matrix, waves
-
-    def _on_foreground(self, case: Case, which_class: float, which_place: float, otherwise: Any) -> Any:
-        channel = case.channels[self._labels[0]][0]
-        figures = case.figures(statistics.foreground, channel.volume)
-        present = (
-            figures["values"] if self._classes is None else np.intersect1d(figures["values"], self._classes)
-        )
-        if len(present) == 0:
-            return otherwise
-        value = present[int(which_class * len(present))]
-        first, end = (
-            np.searchsorted(figures["classes"], value),
-            np.searchsorted(figures["classes"], value, "right"),
-        )
-        return np.linalg.solve(
-            channel.from_first, [*figures["places"][first + int(which_place * (end - first))], 1]
-        )[:3]
