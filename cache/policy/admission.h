@@ -15,6 +15,8 @@ class Admission {
 
   /// True if more could start, but for the end of the turn.
   bool end_turn();
+  /// True if the turn has ended with requests left that could start.
+  bool has_more() const { return more_; }
 
   /// Goes once through the line of batches.
   void admit();

@@ -101,7 +101,7 @@ Work Scheduler::advance(TimePoint now) {
   admission_.begin_turn();
   while (step(work)) {
   }
-  parts_.shipper.dispatch(work.decodes);
+  parts_.shipper.dispatch(work.decodes, admission_.has_more());
   const bool refused = parts_.host.dispatch(work.reads);
   parts_.deriver.dispatch(work.derives);
   work.seals = parts_.host.seals.take_changes();

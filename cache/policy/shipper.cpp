@@ -226,8 +226,8 @@ bool Shipper::collect(std::vector<SettledBrick>& settled, std::vector<NodeKey>& 
   return measured || read;
 }
 
-void Shipper::dispatch(std::vector<DecodeJob>& jobs) {
-  device_.dispatch(jobs);
+void Shipper::dispatch(std::vector<DecodeJob>& jobs, bool more_coming) {
+  device_.dispatch(jobs, more_coming);
   if (!measuring_.empty() || to_measure_.empty()) return;
   DecodeJob& job = jobs.emplace_back(DecodeJob{kMeasuringLane});
   const VoxelType type = to_measure_.front().level->type;

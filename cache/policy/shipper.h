@@ -47,7 +47,7 @@ class Shipper {
 
   /// Reports each wanted brick once. False if nothing has moved.
   bool collect(std::vector<SettledBrick>& settled, std::vector<NodeKey>& refused);
-  void dispatch(std::vector<DecodeJob>& jobs);
+  void dispatch(std::vector<DecodeJob>& jobs, bool more_coming);
   void finish(std::size_t lane, const DecodeResult& result);
 
   /// A hit is a brick whose own tile was on the host.

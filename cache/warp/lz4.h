@@ -23,6 +23,7 @@ BRICKCACHE_WARP bool decode_short_lz4_sequences(Input& in, Output& out) {
     PerThread<Sequence> sequences{};
     PerThread<std::uint32_t> ends{};
     const std::uint32_t short_ones = vote([&](unsigned i) {
+      prefetch(in.base + std::min(in.at + 8 * i, in.end));
       const std::uint32_t head = in.bits(8 * (in.at + i));
       const bool many_literals = (head & 0xf0) == 0xf0;
       const bool long_match = (head & 15) == 15;

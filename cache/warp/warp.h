@@ -56,6 +56,10 @@ BRICKCACHE_WARP void set(PerThread<std::uint32_t>& values, unsigned thread, std:
   if (threadIdx.x == thread) values.own = value;
 }
 
+BRICKCACHE_WARP void prefetch(const std::uint8_t* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 BRICKCACHE_WARP unsigned count_bits(std::uint32_t bits) {
   return __popc(bits);
 }
@@ -106,6 +110,8 @@ inline void set(PerThread<std::uint32_t>& values, unsigned thread, std::uint32_t
 inline void add_up(PerThread<std::uint32_t>& values) {
   for (unsigned thread = 1; thread < kThreads; ++thread) values[thread] += values[thread - 1];
 }
+
+inline void prefetch(const std::uint8_t* /*address*/) {}
 
 inline unsigned count_bits(std::uint32_t bits) {
   return static_cast<unsigned>(std::popcount(bits));

@@ -186,13 +186,13 @@ bool DeviceTier::decoding() const {
   return !std::ranges::all_of(lanes_, &std::vector<Tile*>::empty);
 }
 
-void DeviceTier::dispatch(std::vector<DecodeJob>& jobs) {
+void DeviceTier::dispatch(std::vector<DecodeJob>& jobs, bool more_coming) {
   // A job of a few tiles takes as long as one of hundreds. So while more are coming, the other lanes wait.
   const auto is_worth_a_job = [&] {
     return queued_work_bytes_ >= plan_.work_bytes / 8 * 5 || queue_.size() >= kMaxTilesInJob / 2;
   };
   for (std::size_t lane = 0; lane < kDecodeLanes && !queue_.empty(); ++lane) {
-    if (!lanes_[lane].empty() || (reading_ > 0 && decoding() && !is_worth_a_job())) continue;
+    if (!lanes_[lane].empty() || ((reading_ > 0 || more_coming) && decoding() && !is_worth_a_job())) continue;
     DecodeJob& job = jobs.emplace_back(DecodeJob{kLanes + lane, queue_.front().level->layout.width()});
     for (std::uint64_t room = plan_.work_bytes; !queue_.empty() && job.tiles.size() < kMaxTilesInJob;) {
       Tile& tile = queue_.front();

@@ -52,7 +52,8 @@ class DeviceTier {
 
   /// Takes in the tiles that have been read. False if there were none.
   bool collect();
-  void dispatch(std::vector<DecodeJob>& jobs);
+  /// `more_coming` says that the next turn, which follows at once, has more claims.
+  void dispatch(std::vector<DecodeJob>& jobs, bool more_coming);
   void finish(std::size_t lane, const DecodeResult& result);
 
   void evict_all(const LevelFilter& chosen);
