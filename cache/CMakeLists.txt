@@ -4,7 +4,7 @@ target_link_libraries(brickcache_model PUBLIC brickcache_util Boost::headers tsl
 
 add_library(brickcache_policy STATIC
   policy/accounts.cpp policy/admission.cpp policy/batches.cpp policy/courier.cpp policy/deriver.cpp policy/device_reads.cpp
-  policy/lease_table.cpp policy/loader.cpp policy/loans.cpp policy/reservation.cpp policy/scheduler.cpp
+  policy/lease_table.cpp policy/loader.cpp policy/loans.cpp policy/look_ups.cpp policy/reservation.cpp policy/scheduler.cpp
   policy/shipper.cpp policy/tiers/device_tier.cpp policy/tiers/ready_room.cpp
   policy/tiers/block_placer.cpp policy/tiers/block_tier.cpp policy/tiers/extent_pool.cpp policy/tiers/host_tier.cpp
   policy/tiers/packed_tier.cpp policy/tiers/reader_shares.cpp policy/tiers/slot_pool.cpp policy/tiers/tile_tier.cpp)

@@ -5,7 +5,7 @@ add_library(brickcache_client STATIC
   paging/page_table.cpp paging/working_set.cpp
   pool/dropped_arrays.cpp pool/host_pool_view.cpp pool/pieces.cpp
   reading/borrower.cpp reading/cutter.cpp reading/host_arena.cpp reading/passes.cpp reading/promoter.cpp
-  reading/sender.cpp reading/sink.cpp
+  reading/resident.cpp reading/sender.cpp reading/sink.cpp
   resampling/plan.cpp)
 target_link_libraries(brickcache_client PUBLIC brickcache_util PRIVATE tsl::robin_map)
 # Or a nearest voxel could be another than on the GPU.

@@ -38,8 +38,8 @@ std::vector<BrickRequest> requests_for(const BrickBox& bricks, std::uint16_t lev
 }
 
 Batch::Batch(std::shared_ptr<DaemonLink> link, std::uint64_t volume, std::size_t width,
-             std::span<const BrickRequest> requests, Target target, Terms terms, const BatchOptions& options,
-             std::span<const Source> sources) {
+             std::span<const BrickRequest> requests, Target target, Terms terms,
+             const BatchOptions& options) {
   if (requests.size() > kMaxBatchBricks) {
     throw Error(ErrorCode::over_limit, fmt::format("a batch of {} bricks is past the limit of {}",
                                                    requests.size(), kMaxBatchBricks));
@@ -50,12 +50,11 @@ Batch::Batch(std::shared_ptr<DaemonLink> link, std::uint64_t volume, std::size_t
                          target == Target::lease});
   wire::AcquireT message;
   message.volume = volume;
-  for (const auto& [handle, level] : sources) message.sources.emplace_back(handle, level);
   message.target = static_cast<std::uint8_t>(target);
   message.bulk = options.bulk;
   message.wait_for_slots = options.wait_for_slots;
   message.all_or_nothing = terms == Terms::all_or_nothing;
-  message.opportunistic = terms == Terms::resident_only;
+
   message.timeout_ms =
       static_cast<std::uint32_t>(std::clamp<std::int64_t>(options.timeout.count(), 0, UINT32_MAX));
   if (options.visible) message.visible = std::make_unique<wire::Range>(to_wire(*options.visible));
@@ -132,7 +131,6 @@ std::vector<BrickResult> Batch::collect(steady_clock::time_point deadline) {
 void Batch::take_answers(Payload payload, std::vector<BrickResult>& results) {
   const auto answers = DaemonLink::reply_in<wire::AnswersT>(payload);
   if (results.empty()) results.reserve(answers.grants.size());
-  const BrickFormat brick = state_->link->daemon().brick;
   for (const wire::Grant& grant : answers.grants) {
     BrickResult& result = state_->answer(grant.index(), results);
     result.zero = grant.zero();
@@ -145,7 +143,7 @@ void Batch::take_answers(Payload payload, std::vector<BrickResult>& results) {
     lease.offset_ = grant.offset();
     lease.bytes_ = state_->brick_bytes;
     if (!lease.zero()) state_->link->leased_bytes += static_cast<std::int64_t>(lease.bytes_);
-    lease.extent_ = brick.extent(state_->bricks[grant.index()]);
+    lease.extent_ = state_->link->daemon().brick.extent(state_->bricks[grant.index()]);
   }
   for (const auto& refusal : answers.refusals) {
     const auto error = std::make_shared<Error>(from_wire(*refusal->failure));

@@ -13,7 +13,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "../proto/error.h"
@@ -70,6 +69,21 @@ struct Patches {
   std::uint16_t level = 0;
   Padding padding = Padding::constant;
   std::uint64_t fill = 0;  ///< The constant, as the bits of a voxel.
+};
+
+class Volume;
+
+/// Boxes of one shape, each from a volume of its own. Those are of one client and one type. Beyond them is
+/// zero.
+struct Crops {
+  struct Crop {
+    const Volume* volume = nullptr;
+    VoxelCoord corner;
+    std::uint16_t level = 0;
+  };
+
+  std::span<const Crop> each;
+  VoxelCoord shape;
 };
 
 /// A hold on a slot. Until it is released, the slot holds this brick, whatever happens to the daemon.
@@ -161,20 +175,13 @@ class Batch {
   void cancel(std::span<const std::uint32_t> indices = {});
 
  private:
-  friend class Resampler;
   friend class Volume;
   struct State;
 
-  /// How the requests stand to each other, and to those of other clients.
-  enum class Terms : std::uint8_t { each_alone, all_or_nothing, resident_only };
+  enum class Terms : std::uint8_t { each_alone, all_or_nothing };
 
-  /// A level of a volume, by its handle.
-  using Source = std::pair<std::uint64_t, std::uint16_t>;
-
-  /// With `sources`, the requests' levels count those.
   Batch(std::shared_ptr<DaemonLink> link, std::uint64_t volume, std::size_t width,
-        std::span<const BrickRequest> requests, Target target, Terms terms, const BatchOptions& options,
-        std::span<const Source> sources = {});
+        std::span<const BrickRequest> requests, Target target, Terms terms, const BatchOptions& options);
   std::vector<BrickResult> collect(std::chrono::steady_clock::time_point deadline);
   void take_answers(std::span<const std::byte> payload, std::vector<BrickResult>& results);
 
@@ -223,17 +230,20 @@ class Volume {
   friend class DeviceArray;
   friend class Resampler;
   friend class View;
+  friend void read_to_device(const Crops& crops, void* out, std::size_t bytes, CudaStream stream);
   struct State;
 
   explicit Volume(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   Batch submit(std::span<const BrickRequest> requests, Target target, Batch::Terms terms,
                const BatchOptions& options) const;
 
-  /// Leases those of the bricks that are resident, and skips the others.
-  Batch look_up(std::span<const BrickRequest> bricks) const;
-
   std::shared_ptr<const State> state_;
 };
+
+std::size_t bytes_of(const Crops& crops);
+
+/// As `Volume::read_to_device`. One request to the daemon finds the resident bricks of all.
+void read_to_device(const Crops& crops, void* out, std::size_t bytes, CudaStream stream);
 
 class Client {
  public:

@@ -4,7 +4,6 @@
 #include "client/reading/output.h"
 #include "client/reading/sender.h"
 #include "client/volume_state.h"
-#include "proto/sweep.h"
 
 namespace brickcache {
 
@@ -44,13 +43,47 @@ void Volume::read_to_device(const Patches& patches, void* out, std::size_t bytes
   require_output(bytes_of(patches), out, bytes, width);
   const LevelInfo& level = info().levels[patches.level];
   for_each_pass(patches, width, level.shape, [&](const Pass& pass) {
-    send_pass(*state_->link, {state_->handle.get(), patches.level}, level, pass,
-              std::bind_front(&Volume::look_up, this), static_cast<std::byte*>(out), stream);
+    Sender(*state_->link, {pass.layout, pass.reach, static_cast<std::byte*>(out), stream})
+        .send({{state_->handle.get(), patches.level}, &level}, pass);
   });
 }
 
-Batch Volume::look_up(std::span<const BrickRequest> bricks) const {
-  return submit(bricks, Target::lease, Batch::Terms::resident_only, {.timeout = patience_for(0)});
+std::size_t bytes_of(const Crops& crops) {
+  std::size_t bytes = 0;
+  for (const Crops::Crop& crop : crops.each) {
+    if (crop.volume == nullptr || crop.volume->info().type != crops.each.front().volume->info().type)
+      throw Error(ErrorCode::bad_request, "each crop needs a volume, and those must be of one type");
+    bytes = crop.volume->bytes_of({.corners = {&crop.corner, 1}, .shape = crops.shape, .level = crop.level});
+  }
+  return bytes == 0
+             ? 0
+             : output_bytes(crops.each.size(), crops.shape, width_of(crops.each.front().volume->info().type));
+}
+
+void read_to_device(const Crops& crops, void* out, std::size_t bytes, CudaStream stream) {
+  const std::size_t needed_bytes = bytes_of(crops);
+  const std::size_t width = needed_bytes == 0 ? 1 : width_of(crops.each.front().volume->info().type);
+  require_output(needed_bytes, out, bytes, width);
+  if (bytes == 0) return;
+  DaemonLink& link = *crops.each.front().volume->state_->link;
+  const PieceLayout layout{VoxelCoord::all(1), {crops.shape.y * crops.shape.x, crops.shape.x, 1}, width};
+  Sender sender(link, {layout, crops.shape, static_cast<std::byte*>(out), stream});
+  for (std::int64_t to = 0; const Crops::Crop& crop : crops.each) {
+    const Volume::State& volume = *crop.volume->state_;
+    if (volume.link.get() != &link) throw Error(ErrorCode::bad_request, "the volumes must be of one client");
+    const LevelInfo& level = volume.info.levels[crop.level];
+    const VoxelBox box{crop.corner, crop.corner + crops.shape};
+    const VoxelBox inside = box & level.box();
+    const std::size_t crop_bytes = bytes / crops.each.size();
+    if (inside != box)
+      link.pool().clear(static_cast<std::byte*>(out) + static_cast<std::size_t>(to) * width, crop_bytes,
+                        stream);
+    if (!inside.empty())
+      sender.add({{volume.handle.get(), crop.level}, &level},
+                 {inside.lo, inside.shape(), to + static_cast<std::int64_t>(box.index_of(inside.lo))});
+    to += crops.shape.product();
+  }
+  sender.finish();
 }
 
 }  // namespace brickcache

@@ -5,6 +5,7 @@
 
 #include "client/interrupt_check.h"
 #include "client/reading/output.h"
+#include "client/reading/resident.h"
 #include "client/reading/sender.h"
 #include "client/resampling/plan.h"
 #include "client/volume_state.h"
@@ -82,9 +83,8 @@ void write_rows(ThreadTeam& team, const Job& job, void* out) {
     const Part part = *tasks[index].part;
     with_voxel_type(part.type, [&]<class Voxel>(Voxel /*zero*/) {
       for (std::uint32_t row = tasks[index].first_row; row < tasks[index].end_row; ++row) {
-        resampling::write_run<Voxel>(
-            part, table.data(), {{row / part.shape[1], row % part.shape[1], 0}, {0, 0, 1}, part.shape[2]},
-            out);
+        resampling::write_run<Voxel, 2>(part, table.data(),
+                                        {{row / part.shape[1], row % part.shape[1], 0}, part.shape[2]}, out);
       }
     });
   };
@@ -124,46 +124,38 @@ class Resampler {
     const auto* pool = dynamic_cast<const GpuPoolView*>(&link_.pool());
     if (pool == nullptr) return on_host();
     resampling::for_each_job(draws_, link_.daemon().brick.size, kDeviceJobBytes, [&](Job& job) {
-      std::vector<Lease> leases;
-      for (std::size_t width = 1; width <= sizeof(std::uint64_t); width *= 2)
-        lease_resident(job, width, leases);
+      const Resident resident(link_, bricks_of(job), stream);
+      fill_in_slots(job, resident.offsets(), *pool);
       const Handle<std::byte*> copies = send_absent(job, *pool, stream);
       pool->resample(job.parts, job.table(), out_, stream);
-      release_all(leases, stream);
     });
   }
 
  private:
-  /// Fills in their cells. One request serves all volumes of this width, and skips what the quota has no room
-  /// for.
-  void lease_resident(Job& job, std::size_t width, std::vector<Lease>& leases) const {
-    const BrickFormat brick = link_.daemon().brick;
-    std::vector<Batch::Source> sources;
-    std::vector<BrickRequest> wanted;
-    std::vector<Cell*> cells;
-    for (Need& need : job.needs) {
-      if (width_of(need.volume->info().type) != width) continue;
-      need.cells.resize(need.corners.size());
-      for (std::size_t i = 0; i < need.corners.size() && wanted.size() < kMaxBatchBricks; ++i) {
-        wanted.push_back({BrickCoord::per_axis([&](int k) { return need.corners[i][k] / brick.size; }),
-                          static_cast<std::uint16_t>(sources.size())});
-        cells.push_back(&need.cells[i]);
+  /// Those past the limit of one request are sent.
+  wire::LookUpT bricks_of(const Job& job) const {
+    wire::LookUpT wanted;
+    for (const Need& need : job.needs) {
+      for (const VoxelCoord corner : need.corners) {
+        if (wanted.boxes.size() == kMaxBatchBricks) return wanted;
+        wanted.boxes.push_back(
+            Resident::box_of({need.volume->state_->handle.get(), need.level},
+                             link_.daemon().brick.covering({corner, corner + VoxelCoord::all(1)})));
       }
-      sources.emplace_back(need.volume->state_->handle.get(), need.level);
     }
-    if (wanted.empty()) return;
-    Batch batch(draws_.each.front().volume->state_->link, 0, width, wanted, Target::lease,
-                Batch::Terms::resident_only, {.wait_for_slots = false}, sources);
+    return wanted;
+  }
+
+  void fill_in_slots(Job& job, std::span<const std::uint64_t> offsets, const GpuPoolView& pool) const {
+    const BrickFormat brick = link_.daemon().brick;
     const std::size_t core =
         VoxelBox{{}, VoxelCoord::all(brick.edge())}.index_of(VoxelCoord::all(brick.ghost));
-    leases.reserve(leases.size() + wanted.size());
-    while (!batch.done()) {
-      for (BrickResult& result : batch.wait()) {
-        if (result.error) throw Error(*result.error);
-        if (result.skipped) continue;
-        *cells[result.index] = {static_cast<const std::byte*>(result.lease.data()) + core * width,
-                                brick.edge()};
-        leases.push_back(std::move(result.lease));
+    for (auto next = offsets.begin(); Need & need : job.needs) {
+      need.cells.resize(need.corners.size());
+      for (Cell& cell : need.cells) {
+        const std::uint64_t offset = next == offsets.end() ? kNotInSlot : *next++;
+        if (offset != kNotInSlot)
+          cell = {pool.address(offset + core * width_of(need.volume->info().type)), brick.edge()};
       }
     }
   }
@@ -194,8 +186,8 @@ class Resampler {
       // No sample reads beyond the level.
       for_each_pass({absent, VoxelCoord::all(edge)}, width_of(info.type), level.shape, [&](const Pass& pass) {
         if (!pass.inside.empty())
-          send_pass(link_, {need.volume->state_->handle.get(), need.level}, level, pass, nullptr, first,
-                    stream);
+          Sender(link_, {pass.layout, pass.reach, first, stream, false})
+              .send({{need.volume->state_->handle.get(), need.level}, &level}, pass);
       });
     }
     return copies;

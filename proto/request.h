@@ -14,6 +14,7 @@ inline constexpr std::uint32_t kProtocolVersion = 6;
 
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{4} << 20;
 inline constexpr std::size_t kMaxBatchBricks = 65536;
+inline constexpr std::uint64_t kNotInSlot = UINT64_MAX;    ///< In place of an offset.
 inline constexpr std::size_t kMaxOpenBatches = 4096;       ///< For each client.
 inline constexpr std::size_t kMaxQueuedBricks = 262144;    ///< In one client's open batches.
 inline constexpr std::size_t kAssuredQueuedBricks = 2048;  ///< However many the others have.

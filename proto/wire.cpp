@@ -20,6 +20,8 @@ bool wire::is_aligned(const Message* message) {
   if (const Acquire* acquire = message->body_as_Acquire()) return lists_are_aligned(acquire->wants());
   if (const Answers* answers = message->body_as_Answers())
     return lists_are_aligned(answers->grants(), answers->loans());
+  if (const LookUp* look_up = message->body_as_LookUp()) return lists_are_aligned(look_up->boxes());
+  if (const Found* found = message->body_as_Found()) return lists_are_aligned(found->offsets());
   if (const Release* release = message->body_as_Release()) return lists_are_aligned(release->leases());
   if (const Open* open = message->body_as_Open()) return lists_are_aligned(open->shape());
   if (const Borrow* borrow = message->body_as_Borrow()) return lists_are_aligned(borrow->boxes());

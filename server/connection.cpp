@@ -114,6 +114,9 @@ void Connection::dispatch(const wire::Message& message) {
     case wire::Body::Acquire:
       acquire(message);
       break;
+    case wire::Body::LookUp:
+      look_up(message);
+      break;
     case wire::Body::Cancel:
       engine_.scheduler().cancel(id_, BatchId{message.id()}, body_of<wire::CancelT>(message).indices);
       break;
@@ -252,22 +255,28 @@ const Connection::OpenVolume& Connection::unchanged_volume(std::uint64_t handle)
   return open;
 }
 
-/// It is answered before anything more is read, so no file can be found changed while it is open.
-BatchOrder Connection::order_across(const wire::AcquireT& acquire) const {
-  if (!acquire.opportunistic || acquire.wait_for_slots ||
-      static_cast<Target>(acquire.target) != Target::lease)
-    throw Error(ErrorCode::bad_request, "only a lease that waits for nothing may draw on several volumes");
-  BatchOrder order = order_on(acquire.sources.front().volume(), acquire.timeout_ms);
-  const std::size_t width = order.levels.front()->layout.width();
-  order.levels.clear();
-  for (const wire::Source& source : acquire.sources) {
-    const OpenVolume& open = unchanged_volume(source.volume());
+void Connection::look_up(const wire::Message& message) {
+  const auto began = std::chrono::steady_clock::now();
+  const auto order = body_of<wire::LookUpT>(message);
+  std::vector<LookUps::Wanted> boxes;
+  boxes.reserve(order.boxes.size());
+  for (const wire::Bricks& box : order.boxes) {
+    const OpenVolume& open = unchanged_volume(box.volume());
     const std::vector<SharedLevel>& levels = open.entry->pyramids.at(open.labels);
-    if (source.level() >= levels.size() || levels.front()->layout.width() != width)
-      throw Error(ErrorCode::bad_request, "a source has no such level, or voxels of another width");
-    order.levels.push_back(levels[source.level()]);
+    if (box.level() >= levels.size())
+      throw Error(ErrorCode::bad_request, "there is no such level to look in");
+    const BrickCoord first{box.z(), box.y(), box.x()};
+    boxes.push_back(
+        {levels[box.level()].get(), {first, first + BrickCoord{box.planes(), box.rows(), box.columns()}}});
   }
-  return order;
+  LookUps::Found found = engine_.scheduler().look_up(id_, boxes);
+  const std::size_t count = found.offsets.size();
+  wire::FoundT reply;
+  reply.lease = static_cast<std::uint64_t>(found.lease);
+  reply.offsets = std::move(found.offsets);
+  reply.crowded = found.crowded;
+  channel_->send(encode(message.id(), reply));
+  engine_.measures().grants.add(std::chrono::steady_clock::now() - began, count);
 }
 
 BatchOrder Connection::order_on(std::uint64_t handle, std::uint32_t timeout_ms) const {
@@ -308,8 +317,7 @@ void Connection::acquire(const wire::Message& message) {
   if (acquire.target > static_cast<std::uint8_t>(Target::host)) {
     throw Error(ErrorCode::bad_request, fmt::format("there is no target {}", acquire.target));
   }
-  BatchOrder order =
-      acquire.sources.empty() ? order_on(acquire.volume, acquire.timeout_ms) : order_across(acquire);
+  BatchOrder order = order_on(acquire.volume, acquire.timeout_ms);
   order.target = static_cast<Target>(acquire.target);
   order.bulk = acquire.bulk;
   order.all_or_nothing = acquire.all_or_nothing;

@@ -12,9 +12,8 @@
 namespace brickcache {
 
 namespace wire {
-struct AcquireT;
 struct Message;
-}  // namespace wire
+}
 
 Error out_of_descriptors();
 
@@ -52,8 +51,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void list(const wire::Message& message);
   void borrow(const wire::Message& message);
   void take_back(const wire::Message& message);
+  void look_up(const wire::Message& message);
   const OpenVolume& unchanged_volume(std::uint64_t handle) const;
-  BatchOrder order_across(const wire::AcquireT& acquire) const;
   BatchOrder order_on(std::uint64_t handle, std::uint32_t timeout_ms) const;
   void acquire(const wire::Message& message);
   void release(const wire::Message& message);

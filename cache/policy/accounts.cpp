@@ -49,20 +49,20 @@ void Accounts::end_loading(Account& account, std::size_t width, std::uint64_t by
   --loading_leases_[width_class(width)];
 }
 
-LeaseId Accounts::lease(Account& account, SlotId slot) {
+LeaseId Accounts::lease(Account& account, SlotId slot, LeaseId next) {
   account.leased_in_period = period_;
-  return leases_.add(account.id, slot);
+  return leases_.add(account.id, {slot, next});
 }
 
 std::size_t Accounts::release(ClientId id, std::span<const std::uint64_t> leases) {
   Account& account = at(id);
   std::size_t unknown = 0;
   for (const std::uint64_t lease : leases) {
-    if (const auto slot = leases_.remove(id, LeaseId{lease})) {
-      account.charged_bytes -= slots_.bytes(*slot);
-      slots_.let_go(*slot);
-    } else {
-      ++unknown;
+    auto held = leases_.remove(id, LeaseId{lease});
+    unknown += held ? 0 : 1;
+    for (; held; held = leases_.remove(id, held->next)) {
+      account.charged_bytes -= slots_.bytes(held->slot);
+      slots_.let_go(held->slot);
     }
   }
   return unknown;

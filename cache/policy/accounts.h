@@ -52,8 +52,8 @@ class Accounts {
   void end_loading(Account& account, std::size_t width, std::uint64_t bytes);
   std::uint64_t loading_leases(std::size_t width) const { return loading_leases_[width_class(width)]; }
 
-  /// For a slot that is held and charged already.
-  LeaseId lease(Account& account, SlotId slot);
+  /// For a slot that is held and charged already. Its release ends the `next` lease too.
+  LeaseId lease(Account& account, SlotId slot, LeaseId next = LeaseId::none);
 
   /// Returns how many of the ids were not live leases of this client. Those change nothing.
   std::size_t release(ClientId id, std::span<const std::uint64_t> leases);

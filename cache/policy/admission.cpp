@@ -44,11 +44,8 @@ void Admission::admit() {
   batches.reserve(parts_.batches.line().size());
   for (const auto& place : parts_.batches.line()) batches.push_back(place.entry);
   for (OpenBatch* batch : batches) {
-    if (batch->purpose == Purpose::look_up) {
-      admit_look_ups(*batch);
-    } else if (std::ranges::any_of(batch->order.levels, &Level::surveying)) {
-      continue;
-    } else if (batch->purpose == Purpose::promote) {
+    if (std::ranges::any_of(batch->order.levels, &Level::surveying)) continue;
+    if (batch->purpose == Purpose::promote) {
       admit_promotions(*batch);
     } else if (allowances_of(batch->purpose).borrows) {
       admit_reads(*batch);
@@ -57,22 +54,6 @@ void Admission::admit() {
     }
     batch->considered = true;
     parts_.batches.requeue(*batch);
-  }
-}
-
-void Admission::admit_look_ups(OpenBatch& batch) {
-  for (Request& request : std::span(batch.requests).subspan(batch.next)) {
-    if (request.state != State::queued || courier_.answer_if_known(request)) continue;
-    const bool resident = parts_.slots.find(request.key) && !parts_.loader.copying(request.key);
-    if (resident && claim_quota(request, batch.charge_bytes) && !is_kept_out(request)) {
-      start(request);
-    } else if (resident && batch.order.wait_for_slots) {
-      return;
-    } else {
-      // Its claim may have kept others of its client back in this round.
-      more_ = more_ || resident;
-      courier_.skip(request);
-    }
   }
 }
 
@@ -197,15 +178,9 @@ bool Admission::has_room(const OpenBatch& batch) const {
   return target == Target::host || parts_.slots.available(batch.width) > spoken_for;
 }
 
-/// True if the lease would take a slot that is kept for another batch.
 bool Admission::is_kept_out(const Request& request) const {
-  const OpenBatch& batch = *request.batch;
-  const std::uint64_t kept =
-      batch.order.target == Target::lease ? parts_.reservation.kept_from(batch.claim) : 0;
-  if (kept == 0) return false;
-  const auto slot = parts_.slots.find(request.key);
-  return (!slot || parts_.slots.holds(*slot) == 0) &&
-         parts_.slots.available(batch.width) <= kept + parts_.accounts.loading_leases(batch.width);
+  return request.batch->order.target == Target::lease &&
+         parts_.is_kept_from(request.batch->claim, request.key);
 }
 
 void Admission::admit_whole(OpenBatch& batch) {

@@ -29,7 +29,7 @@ class Admission {
 
   void admit_in_order(OpenBatch& batch);
   void admit_whole(OpenBatch& batch);
-  void admit_look_ups(OpenBatch& batch);
+
   void admit_promotions(OpenBatch& batch);
   void admit_reads(OpenBatch& batch);
   void start(Request& request) { loads_left_ -= courier_.start(request) ? 1 : 0; }

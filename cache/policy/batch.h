@@ -15,7 +15,7 @@ struct BrickWant {
 };
 
 struct BatchOrder {
-  std::vector<SharedLevel> levels;  ///< Of one voxel width and, but for a look-up, of one volume.
+  std::vector<SharedLevel> levels;  ///< Of one volume, and so of one voxel width.
   std::vector<BrickWant> wants;
   Target target = Target::lease;
   bool bulk = false;
@@ -25,7 +25,7 @@ struct BatchOrder {
   bool wait_for_slots = true;
   std::int64_t as_of_ns = 0;   ///< When its handle was opened. The policy only keeps it.
   TimePoint submitted{};       ///< Likewise.
-  bool opportunistic = false;  ///< It takes only resident bricks or, as a preload, only spare slots.
+  bool opportunistic = false;  ///< A preload that takes only spare slots.
 
   /// To borrow host memory: these boxes of the one level, in place of `wants`. Each lies in one tile of this
   /// shape or, if there is none, in one brick.

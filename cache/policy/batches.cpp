@@ -14,7 +14,7 @@ constexpr std::size_t kBulkBricks = 64;
 
 Purpose purpose_of(const BatchOrder& order) {
   if (!order.boxes.empty()) return order.tile ? Purpose::read_tile : Purpose::read_block;
-  if (order.target == Target::lease) return order.opportunistic ? Purpose::look_up : Purpose::lease;
+  if (order.target == Target::lease) return Purpose::lease;
   if (order.target == Target::host) return Purpose::preload_to_host;
   return order.opportunistic ? Purpose::promote : Purpose::preload_to_slots;
 }
@@ -56,9 +56,11 @@ void validate(const BatchOrder& order) {
   if (order.all_or_nothing && order.target != Target::lease) {
     throw Error(ErrorCode::bad_request, "a preload cannot be all-or-nothing");
   }
-  if (order.all_or_nothing && (order.visible || order.opportunistic)) {
+  if (order.all_or_nothing && order.visible) {
     throw Error(ErrorCode::bad_request, "an all-or-nothing batch cannot skip bricks");
   }
+  if (order.opportunistic && order.target != Target::gpu)
+    throw Error(ErrorCode::bad_request, "only a preload to the GPU can be opportunistic");
   for (const BrickWant& want : order.wants) {
     if (!want.node.is_brick()) {
       throw Error(ErrorCode::bad_request, fmt::format("node {:#x} is not a brick", want.node.bits()));

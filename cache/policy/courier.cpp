@@ -34,7 +34,7 @@ bool Courier::wait_if_underived(Request& request) {
 void Courier::skip(Request& request) {
   Answer skipped{.skipped = true, .range = request.level()->range_of(request.key.node)};
   if (allowances_of(request.purpose).borrows) skipped.loan = Answer::Loan();
-  counters_.gpu.misses += request.purpose == Purpose::look_up ? 1 : 0;
+
   parts_.batches.answer(request, std::move(skipped));
 }
 

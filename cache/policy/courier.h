@@ -22,6 +22,15 @@ struct PolicyParts {
   // The loader's lists also point into the deriver's tasks, which go first.
   ~PolicyParts() { loader.forget_waiters(); }
 
+  /// True if a lease of the brick would take a slot that is kept for another batch.
+  bool is_kept_from(const Reservation::Claim& claim, const NodeKey& brick) const {
+    const std::uint64_t kept = reservation.kept_from(claim);
+    if (kept == 0) return false;
+    const auto slot = slots.find(brick);
+    return (!slot || slots.holds(*slot) == 0) &&
+           slots.available(claim.width) <= kept + accounts.loading_leases(claim.width);
+  }
+
   MemoryPlan plan;
   SlotPool slots{plan.slots};
   Accounts accounts{plan.quota_bytes, slots};

@@ -12,10 +12,15 @@ namespace brickcache {
 
 class LeaseTable {
  public:
-  LeaseId add(ClientId owner, SlotId slot);
+  struct Held {
+    SlotId slot{};
+    LeaseId next = LeaseId::none;  ///< Another lease, which ends with this one.
+  };
+
+  LeaseId add(ClientId owner, Held held);
 
   /// Empty if the id is not a live lease of this owner.
-  std::optional<SlotId> remove(ClientId owner, LeaseId id);
+  std::optional<Held> remove(ClientId owner, LeaseId id);
 
   std::vector<std::pair<LeaseId, SlotId>> owned_by(ClientId owner) const;
 
@@ -30,7 +35,7 @@ class LeaseTable {
  private:
   struct Entry {
     std::optional<ClientId> owner;
-    SlotId slot{};
+    Held held;
     std::uint32_t generation = 0;
     std::uint64_t number = 0;
   };

@@ -12,7 +12,7 @@ namespace brickcache {
 
 enum class Purpose : std::uint8_t {
   lease,
-  look_up,  ///< A lease, if the brick is resident.
+
   preload_to_slots,
   promote,  ///< A preload into slots that nobody else has a use for.
   preload_to_host,
@@ -30,8 +30,7 @@ struct Allowances {
 };
 
 constexpr Allowances allowances_of(Purpose purpose) {
-  constexpr std::array<Allowances, 8> kTable{{
-      {.needs_slot = true, .leases = true},
+  constexpr std::array<Allowances, 7> kTable{{
       {.needs_slot = true, .leases = true},
       {.needs_slot = true, .scans = true},
       {.needs_slot = true, .scans = true},

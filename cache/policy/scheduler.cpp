@@ -180,6 +180,7 @@ Stage Scheduler::holding_stage() const {
 
 CacheCounters Scheduler::counters() const {
   CacheCounters all = courier_.counters();
+  look_ups_.add_to(all);
   all.gpu.evictions = parts_.slots.evictions();
   all.gpu.used_bytes = parts_.slots.used_bytes();
   all.host = parts_.host.counters();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cache/policy/admission.h"
+#include "cache/policy/look_ups.h"
 
 namespace brickcache {
 
@@ -40,6 +41,10 @@ class Scheduler {
 
   /// Throws as `Batches::add` does.
   void submit(ClientId client, BatchId id, BatchOrder order);
+
+  LookUps::Found look_up(ClientId client, std::span<const LookUps::Wanted> boxes) {
+    return look_ups_.find(client, boxes);
+  }
 
   /// Answers whatever is still open in the batch, or among these wants of it. It may have ended already.
   void cancel(ClientId client, BatchId id, std::span<const std::uint32_t> indices = {});
@@ -93,6 +98,7 @@ class Scheduler {
   PolicyParts parts_;
   Courier courier_{parts_};
   Admission admission_{parts_, courier_};
+  LookUps look_ups_{parts_};
   std::vector<Reply> replies_;  // To clients that are no longer served.
   bool reconsider_ = false;
 };

@@ -121,6 +121,8 @@ std::optional<Frame> DaemonLink::Inbox::take() {
 void DaemonLink::give_back(const Frame& unwanted) {
   const auto& message = *flatbuffers::GetRoot<wire::Message>(unwanted.data());
   if (const wire::Opened* opened = message.body_as_Opened()) tell(wire::CloseT{{}, opened->volume()});
+  if (const wire::Found* found = message.body_as_Found(); found != nullptr && found->lease() != 0)
+    release({found->lease()});
   const wire::Answers* answers = message.body_as_Answers();
   if (answers == nullptr) return;
   if (answers->loans() != nullptr) {

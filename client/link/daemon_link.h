@@ -110,6 +110,7 @@ class DaemonLink {
   void release(const ReleaseQueue::Leases& leases);
   /// At once if the fence is null.
   void release_after(PoolView::SharedFence fence, const ReleaseQueue::Leases& leases);
+  void await_releases(Deadline deadline) { releases_.await(deadline); }
 
  private:
   using Mail = std::vector<std::pair<std::uint64_t, Frame>>;

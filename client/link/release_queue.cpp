@@ -14,8 +14,14 @@ constexpr std::chrono::microseconds kLongestPause{1000};
 void ReleaseQueue::add(PoolView::SharedFence fence, Leases leases) {
   const std::scoped_lock lock(mutex_);
   added_.push_back({std::move(fence), std::move(leases)});
+  ++ever_added_;
   if (!thread_.joinable()) thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
   wake_.notify_one();
+}
+
+void ReleaseQueue::await(std::chrono::steady_clock::time_point deadline) {
+  std::unique_lock lock(mutex_);
+  released_.wait_until(lock, deadline, [this, goal = ever_added_] { return ever_released_ >= goal; });
 }
 
 // It polls. Waiting for one event would hold up the leases of every other stream, and a host function in
@@ -33,12 +39,16 @@ void ReleaseQueue::watch(const std::stop_token& stop) {
       waiting.splice(waiting.end(), added_);
     }
     Leases finished;
-    waiting.remove_if([&](const Entry& entry) {
+    const std::size_t passed = waiting.remove_if([&](const Entry& entry) {
       if (!entry.fence->passed()) return false;
       finished.insert(finished.end(), entry.leases.begin(), entry.leases.end());
       return true;
     });
+    if (passed == 0) continue;
     release_(finished);
+    const std::scoped_lock lock(mutex_);
+    ever_released_ += passed;
+    released_.notify_all();
   }
 }
 

@@ -1,6 +1,7 @@
 // Holds leases back until the GPU work that reads them has finished.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
@@ -23,6 +24,9 @@ class ReleaseQueue {
 
   void add(PoolView::SharedFence fence, Leases leases);
 
+  /// Until as many more have been released as are waiting now.
+  void await(std::chrono::steady_clock::time_point deadline);
+
  private:
   struct Entry {
     PoolView::SharedFence fence;
@@ -35,6 +39,9 @@ class ReleaseQueue {
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::list<Entry> added_;
+  std::uint64_t ever_added_ = 0;
+  std::uint64_t ever_released_ = 0;
+  std::condition_variable released_;
   std::jthread thread_;  // Started by the first `add`.
 };
 

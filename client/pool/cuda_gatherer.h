@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "client/pool/pieces.h"
+#include "client/pool/pool_view.h"
 #include "util/cuda/driver.h"
 #include "util/handle.h"
 
@@ -18,10 +18,15 @@ class CudaGatherer {
   void gather(std::span<const FoundPiece> pieces, const PieceLayout& layout, std::byte* out,
               CUstream stream) const;
 
+  /// As `PoolView::gather_slots`.
+  void gather_slots(std::span<const SlottedPiece> pieces, std::span<const std::uint64_t> offsets,
+                    CUdeviceptr pool, BrickFormat brick, const PoolView::Output& output) const;
+
  private:
   const CudaDevice& cuda_;
   Handle<CUmodule> module_;
   std::array<CUfunction, 4> kernels_{};  // By the voxel's width.
+  std::array<CUfunction, 4> slot_kernels_{};
 };
 
 }  // namespace brickcache

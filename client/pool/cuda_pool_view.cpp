@@ -153,6 +153,11 @@ class CudaPoolView final : public GpuPoolView {
 
   int ordinal() const override { return cuda_.ordinal(); }
 
+  void gather_slots(std::span<const SlottedPiece> pieces, std::span<const std::uint64_t> offsets,
+                    BrickFormat brick, const Output& output) const override {
+    made(gatherer_).gather_slots(pieces, offsets, pool_.get(), brick, output);
+  }
+
   void gather(std::span<const FoundPiece> pieces, const Output& output) const override {
     made(gatherer_).gather(pieces, output.layout, output.data, output.stream);
   }
@@ -191,7 +196,7 @@ class CudaPoolView final : public GpuPoolView {
   void clear(std::byte* memory, std::size_t bytes, CUstream_st* stream) const override {
     const CudaDevice::Scope scope(cuda_);
     cuda_.check(cuda_.cuMemsetD8Async(reinterpret_cast<CUdeviceptr>(memory), 0, bytes, stream),
-                "update a view");
+                "clear GPU memory");
   }
 
   bool drain() const noexcept override {

@@ -17,6 +17,18 @@ class HostPoolView final : public PoolView {
     std::copy_n(static_cast<const std::byte*>(from), out.size(), out.begin());
   }
 
+  void gather_slots(std::span<const SlottedPiece> pieces, std::span<const std::uint64_t> offsets,
+                    BrickFormat brick, const Output& output) const override {
+    for (const SlottedPiece& whole : pieces) {
+      cut_along_grid<BrickUnit>(
+          whole.piece, output.layout, VoxelCoord::all(brick.size), [&](BrickCoord at, const Piece& part) {
+            if (const std::uint64_t offset = offsets[whole.bricks.index_of(at)]; offset != kNotInSlot)
+              copy_piece({part, mapping_.data() + offset, brick.extent(at)}, output.layout, output.data);
+          });
+      offsets = offsets.subspan(static_cast<std::size_t>(whole.bricks.count()));
+    }
+  }
+
   void gather(std::span<const FoundPiece> pieces, const Output& output) const override {
     for (const FoundPiece& found : pieces) copy_piece(found, output.layout, output.data);
   }

@@ -44,6 +44,43 @@ struct FoundPiece {
   VoxelBox box{};                    ///< The voxels that the array has.
 };
 
+/// A piece that is read straight from the slots of these bricks.
+struct SlottedPiece {
+  static constexpr std::int64_t kMaxBricks = 512;
+  static constexpr std::int64_t kMaxLength = 8192;
+
+  Piece piece;
+  BrickBox bricks;
+};
+
+/// Calls `visit(cell, part)` for each cell that the piece has voxels in, along one axis.
+template <class Visit>
+void cut_along(int axis, const Piece& piece, const PieceLayout& layout, std::int64_t cell_length,
+               Visit visit) {
+  const std::int64_t step = layout.step[axis];
+  for (std::int64_t done = 0; done < piece.count[axis];) {
+    const std::int64_t voxel = piece.from[axis] + done * step;
+    const std::int64_t cell = voxel / cell_length;
+    const std::int64_t room = (cell + 1) * cell_length - voxel;
+    const std::int64_t count = std::min(piece.count[axis] - done, step == 0   ? cell_length
+                                                                  : step == 1 ? room
+                                                                              : ceil_div(room, step));
+    visit(cell, layout.part_of(piece, axis, done, count));
+    done += count;
+  }
+}
+
+/// The same along all three, x fastest.
+template <class Unit, class Visit>
+void cut_along_grid(const Piece& box, const PieceLayout& layout, VoxelCoord cell_shape, Visit visit) {
+  cut_along(0, box, layout, cell_shape.z, [&](std::int64_t z, const Piece& slab) {
+    cut_along(1, slab, layout, cell_shape.y, [&](std::int64_t y, const Piece& row) {
+      cut_along(2, row, layout, cell_shape.x,
+                [&](std::int64_t x, const Piece& piece) { visit(Coord<Unit>{z, y, x}, piece); });
+    });
+  });
+}
+
 /// For an array in host memory.
 void copy_piece(const FoundPiece& found, const PieceLayout& layout, std::byte* out);
 

@@ -57,7 +57,11 @@ class PoolView {
     CUstream_st* stream = nullptr;
   };
 
-  /// Copies pieces of slots, or of other arrays in the pool.
+  /// `offsets` has the slot of each brick of each piece. It passes over those that are `kNotInSlot`.
+  virtual void gather_slots(std::span<const SlottedPiece> pieces, std::span<const std::uint64_t> offsets,
+                            BrickFormat brick, const Output& output) const = 0;
+
+  /// Copies pieces of other arrays in the pool.
   virtual void gather(std::span<const FoundPiece> pieces, const Output& output) const = 0;
 
   /// Copies pieces of host memory, and returns when it has done with that.

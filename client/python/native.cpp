@@ -7,6 +7,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include "client/brickcache.h"
@@ -25,6 +26,9 @@ using Triple = std::array<std::int64_t, kAxes>;
 using Triples = nb::ndarray<const std::int64_t, nb::shape<-1, kAxes>, nb::c_contig, nb::device::cpu>;
 using HostArray = nb::ndarray<nb::c_contig, nb::device::cpu>;
 
+/// Kept here, since a call looks at it for each of its volumes.
+pid_t own_process = ::getpid();
+
 /// A forked child never destroys its copy: its threads, its locks and its CUDA context are the parent's.
 template <class T>
 class OfThisProcess {
@@ -35,7 +39,7 @@ class OfThisProcess {
     if (inherited()) std::ignore = value_.release();
   }
 
-  bool inherited() const { return ::getpid() != process_; }
+  bool inherited() const { return own_process != process_; }
 
   T& operator*() const { return *operator->(); }
   T* operator->() const {
@@ -45,7 +49,7 @@ class OfThisProcess {
 
  private:
   std::unique_ptr<T> value_;
-  pid_t process_ = ::getpid();
+  pid_t process_ = own_process;
 };
 
 /// Kernels of any stream may be reading a brick when its last tensor goes.
@@ -96,7 +100,7 @@ void run_signal_handlers() {
 template <class Call>
 auto waiting(Call call) {
   const WithoutGil unlocked;
-  const InterruptCheck check(::gettid() == ::getpid() ? run_signal_handlers : nullptr);
+  const InterruptCheck check(::gettid() == own_process ? run_signal_handlers : nullptr);
   return call();
 }
 
@@ -145,7 +149,9 @@ class WantedPatches : public Patches {
 class WantedDraws : public Draws {
  public:
   explicit WantedDraws(const nb::tuple& fields) {
-    const nb::list volumes = fields[0];
+    std::vector<const Volume*> volumes;
+    for (const nb::handle volume : nb::cast<nb::list>(fields[0]))
+      volumes.push_back(&*nb::cast<const PyVolume&>(volume));
     const auto rows =
         nb::cast<nb::ndarray<const double, nb::shape<-1, kRowNumbers>, nb::c_contig, nb::device::cpu>>(
             fields[1]);
@@ -153,8 +159,7 @@ class WantedDraws : public Draws {
       const auto take = [&](auto&... values) {
         ((values = static_cast<std::remove_reference_t<decltype(values)>>(*next++)), ...);
       };
-      Draw& draw =
-          draws_.emplace_back(Draw{&*nb::cast<const PyVolume&>(volumes[static_cast<std::size_t>(*next++)])});
+      Draw& draw = draws_.emplace_back(Draw{volumes.at(static_cast<std::size_t>(*next++))});
       take(draw.level);
       for (auto& row : draw.matrix) std::apply(take, row);
       Shading& shade = draw.shading;
@@ -171,7 +176,7 @@ class WantedDraws : public Draws {
     interpolation = static_cast<Interpolation>(nb::cast<std::uint8_t>(fields[3]));
     const auto* type = std::ranges::find(kVoxelTypes, nb::cast<std::string>(fields[4]), &VoxelTraits::name);
     result = static_cast<VoxelType>(type - kVoxelTypes.begin());
-    first = &*nb::cast<const PyVolume&>(volumes[0]);
+    first = volumes.at(0);
   }
   WantedDraws(const WantedDraws&) = delete;
   WantedDraws& operator=(const WantedDraws&) = delete;
@@ -192,6 +197,18 @@ void bind_resampling(nb::module_& module) {
         waiting([&] { resample(draws, {static_cast<std::byte*>(out.data()), out.nbytes()}); });
       },
       nb::arg(), nb::arg().noconvert());
+  module.def("crop_to_gpu", [](const nb::list& volumes, const nb::list& levels, const Triples& corners,
+                               Triple shape) {
+    std::vector<Crops::Crop> each(corners.shape(0));
+    for (std::size_t i = 0; i < each.size(); ++i)
+      each[i] = {&*nb::cast<const PyVolume&>(volumes[i]),
+                 {corners(i, 0), corners(i, 1), corners(i, 2)},
+                 nb::cast<std::uint16_t>(levels[i])};
+    const Crops crops{each, std::make_from_tuple<VoxelCoord>(shape)};
+    const std::size_t bytes = bytes_of(crops);
+    const auto fill = [&](void* out, CudaStream stream) { read_to_device(crops, out, bytes, stream); };
+    return PyArray(waiting([&] { return DeviceArray(*each.at(0).volume, bytes, fill); }));
+  });
   module.def("resample_to_gpu", [](const nb::tuple& wanted) {
     const WantedDraws draws(wanted);
     const std::size_t bytes = bytes_of(draws);
@@ -390,6 +407,7 @@ NB_MODULE(_native, module) {  // NOLINT
   using namespace brickcache;
   // Tensors of other libraries may hold bricks and arrays until the very end.
   nanobind::set_leak_warnings(false);
+  ::pthread_atfork(nullptr, nullptr, [] { own_process = ::getpid(); });
   nanobind::register_exception_translator(raise_in_python);
   module.attr("version") = BRICKCACHE_VERSION;
   module.def("parse_size", [](const std::string& text) { return parse_size(text); });

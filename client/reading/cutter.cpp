@@ -15,23 +15,6 @@ struct MixedHash {
   std::size_t operator()(std::uint64_t index) const { return index * 0x9e3779b97f4a7c15 >> 32; }
 };
 
-/// Calls `visit(cell, part)` for each cell that the piece has voxels in, along one axis.
-template <class Visit>
-void cut_along(int axis, const Piece& piece, const PieceLayout& layout, std::int64_t cell_length,
-               Visit visit) {
-  const std::int64_t step = layout.step[axis];
-  for (std::int64_t done = 0; done < piece.count[axis];) {
-    const std::int64_t voxel = piece.from[axis] + done * step;
-    const std::int64_t cell = voxel / cell_length;
-    const std::int64_t room = (cell + 1) * cell_length - voxel;
-    const std::int64_t count = std::min(piece.count[axis] - done, step == 0   ? cell_length
-                                                                  : step == 1 ? room
-                                                                              : ceil_div(room, step));
-    visit(cell, layout.part_of(piece, axis, done, count));
-    done += count;
-  }
-}
-
 bool join(Piece& first, const Piece& second, const PieceLayout& layout) {
   for (int axis = 0; axis < kAxes; ++axis) {
     const Piece next = layout.part_of(first, axis, first.count[axis], second.count[axis]);
@@ -66,14 +49,7 @@ void cut_into_rounds(std::span<const Piece> boxes, const PieceLayout& layout, Vo
     carry_out(std::exchange(round, {}));
     places.clear();
   };
-  for (const Piece& box : boxes) {
-    cut_along(0, box, layout, cell_shape.z, [&](std::int64_t z, const Piece& slab) {
-      cut_along(1, slab, layout, cell_shape.y, [&](std::int64_t y, const Piece& row) {
-        cut_along(2, row, layout, cell_shape.x,
-                  [&](std::int64_t x, const Piece& piece) { add({z, y, x}, piece); });
-      });
-    });
-  }
+  for (const Piece& box : boxes) cut_along_grid<TileUnit>(box, layout, cell_shape, add);
   if (!round.cells.empty()) carry_out(round);
 }
 

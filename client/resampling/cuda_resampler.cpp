@@ -12,15 +12,12 @@ namespace brickcache {
 CudaResampler::CudaResampler(const CudaDevice& cuda, CUmemoryPool memory)
     : cuda_(cuda), memory_(memory), module_(cuda.load_module(brickcache_resample_kernels)) {
   const CudaDevice::Scope scope(cuda);
-  cuda.check(cuda.cuModuleGetFunction(&resample_, module_.get(), "resample"), "find the resampling kernel");
-  cuda.check(cuda.cuModuleGetFunction(&crop_, module_.get(), "crop"), "find the resampling kernel");
+  cuda.check(cuda.cuModuleGetFunction(&kernel_, module_.get(), "resample"), "find the resampling kernel");
 }
 
 void CudaResampler::launch(std::span<const resampling::Part> parts, std::span<const resampling::Cell> table,
                            std::byte* out, CUstream stream) const {
-  const bool crops = std::ranges::all_of(parts, &resampling::Part::shifted);
-  const std::array<std::uint32_t, kAxes> threads =
-      crops ? resampling::kCropThreads : resampling::kResampleThreads;
+  const std::array<std::uint32_t, kAxes> threads = resampling::kBlockThreads;
   std::int64_t most_blocks = 0;
   for (const resampling::Part& part : parts)
     most_blocks =
@@ -38,10 +35,10 @@ void CudaResampler::launch(std::span<const resampling::Part> parts, std::span<co
   cuda_.check(cuda_.cuMemcpyHtoDAsync(sent, orders.data(), orders.size(), stream), "send a table to the GPU");
   CUdeviceptr sent_table = sent + parts.size_bytes();
   std::array<void*, 3> arguments{&sent, &sent_table, static_cast<void*>(&out)};
-  cuda_.check(cuda_.cuLaunchKernel(crops ? crop_ : resample_, static_cast<unsigned>(most_blocks),
-                                   static_cast<unsigned>(parts.size()), 1, threads[2], threads[1], threads[0],
-                                   0, stream, arguments.data(), nullptr),
-              "resample patches");
+  cuda_.check(
+      cuda_.cuLaunchKernel(kernel_, static_cast<unsigned>(most_blocks), static_cast<unsigned>(parts.size()),
+                           1, threads[2], threads[1], threads[0], 0, stream, arguments.data(), nullptr),
+      "resample patches");
 }
 
 }  // namespace brickcache

@@ -7,7 +7,7 @@
 
 namespace brickcache {
 
-/// Launches the kernels of kernels.cu.
+/// Launches the kernel of kernels.cu.
 class CudaResampler {
  public:
   /// The parts and tables lie in `memory` while a kernel reads them.
@@ -21,8 +21,7 @@ class CudaResampler {
   const CudaDevice& cuda_;
   CUmemoryPool memory_;
   Handle<CUmodule> module_;
-  CUfunction resample_ = nullptr;
-  CUfunction crop_ = nullptr;
+  CUfunction kernel_ = nullptr;
 };
 
 }  // namespace brickcache

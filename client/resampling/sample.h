@@ -20,9 +20,8 @@
 namespace brickcache::resampling {
 
 /// The threads of a block. A warp of a turned patch reads fewer rows if it is nearly square.
-inline constexpr std::array<std::uint32_t, 3> kResampleThreads{2, 16, 8};
-inline constexpr std::array<std::uint32_t, 3> kCropThreads{1, 8, 32};
-inline constexpr std::uint32_t kThreadVoxels = 8;
+inline constexpr std::array<std::uint32_t, 3> kBlockThreads{1, 32, 8};
+inline constexpr std::uint32_t kThreadVoxels = 16;
 
 /// A cube of the level, such as the core of a brick.
 struct Cell {
@@ -179,21 +178,6 @@ BRICKCACHE_SAMPLING std::array<double, 3> bent(const Part& part, std::array<doub
   return moved;
 }
 
-/// So many voxels of a part, in a line along one axis.
-struct Run {
-  std::array<std::uint32_t, 3> first{};
-  std::array<std::uint32_t, 3> step{};
-  std::uint32_t count = 0;
-
-  /// Counts from the corner of the patch.
-  BRICKCACHE_SAMPLING std::int64_t place(const Part& part, std::size_t axis, std::uint32_t i) const {
-    return part.corner[axis] + (first[axis] + i * step[axis]);
-  }
-  BRICKCACHE_SAMPLING std::int64_t index(const Part& part, std::uint32_t i) const {
-    return place(part, 0, i) * part.out_plane + place(part, 1, i) * part.out_row + place(part, 2, i);
-  }
-};
-
 template <class Voxel>
 BRICKCACHE_SAMPLING void write_nearest(const Part& part, bool inside, Voxel voxel, std::int64_t index,
                                        void* out) {
@@ -208,55 +192,65 @@ BRICKCACHE_SAMPLING void write_nearest(const Part& part, bool inside, Voxel voxe
   }
 }
 
-template <class Voxel>
-BRICKCACHE_SAMPLING void write_shifted(const Part& part, const Cell* table, const Run& run, void* out) {
-  for (std::uint32_t done = 0; done < run.count; done += kThreadVoxels) {
-    // All loads go out before the first store has to wait for one.
-    std::array<Voxel, kThreadVoxels> voxels{};
-    unsigned inside = 0;
-    BRICKCACHE_UNROLLED
-    for (std::uint32_t i = 0; i < kThreadVoxels; ++i) {
-      Place at{};
-      for (std::size_t k = 0; k < 3; ++k)
-        at[k] = part.shift[k] + static_cast<std::int32_t>(run.first[k] + (done + i) * run.step[k]);
-      const Voxel* const voxel = find<Voxel>(part, table, at).voxel;
-      if (voxel != nullptr) voxels[i] = *voxel;
-      inside |= voxel != nullptr ? 1U << i : 0;
-    }
-    BRICKCACHE_UNROLLED
-    for (std::uint32_t i = 0; i < kThreadVoxels; ++i) {
-      if (done + i < run.count)
-        write_nearest(part, (inside >> i & 1) != 0, voxels[i], run.index(part, done + i), out);
-    }
-  }
+/// So many voxels of a part, in a line along one axis.
+struct Run {
+  std::array<std::uint32_t, 3> first{};
+  std::uint32_t count = 0;
+};
+
+template <std::size_t kAxis>
+BRICKCACHE_SAMPLING std::int64_t stride_along(const Part& part) {
+  return kAxis == 0 ? part.out_plane : kAxis == 1 ? part.out_row : 1;
 }
 
-template <class Voxel>
-BRICKCACHE_SAMPLING void write_run(const Part& part, const Cell* table, const Run& run, void* out) {
-  if (part.shifted) return write_shifted<Voxel>(part, table, run, out);
-  for (std::uint32_t voxel = 0; voxel < run.count; ++voxel) {
-    std::array<double, 3> point{};
-    for (std::size_t i = 0; i < 3; ++i) point[i] = static_cast<double>(run.place(part, i, voxel));
-    if (part.bent) point = bent(part, point);
+/// Calls `write(at, share, index)` for each: the voxel at or below its place, how far beyond that it lies,
+/// and its index in the patch.
+template <std::size_t kAxis, class Write>
+BRICKCACHE_SAMPLING void for_each_place(const Part& part, const Run& run, std::int64_t index, double lift,
+                                        Write write) {
+  std::array<double, 3> straight{};
+  for (std::size_t i = 0; i < 3; ++i) straight[i] = static_cast<double>(part.corner[i] + run.first[i]);
+  for (std::uint32_t voxel = 0; voxel < run.count;
+       ++voxel, ++straight[kAxis], index += stride_along<kAxis>(part)) {
+    const std::array<double, 3> point = part.bent ? bent(part, straight) : straight;
     Place at{};
     std::array<double, 3> share{};
     for (std::size_t i = 0; i < 3; ++i) {
       // In SciPy's order.
       double place = part.matrix[i][3];
       for (std::size_t k = 0; k < 3; ++k) place = add_product(place, point[k], part.matrix[i][k]);
-      const double whole = floor(part.linear ? place : place + 0.5);
-      share[i] = place - whole;
-      const double own = whole - static_cast<double>(part.origin[i]);
-      at[i] = own > -2 && own < 0x1p30 ? static_cast<std::int32_t>(own) : -2;
+      const auto whole = static_cast<std::int64_t>(floor(place + lift));
+      share[i] = place - static_cast<double>(whole);
+      const auto own = static_cast<std::uint64_t>(whole - part.origin[i] + 1);
+      at[i] = own < 1U << 30 ? static_cast<std::int32_t>(own) - 1 : -2;
     }
-    const std::int64_t index = run.index(part, voxel);
-    if (part.linear) {
-      static_cast<float*>(out)[part.out + index] =
-          shaded(part.shading, blend<Voxel>(part, table, at, share), index);
-    } else {
-      const Voxel* const nearest = find<Voxel>(part, table, at).voxel;
-      write_nearest(part, nearest != nullptr, nearest == nullptr ? Voxel() : *nearest, index, out);
-    }
+    write(at, share, index);
+  }
+}
+
+template <class Voxel, std::size_t kAxis>
+BRICKCACHE_SAMPLING void write_run(const Part& part, const Cell* table, const Run& run, void* out) {
+  const auto in_patch = [&](std::size_t axis) { return part.corner[axis] + run.first[axis]; };
+  const std::int64_t first = in_patch(0) * part.out_plane + in_patch(1) * part.out_row + in_patch(2);
+  const auto nearest = [&](Place at, std::int64_t index) {
+    const Voxel* const voxel = find<Voxel>(part, table, at).voxel;
+    write_nearest(part, voxel != nullptr, voxel == nullptr ? Voxel() : *voxel, index, out);
+  };
+  if (part.shifted) {
+    Place at{};
+    for (std::size_t i = 0; i < 3; ++i) at[i] = part.shift[i] + static_cast<std::int32_t>(run.first[i]);
+    for (std::uint32_t voxel = 0; voxel < run.count; ++voxel, ++at[kAxis])
+      nearest(at, first + voxel * stride_along<kAxis>(part));
+  } else if (part.linear) {
+    for_each_place<kAxis>(part, run, first, 0,
+                          [&](Place at, std::array<double, 3> share, std::int64_t index) {
+                            static_cast<float*>(out)[part.out + index] =
+                                shaded(part.shading, blend<Voxel>(part, table, at, share), index);
+                          });
+  } else {
+    for_each_place<kAxis>(
+        part, run, first, 0.5,
+        [&](Place at, std::array<double, 3> /*share*/, std::int64_t index) { nearest(at, index); });
   }
 }
 

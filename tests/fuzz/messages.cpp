@@ -148,6 +148,13 @@ class Script {
       case 11:
         return message<wire::ListT>(id, [&](auto& body) { body.path = path_.substr(0, byte()); });
       case 12:
+        if (id % 2 == 0) {
+          return message<wire::LookUpT>(id, [&](auto& body) {
+            for (int boxes = byte() % 4; boxes > 0; --boxes)
+              body.boxes.emplace_back(1 + byte() % 2, std::uint32_t{byte()} << byte() % 32, byte() % 4,
+                                      byte() % 4, byte(), byte(), byte() % 4, byte() % 4);
+          });
+        }
         return message<wire::BorrowT>(id, [&](auto& body) { fill(body); });
       case 13:
         return message<wire::ReturnT>(id, [&](auto& body) {

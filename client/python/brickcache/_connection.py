@@ -1,16 +1,17 @@
 """This process's connections, and the handles that are open on them. A forked child starts with none."""
 
+import contextlib
 import os
 import threading
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from . import _native
 from ._daemon import Daemon, reach
-from ._errors import DisconnectedError
+from ._errors import DisconnectedError, RequestError
 
 _KEPT_HANDLES = 2048
 _KEPT_WITHOUT_VOLUME = 256
@@ -89,6 +90,15 @@ class Connection:
         handle = known[0] if known else source.spec.open_on(self.client, source.version)
         self.keep(source, handle)
         return handle
+
+    def handles_of(self, sources: Sequence[Source]) -> list[_native.Volume]:
+        if [source.daemon for source in sources].count(sources[0].daemon) < len(sources):
+            raise RequestError("the volumes of a batch must be of one daemon")
+        # With few open, their order of use does not matter yet.
+        if len(self._handles) < _KEPT_HANDLES // 2:
+            with contextlib.suppress(KeyError):
+                return [self._handles[source.token][0] for source in sources]
+        return [*map(self.handle_of, sources)]
 
 
 _current: dict[Daemon, Connection] = {}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._arguments import Triple
 from ._connection import Connection, Source, on_connection
-from ._errors import RequestError
+
 from ._tensors import GpuArray
 
 WAVES = 6
@@ -89,7 +89,6 @@ class Draws:
     def _on(
         self, connection: Connection
     ) -> tuple[list[_native.Volume], NDArray[np.float64], Triple, int, str]:
-        if [source.daemon for source in self.sources].count(self.sources[0].daemon) < len(self.sources):
-            raise RequestError("the volumes of a batch must be of one daemon")
+
         numbers = self.rows.reshape(-1).view(np.float64).reshape(-1, _ROW.itemsize // 8)
-        return [*map(connection.handle_of, self.sources)], numbers, self.shape, self.order, _NAMES[self.dtype]
+        return connection.handles_of(self.sources), numbers, self.shape, self.order, _NAMES[self.dtype]

@@ -46,6 +46,7 @@ class RandomRun {
     if (dice >= 105) {
       copy_some();
     } else if (dice >= 100) {
+      if (chance(3)) look_up(client);
       borrow(client);
     } else if (dice < 3 && in_bulk_) {
       submit_blocks(client);
@@ -133,7 +134,7 @@ class RandomRun {
     order.bulk = chance(2);
     order.all_or_nothing = order.target == Target::lease && chance(2);
     if (!order.all_or_nothing && chance(5)) order.visible = {-5, 4};
-    order.opportunistic = reading_ && order.target != Target::host && !order.all_or_nothing && chance(2);
+    order.opportunistic = reading_ && order.target == Target::gpu && chance(2);
     order.wait_for_slots = !chance(5);
     order.deadline = world_.now + (chance(4) ? 10ms * static_cast<int>(pick(4)) : 1h);
     const auto lo = BrickCoord::per_axis(
@@ -147,6 +148,16 @@ class RandomRun {
       order.wants.insert(order.wants.end(), chance(20) ? 2 : 1, want);
     });
     world_.submit(client, volume, std::move(order));
+  }
+
+  void look_up(ClientId client) {
+    std::vector<std::pair<std::size_t, BrickBox>> boxes(1 + pick(3));
+    for (auto& [volume, box] : boxes) {
+      volume = pick(world_.volumes.size());
+      box.lo = coord<BrickUnit>(3);
+      box.hi = box.lo + coord<BrickUnit>(4);
+    }
+    world_.look_up(client, boxes);
   }
 
   /// A box as the client library asks for it: in tiles, in strips of its own choice, or in blocks.

@@ -129,6 +129,29 @@ void Simulation::cancel(BatchId id, std::span<const std::uint32_t> indices) {
       << "a cancel is answered at once";
 }
 
+void Simulation::look_up(ClientId client, const std::vector<std::pair<std::size_t, BrickBox>>& boxes) {
+  std::vector<LookUps::Wanted> wanted;
+  wanted.reserve(boxes.size());
+  for (const auto& [volume, box] : boxes) wanted.push_back({volumes[volume].level.get(), box});
+  const LookUps::Found found = scheduler.look_up(client, wanted);
+  std::map<std::uint64_t, Held> slots;
+  for (auto offset = found.offsets.begin(); const auto& [volume, box] : boxes) {
+    box.for_each([&, contents = volume](BrickCoord at) {
+      const Held held{client, contents, at, *offset++};
+      ++seen[held.offset == kNotInSlot ? "look-ups passed over" : "look-ups granted"];
+      if (held.offset != kNotInSlot) check_voxels(held);
+      if (held.offset != kNotInSlot && held.offset != kZeroSlotOffset) slots.emplace(held.offset, held);
+    });
+  }
+
+  EXPECT_EQ(slots.empty(), found.lease == LeaseId::none);
+  for (const auto& [offset, held] : slots) {
+    if (const auto [first, is_new] = leases.emplace(found.lease, held); !is_new)
+      first->second.others.push_back(held);
+  }
+  advance();
+}
+
 void Simulation::release(LeaseId id) {
   const Held held = leases.extract(id).mapped();
   check_voxels(held);
@@ -187,7 +210,9 @@ void Simulation::advance() {
     for (DecodeJob& job : work.decodes) begin_decode(std::move(job));
     more = work.more;
   }
-  EXPECT_EQ(scheduler.counters().leases, leases.size());
+  std::size_t held_slots = 0;
+  for (const auto& [id, held] : leases) held_slots += 1 + held.others.size();
+  EXPECT_EQ(scheduler.counters().leases, held_slots);
   EXPECT_EQ(scheduler.counters().loans, borrowed.size() - static_cast<std::size_t>(std::ranges::count(
                                                               borrowed, LoanId::none, &Borrowed::loan)));
   EXPECT_GT(scheduler.next_deadline().value_or(TimePoint::max()), now) << "nothing outlives its deadline";
@@ -366,8 +391,7 @@ void Simulation::check_answer(const Submitted& batch, const Answer& answer) {
   const bool touches_damage = !(extent & contents.damage).empty();
   if (answer.error) return check_error(batch, answer, touches_damage);
   if (batch.order.opportunistic) {
-    ++seen[fmt::format("{} {}", batch.order.target == Target::lease ? "look-ups" : "promotions",
-                       answer.skipped ? "passed over" : "granted")];
+    ++seen[answer.skipped ? "promotions passed over" : "promotions granted"];
     if (answer.skipped) return;
   }
   // A derived chunk fails as a whole, but a brick at its edge may be known to have only zeros below it.
@@ -403,6 +427,7 @@ void Simulation::check_answer(const Submitted& batch, const Answer& answer) {
 }
 
 void Simulation::check_voxels(const Held& held) const {
+  for (const Held& other : held.others) check_voxels(other);
   const Voxels expected = volumes[held.contents].volume.voxels(plan.brick.extent(held.brick));
   EXPECT_TRUE(same_bytes(std::span(pool_).subspan(held.offset, expected.size()), expected))
       << to_string(held.brick);

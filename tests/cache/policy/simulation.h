@@ -52,6 +52,7 @@ class Simulation {
     std::size_t contents;
     BrickCoord brick;
     std::uint64_t offset;
+    std::vector<Held> others{};  ///< Under the same id.
   };
 
   /// A place in the arena that a client has been told of. It may read there for ever, under the seal.
@@ -78,6 +79,7 @@ class Simulation {
   // Events. Each is followed by `advance`, and by a check of all invariants.
   BatchId submit(ClientId client, std::size_t volume, BatchOrder order);
   void cancel(BatchId id, std::span<const std::uint32_t> indices = {});
+  void look_up(ClientId client, const std::vector<std::pair<std::size_t, BrickBox>>& boxes);
   void release(LeaseId id);
   void give_back(std::size_t index);
   void read_again(std::size_t index);

@@ -100,4 +100,6 @@ class Augment:
         self, random: np.random.Generator, shape: tuple[int, ...], low: float, high: float, otherwise: float
     ) -> NDArray[np.float64]:
         share, luck = random.random((2, *shape))
+        if low == high == otherwise:
+            return np.full(shape, otherwise, float)
         return np.where(luck < self.chance, low + share * (high - low), otherwise)
