@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(brickcache VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "One GPU cache of huge volumes for all processes")
 
 option(BRICKCACHE_CUDA "Build the cuda back end if there is a CUDA toolkit" ON)
+option(BRICKCACHE_GRAPHICS "Build the OpenGL and Vulkan libraries, where their headers are" ON)
 option(BRICKCACHE_WERROR "Treat compiler warnings as errors" OFF)
 option(BRICKCACHE_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(BRICKCACHE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -25,10 +26,13 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
+include(cmake/graphics.cmake)
 include(cmake/targets.cmake)
 
 # What C++ programs may include.
-set(client_headers client/brickcache.h client/device_view.h client/interrupt_check.h client/resample.h client/view.h)
+set(client_headers client/brick_feed.h client/brickcache.h client/device_view.h client/interrupt_check.h
+  client/opengl_view.h client/resample.h client/view.h client/vulkan_view.h)
+set(shading_headers client/shading/layout.h client/shading/lookup.h client/shading/view.glsl)
 set(proto_headers proto/error.h proto/geometry.h proto/request.h proto/value_range.h proto/volume.h)
 
 add_subdirectory(proto)

@@ -101,6 +101,9 @@ class Lease {
   const void* data() const;
   std::size_t bytes() const { return bytes_; }
 
+  /// Of its slot in the daemon's pool.
+  std::uint64_t offset() const { return offset_; }
+
   /// The voxels that `data` holds, ghost layer included. Those beyond the volume are zero.
   const VoxelBox& extent() const { return extent_; }
 
@@ -229,7 +232,7 @@ class Volume {
   friend class Client;
   friend class DeviceArray;
   friend class Resampler;
-  friend class View;
+  friend class Pager;
   friend void read_to_device(const Crops& crops, void* out, std::size_t bytes, CudaStream stream);
   struct State;
 

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "../proto/value_range.h"
 
@@ -39,13 +40,22 @@ BRICKCACHE_INLINE Float3 operator*(Float3 a, float s) {
   return {a.x * s, a.y * s, a.z * s};
 }
 
-// Unlike fminf and fmaxf, these are single instructions on a CPU too. If `a` is NaN, they give `b`.
+// Each is a single instruction. If `a` is NaN, they give `b`.
+#ifdef __CUDA_ARCH__
+BRICKCACHE_INLINE float least(float a, float b) {
+  return fminf(a, b);
+}
+BRICKCACHE_INLINE float greatest(float a, float b) {
+  return fmaxf(a, b);
+}
+#else
 BRICKCACHE_INLINE float least(float a, float b) {
   return a < b ? a : b;
 }
 BRICKCACHE_INLINE float greatest(float a, float b) {
   return a > b ? a : b;
 }
+#endif
 BRICKCACHE_INLINE float clamped(float value, float lo, float hi) {
   return least(greatest(value, lo), hi);
 }
@@ -62,6 +72,9 @@ struct Lattice {
   int last = 0;
 
   BRICKCACHE_INLINE Float3 locate(Float3 position) const { return position * to_array + shift; }
+  BRICKCACHE_INLINE Float3 clamp(Float3 at) const {
+    return {clamped(at.x, lo.x, hi.x), clamped(at.y, lo.y, hi.y), clamped(at.z, lo.z, hi.z)};
+  }
 
   template <class Voxel>
   BRICKCACHE_INLINE Voxel nearest(const Voxel* voxels, Float3 at) const {
@@ -74,7 +87,7 @@ struct Lattice {
 
   template <class Voxel>
   BRICKCACHE_INLINE float trilinear(const Voxel* voxels, Float3 at) const {
-    const Float3 in{clamped(at.x, lo.x, hi.x), clamped(at.y, lo.y, hi.y), clamped(at.z, lo.z, hi.z)};
+    const Float3 in = clamp(at);
     const auto cell = [&](float value) {
       return static_cast<int>(value) < last ? static_cast<int>(value) : last;
     };
@@ -102,14 +115,109 @@ struct Lattice {
   }
 };
 
+namespace shading {
+
+// NOLINTBEGIN(readability-identifier-naming): they are GLSL's names.
+using uint = std::uint32_t;
+using vec3 = Float3;
+
+struct alignas(8) uvec2 {
+  uint x;
+  uint y;
+};
+// NOLINTEND(readability-identifier-naming)
+
+#include "shading/layout.h"
+
+/// Where a view's tables are.
+struct Tables : bc_Settings {
+  BRICKCACHE_INLINE Tables() : bc_Settings() {}
+
+  const bc_Level* levels = nullptr;
+  const bc_Page* pages = nullptr;
+  const float* preview = nullptr;
+  uint* used = nullptr;    ///< A bit for each page.
+  uint* misses = nullptr;  ///< A hash set of keys.
+  const char* pool = nullptr;
+  unsigned long long filtered_atlas = 0;  ///< These two are CUDA's texture objects.
+  unsigned long long stored_atlas = 0;
+};
+
+#define BC_FUNCTION BRICKCACHE_INLINE
+#define BC_PURE static BRICKCACHE_INLINE
+
+struct Lookup {
+  const Tables& bc_view;
+
+  BC_PURE float bc_infinity() { return INFINITY; }
+  BC_PURE uvec2 bc_pair(uint x, uint y) { return {x, y}; }
+  BC_PURE vec3 bc_xyz(float x, float y, float z) { return {x, y, z}; }
+  BC_PURE vec3 bc_all(float value) { return {value, value, value}; }
+  BC_PURE float bc_min(float a, float b) { return least(a, b); }
+  BC_PURE float bc_max(float a, float b) { return greatest(a, b); }
+  BC_PURE vec3 bc_min(vec3 a, vec3 b) { return {least(a.x, b.x), least(a.y, b.y), least(a.z, b.z)}; }
+  BC_PURE vec3 bc_max(vec3 a, vec3 b) { return {greatest(a.x, b.x), greatest(a.y, b.y), greatest(a.z, b.z)}; }
+
+  /// So that a GPU loads 16 bytes at a time.
+  template <class T>
+  BC_PURE T loaded(const T* entry) {
+    return *static_cast<const T*>(__builtin_assume_aligned(entry, 16));
+  }
+  BC_FUNCTION bc_Level bc_level_at(int level) const { return loaded(bc_view.levels + level); }
+  BC_FUNCTION bc_Page bc_page_at(uint place) const { return loaded(bc_view.pages + place); }
+
+  // Both look first: nearly always another ray has been here already.
+
+  BC_FUNCTION void bc_note_use(uint id) const {
+    const uint bit = 1U << id % 32;
+#ifdef __CUDA_ARCH__
+    if ((bc_view.used[id / 32] & bit) == 0) atomicOr(&bc_view.used[id / 32], bit);
+#else
+    const std::atomic_ref<uint> marks(bc_view.used[id / 32]);
+    if ((marks.load(std::memory_order_relaxed) & bit) == 0) marks.fetch_or(bit, std::memory_order_relaxed);
+#endif
+  }
+
+  /// True if that word of the misses has the value now.
+  BC_FUNCTION bool bc_claim(uint word, uint value) const {
+#ifdef __CUDA_ARCH__
+    uint there = bc_view.misses[word];
+    if (there == 0) there = atomicCAS(&bc_view.misses[word], 0, value);
+#else
+    const std::atomic_ref<uint> shared(bc_view.misses[word]);
+    uint there = shared.load(std::memory_order_relaxed);
+    if (there == 0) shared.compare_exchange_strong(there, value, std::memory_order_relaxed);
+#endif
+    return there == 0 || there == value;
+  }
+
+#include "shading/lookup.h"
+};
+
+#undef BC_FUNCTION
+#undef BC_PURE
+
+/// An atlas has integers as unsigned ones, with the sign bit flipped.
+template <class Voxel>
+struct Texels {
+  static constexpr bool kFilterable = sizeof(Voxel) <= 2 || std::is_same_v<Voxel, float>;
+  using Stored = std::conditional_t<sizeof(Voxel) == 1, std::uint8_t,
+                                    std::conditional_t<sizeof(Voxel) == 2, std::uint16_t, float>>;
+  static constexpr float kScale = sizeof(Voxel) == 1 ? 255 : sizeof(Voxel) == 2 ? 65535 : 1;
+  static constexpr int kBias =
+      sizeof(Voxel) <= 2 && std::is_signed_v<Voxel> ? (sizeof(Voxel) == 1 ? 128 : 32768) : 0;
+};
+
+}  // namespace shading
+
 /// The best that the view has for one brick's space. Find it once, and sample it until the ray leaves.
 template <class Voxel>
 class ViewBrick {
  public:
-  static constexpr int kPreview = -1;
+  static constexpr int kPreview = shading::bc_preview;
 
   /// There is nothing to sample: no value here is visible, or nothing has arrived yet.
-  BRICKCACHE_INLINE bool empty() const { return voxels_ == nullptr; }
+  BRICKCACHE_INLINE bool empty() const { return source_ == From::none; }
 
   /// The level that samples come from: the wanted one, a coarser one, or `kPreview`.
   BRICKCACHE_INLINE int level() const { return level_; }
@@ -117,133 +225,122 @@ class ViewBrick {
   /// No sample lies outside it. Nor does any voxel of level 0 in this space, if `ranges_cover_level_0`.
   BRICKCACHE_INLINE ValueRange range() const { return range_; }
 
-  /// The t at which `origin + t * direction` leaves this space.
+  /// The t at which `origin + t * direction` leaves this space. An empty one may span many bricks.
   BRICKCACHE_INLINE float exit(Float3 origin, Float3 direction) const {
-    const auto along = [](float from, float step, float lo, float hi) {
-      return step == 0 ? INFINITY : ((step > 0 ? hi : lo) - from) / step;
-    };
-    return least(
-        least(along(origin.x, direction.x, lo_.x, hi_.x), along(origin.y, direction.y, lo_.y, hi_.y)),
-        along(origin.z, direction.z, lo_.z, hi_.z));
+    return shading::Lookup::bc_exit_of(near_, far_, origin, direction);
   }
 
   // These require `!empty()` and a position in this space. For a wider tap, find its own brick.
 
   BRICKCACHE_INLINE float nearest(Float3 position) const {
-    const Float3 at = lattice_.locate(position);
-    return level_ == kPreview ? lattice_.nearest(preview(), at)
-                              : static_cast<float>(lattice_.nearest(voxels(), at));
+    return source_ == From::preview ? lattice_.nearest(preview(), lattice_.locate(position))
+                                    : static_cast<float>(voxel(position));
   }
 
   /// The nearest voxel as it is stored. Not for the preview.
   BRICKCACHE_INLINE Voxel voxel(Float3 position) const {
-    return lattice_.nearest(voxels(), lattice_.locate(position));
+    const Float3 at = lattice_.locate(position);
+#ifdef __CUDA_ARCH__
+    if (in_atlas()) {
+      const Float3 in = lattice_.clamp(at);
+      return static_cast<Voxel>(tex3D<typename Texels::Stored>(stored_, in.x, in.y, in.z) - Texels::kBias);
+    }
+#endif
+    return lattice_.nearest(voxels(), at);
   }
 
   BRICKCACHE_INLINE float trilinear(Float3 position) const {
     const Float3 at = lattice_.locate(position);
-    return level_ == kPreview ? lattice_.trilinear(preview(), at) : lattice_.trilinear(voxels(), at);
+    if (in_atlas()) return filtered(lattice_.clamp(at)) * Texels::kScale - Texels::kBias;
+    return source_ == From::preview ? lattice_.trilinear(preview(), at) : lattice_.trilinear(voxels(), at);
   }
 
   /// For each voxel of level 0.
   BRICKCACHE_INLINE Float3 gradient(Float3 position) const {
     const Float3 at = lattice_.locate(position);
-    return level_ == kPreview ? lattice_.gradient(preview(), at) : lattice_.gradient(voxels(), at);
+    if (in_atlas()) {
+      const Float3 half{0.5F, 0.5F, 0.5F};
+      const Float3 in = lattice_.clamp(at);
+      const Float3 after = lattice_.clamp(at + half);
+      const Float3 before = lattice_.clamp(at - half);
+      return Float3{filtered({after.x, in.y, in.z}) - filtered({before.x, in.y, in.z}),
+                    filtered({in.x, after.y, in.z}) - filtered({in.x, before.y, in.z}),
+                    filtered({in.x, in.y, after.z}) - filtered({in.x, in.y, before.z})} *
+             lattice_.to_array * Texels::kScale;
+    }
+    return source_ == From::preview ? lattice_.gradient(preview(), at) : lattice_.gradient(voxels(), at);
   }
 
  private:
   friend struct DeviceView;
+  using Texels = shading::Texels<Voxel>;
+  enum class From : int { none, preview, slot, atlas };
 
   BRICKCACHE_INLINE const Voxel* voxels() const { return static_cast<const Voxel*>(voxels_); }
   BRICKCACHE_INLINE const float* preview() const { return static_cast<const float*>(voxels_); }
 
+#ifdef __CUDA_ARCH__
+  BRICKCACHE_INLINE bool in_atlas() const { return Texels::kFilterable && source_ == From::atlas; }
+  BRICKCACHE_INLINE float filtered(Float3 at) const { return tex3D<float>(filtered_, at.x, at.y, at.z); }
+#else
+  BRICKCACHE_INLINE static bool in_atlas() { return false; }
+  BRICKCACHE_INLINE static float filtered(Float3 /*at*/) { return 0; }
+#endif
+
+  From source_ = From::none;
   const void* voxels_ = nullptr;
+  unsigned long long filtered_ = 0;
+  unsigned long long stored_ = 0;
   Lattice<int> lattice_;
   int level_ = kPreview;
   ValueRange range_{-INFINITY, INFINITY};
-  Float3 lo_{-INFINITY, -INFINITY, -INFINITY};
-  Float3 hi_{INFINITY, INFINITY, INFINITY};
+  Float3 near_{-INFINITY, -INFINITY, -INFINITY};
+  Float3 far_{INFINITY, INFINITY, INFINITY};
 };
 
 /// What `View::begin_frame` returns. Pass it to kernels by value; it is good until `end_frame`.
-struct DeviceView {
-  struct Level {
-    Float3 scale;
-    Float3 offset;
-    Float3 shape;
-    float voxel_size;  ///< In world units.
-  };
-
-  struct alignas(16) Page {
-    std::uint64_t key;   ///< 0 where the table has no page.
-    const void* voxels;  ///< Null for a brick that has no visible value.
-    ValueRange range;
-    std::uint32_t id;  ///< Its place in `used`.
-  };
-
-  static constexpr int kKeyBits = 19;
-  static constexpr std::uint64_t kFallbackBit = std::uint64_t{1}
-                                                << 63;  ///< In a miss above the wanted level.
-  static constexpr std::uint32_t kMissPlaces = 1 << 14;
-
-  static BRICKCACHE_INLINE std::uint64_t key_of(int level, std::uint64_t z, std::uint64_t y,
-                                                std::uint64_t x) {
-    return ((static_cast<std::uint64_t>(level + 1) << kKeyBits | z) << kKeyBits | y) << kKeyBits | x;
-  }
-  static BRICKCACHE_INLINE std::uint32_t hash_of(std::uint64_t key) {
-    return static_cast<std::uint32_t>((key ^ key >> 29) * 0xbf58476d1ce4e5b9 >> 40);
-  }
+/// shading/layout.h has its `shape`, `spacing` and other settings.
+struct DeviceView : shading::Tables {
+  using Level = shading::bc_Level;
 
   /// The footprint from which `level_for` gives this level, or a coarser one. Infinite past the last.
   BRICKCACHE_INLINE float footprint_of(int level) const {
-    return level == 0 ? 0 : level < level_count ? levels[level].voxel_size / coarsening : INFINITY;
+    return shading::Lookup{*this}.bc_footprint_of(level);
   }
 
   /// The coarsest level whose voxels are no larger than a pixel of this width, in world units. It is
-  /// coarser still while the view wants more than its quota.
+  /// coarser still while the view wants more than it has room for.
   BRICKCACHE_INLINE int level_for(float footprint) const {
-    int level = 0;
-    while (level + 1 < level_count && footprint_of(level + 1) <= footprint) ++level;
-    return level;
+    return shading::Lookup{*this}.bc_level_for(footprint);
   }
 
   /// Falls back to the finest resident level, and then to the preview. Records the use and the misses.
   /// `Voxel` must be the volume's type.
   template <class Voxel>
   BRICKCACHE_INLINE ViewBrick<Voxel> find(Float3 position, int level) const {
-    ViewBrick<Voxel> found;
-    const Page* page = nullptr;
-    Float3 brick;
-    int at = level;
-    for (; at < level_count; ++at) {
-      brick = brick_at(position, levels[at]);
-      narrow(found.lo_, found.hi_, brick, levels[at]);
-      page = look_up(key_at(at, brick));
-      // A page may have been skipped under an earlier range.
-      if (page != nullptr && page->voxels == nullptr && !is_invisible(page->range)) page = nullptr;
-      if (page != nullptr) break;
-    }
-    bool invisible = false;
-    if (page != nullptr) {
-      record_use(page->id);
-      found.level_ = at;
-      found.range_ = page->range;
-      invisible = is_invisible(page->range);
-      found.voxels_ = invisible ? nullptr : page->voxels;
-      found.lattice_ = lattice_of(brick, levels[at]);
-    } else {
-      found.voxels_ = preview;
-      found.lattice_ = preview_lattice;
-    }
-    // A coarse range covers level 0 with its ghost layers, but not the wider ones of the levels between.
-    if (invisible && level == 0 && (at == 0 || ranges_cover_level_0)) {
-      found.level_ = 0;
-      return found;
-    }
-    for (int missed = level; missed < at; ++missed) {
-      record_miss(key_at(missed, brick_at(position, levels[missed])) | (missed > level ? kFallbackBit : 0));
-    }
-    return found;
+    using From = ViewBrick<Voxel>::From;
+    const shading::bc_Found found = shading::Lookup{*this}.bc_look_up(position, level);
+    const bool is_preview = found.level == shading::bc_preview;
+    ViewBrick<Voxel> brick;
+    brick.source_ = found.place == shading::bc_no_voxels ? From::none
+                    : is_preview                         ? From::preview
+                    : in_atlas != 0                      ? From::atlas
+                                                         : From::slot;
+    brick.voxels_ = preview;
+    if (brick.source_ == From::slot) brick.voxels_ = pool + std::uint64_t{found.place} * 256;
+    brick.filtered_ = filtered_atlas;
+    brick.stored_ = stored_atlas;
+    const int side = is_preview ? shading::bc_preview_side : brick_size + 2 * ghost;
+    // A texture has its values in the middle of its texels.
+    const Float3 lift = shading::Lookup::bc_all(brick.source_ == From::atlas ? 0.5F : 0);
+    brick.lattice_ = {
+        found.to_array, found.shift + lift, found.first + lift, found.last + lift, side, side * side,
+        side - 2};
+    brick.level_ = found.level;
+    brick.range_ = {found.lo, found.hi};
+    brick.near_ = found.near;
+    brick.far_ = found.far;
+    return brick;
   }
 
   /// One trilinear sample anywhere, or `otherwise` where the brick is `empty`.
@@ -251,107 +348,6 @@ struct DeviceView {
   BRICKCACHE_INLINE float sample(Float3 position, int level, float otherwise) const {
     const ViewBrick<Voxel> brick = find<Voxel>(position, level);
     return brick.empty() ? otherwise : brick.trilinear(position);
-  }
-
-  const Level* levels = nullptr;
-  int level_count = 0;
-  Float3 shape;    ///< Of level 0.
-  Float3 spacing;  ///< World units in a voxel of level 0; 1 if the file does not say.
-  float coarsening = 1;
-  bool skipping = false;
-  bool ranges_cover_level_0 = true;  ///< Not in a pyramid that the file stores.
-  ValueRange visible;
-  int brick_size = 0;
-  int ghost = 0;
-
-  const Page* pages = nullptr;  ///< An open hash table, at most half full.
-  std::uint32_t page_mask = 0;
-  std::uint8_t* used = nullptr;
-  std::uint64_t* misses = nullptr;  ///< A hash set of keys.
-  const float* preview = nullptr;
-  Lattice<int> preview_lattice;
-
- private:
-  BRICKCACHE_INLINE bool is_invisible(ValueRange range) const {
-    return skipping && !(greatest(range.lo, visible.lo) <= least(range.hi, visible.hi));
-  }
-
-  BRICKCACHE_INLINE Float3 brick_at(Float3 position, const Level& level) const {
-    const auto along = [&](float at, float scale, float offset, float length) {
-      const int index = static_cast<int>(clamped((at - offset) / scale, 0, length - 1)) / brick_size;
-      return static_cast<float>(index);
-    };
-    return {along(position.x, level.scale.x, level.offset.x, level.shape.x),
-            along(position.y, level.scale.y, level.offset.y, level.shape.y),
-            along(position.z, level.scale.z, level.offset.z, level.shape.z)};
-  }
-
-  static BRICKCACHE_INLINE std::uint64_t key_at(int level, Float3 brick) {
-    return key_of(level, static_cast<std::uint32_t>(brick.z), static_cast<std::uint32_t>(brick.y),
-                  static_cast<std::uint32_t>(brick.x));
-  }
-
-  /// To the brick's space. The outermost bricks reach out for ever, as positions are clamped.
-  BRICKCACHE_INLINE void narrow(Float3& lo, Float3& hi, Float3 brick, const Level& level) const {
-    const auto size = static_cast<float>(brick_size);
-    const auto along = [&](float& from, float& to, float index, float scale, float offset, float length) {
-      if (index > 0) from = greatest(from, index * size * scale + offset);
-      if ((index + 1) * size < length) to = least(to, (index + 1) * size * scale + offset);
-    };
-    along(lo.x, hi.x, brick.x, level.scale.x, level.offset.x, level.shape.x);
-    along(lo.y, hi.y, brick.y, level.scale.y, level.offset.y, level.shape.y);
-    along(lo.z, hi.z, brick.z, level.scale.z, level.offset.z, level.shape.z);
-  }
-
-  BRICKCACHE_INLINE Lattice<int> lattice_of(Float3 brick, const Level& level) const {
-    const int edge = brick_size + 2 * ghost;
-    const auto all = [](float value) { return Float3{value, value, value}; };
-    const Float3 first = brick * static_cast<float>(brick_size) - all(static_cast<float>(ghost));
-    const Float3 last = level.shape - all(1) - first;
-    const auto far = static_cast<float>(edge - 1);
-    const Float3 to_array{1 / level.scale.x, 1 / level.scale.y, 1 / level.scale.z};
-    return {to_array,
-            all(-0.5F) - first - level.offset * to_array,
-            {greatest(-first.x, 0), greatest(-first.y, 0), greatest(-first.z, 0)},
-            {least(last.x, far), least(last.y, far), least(last.z, far)},
-            edge,
-            edge * edge,
-            edge - 2};
-  }
-
-  BRICKCACHE_INLINE const Page* look_up(std::uint64_t key) const {
-    for (std::uint32_t place = hash_of(key);; ++place) {
-      const Page* page = &pages[place & page_mask];
-      if (page->key == key) return page;
-      if (page->key == 0) return nullptr;
-    }
-  }
-
-  // Both look first: nearly always another ray has been here already.
-
-  BRICKCACHE_INLINE void record_use(std::uint32_t id) const {
-#ifdef __CUDA_ARCH__
-    if (used[id] == 0) used[id] = 1;
-#else
-    const std::atomic_ref<std::uint8_t> mark(used[id]);
-    if (mark.load(std::memory_order_relaxed) == 0) mark.store(1, std::memory_order_relaxed);
-#endif
-  }
-
-  /// A miss that finds no place is met again in a later frame.
-  BRICKCACHE_INLINE void record_miss(std::uint64_t key) const {
-    for (std::uint32_t probe = 0; probe < 8; ++probe) {
-      std::uint64_t* place = &misses[(hash_of(key) + probe) % kMissPlaces];
-#ifdef __CUDA_ARCH__
-      std::uint64_t there = *place;
-      if (there == 0) there = atomicCAS(reinterpret_cast<unsigned long long*>(place), 0, key);
-#else
-      const std::atomic_ref<std::uint64_t> shared(*place);
-      std::uint64_t there = shared.load(std::memory_order_relaxed);
-      if (there == 0) shared.compare_exchange_strong(there, key, std::memory_order_relaxed);
-#endif
-      if (there == 0 || there == key) return;
-    }
   }
 };
 

@@ -8,6 +8,10 @@ find_package(brickcache 0.1 REQUIRED)
 add_executable(sum_region sum_region.c)
 target_link_libraries(sum_region PRIVATE brickcache::c)
 
+include(graphics.cmake)
+get_target_property(headers brickcache::client INTERFACE_INCLUDE_DIRECTORIES)
+add_graphics_examples(${headers})
+
 find_package(CUDAToolkit QUIET)
 if(CUDAToolkit_FOUND)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})

@@ -49,10 +49,23 @@ add_tests(daemon_tests
 target_link_libraries(daemon_tests PRIVATE brickcache::c brickcache_server PkgConfig::deflate PkgConfig::formats)
 
 add_tests(render_tests
-  client/view_test.cpp
+  client/brick_feed_test.cpp client/view_test.cpp
   server/levels_test.cpp
   tools/look_test.cpp tools/picture_test.cpp tools/reference_marcher.cpp tools/render_command_test.cpp)
-target_link_libraries(render_tests PRIVATE brickcache_drawing)
+target_link_libraries(render_tests PRIVATE brickcache::c brickcache_drawing)
+
+if(WITH_GRAPHICS_TOOLS)
+  add_library(reference_marcher OBJECT tools/reference_marcher.cpp)
+  target_link_libraries(reference_marcher PRIVATE test_support)
+  add_tests(graphics_tests graphics/graphics_test.cpp)
+  add_executable(orbiting_client graphics/orbiting_client.cpp)
+  foreach(program graphics_tests orbiting_client)
+    target_link_libraries(${program} PRIVATE brickcache_shader_canvases reference_marcher test_support)
+  endforeach()
+  add_dependencies(graphics_tests orbiting_client)
+  include(../examples/graphics.cmake)
+  add_graphics_examples(${PROJECT_BINARY_DIR}/public)
+endif()
 
 add_tests(fault_tests
   faults/cache_folder_test.cpp faults/clients_test.cpp faults/gpu_faults_test.cpp faults/limits_test.cpp

@@ -25,8 +25,12 @@ file(GLOB carried ${scripts}/*.py)
 set_source_files_properties(bench/scripts.cpp PROPERTIES
   OBJECT_DEPENDS "${carried}" COMPILE_DEFINITIONS BRICKCACHE_BENCH_FOLDER="${scripts}")
 
+if(WITH_GRAPHICS_TOOLS)
+  add_subdirectory(graphics)
+endif()
+
 if(WITH_CUDA)
-  target_sources(brickcache PRIVATE bench/cuda_baseline.cpp bench/latency_bench.cpp)
+  target_sources(brickcache PRIVATE bench/cuda_baseline.cpp bench/flight_bench.cpp bench/latency_bench.cpp)
   embed_kernels(brickcache bench/plain_kernels.cu bench/render_bench.cpp BRICKCACHE_PLAIN_FATBIN)
   embed_kernels(brickcache_drawing render/march_kernels.cu render/cuda_canvas.cpp BRICKCACHE_MARCH_FATBIN)
 else()

@@ -16,7 +16,7 @@
 #define BRICKCACHE_API_MINOR 1
 
 /* Changes with the layout of brickcache::DeviceView, which kernels are compiled against. */
-#define BRICKCACHE_FRAME_LAYOUT 1
+#define BRICKCACHE_FRAME_LAYOUT 2
 
 #ifdef __cplusplus
 extern "C" {
@@ -186,6 +186,10 @@ typedef struct brickcache_view_status {
 /* Pass BRICKCACHE_FRAME_LAYOUT. It fails if the library has another. */
 brickcache_status brickcache_create_view(const brickcache_volume* volume, int frame_layout,
                                          brickcache_view** view);
+/* The same, with its bricks in a filtered texture of at most so many bytes, as brickcache::ViewOptions says.
+ */
+brickcache_status brickcache_create_atlas_view(const brickcache_volume* volume, int frame_layout,
+                                               uint64_t atlas_bytes, brickcache_view** view);
 void brickcache_destroy_view(brickcache_view* view);
 
 /* Bricks with no value from range[0] to range[1] are skipped. With null, none is. */
@@ -208,6 +212,44 @@ brickcache_status brickcache_prefetch(brickcache_view* view, int level, const in
  * Positions count voxels of level 0, whose centres are at i + 0.5. NaN on a GPU, or for a level that is not
  * there. */
 float brickcache_sample(const brickcache_frame* frame, const float position[3], int level, float if_empty);
+
+/* For an engine with an atlas of its own: a view that only tells which bricks come and go */
+
+typedef enum brickcache_brick_kind {
+  BRICKCACHE_BRICK_VOXELS,
+  BRICKCACHE_BRICK_ZERO, /* This and the next take no cell. */
+  BRICKCACHE_BRICK_INVISIBLE
+} brickcache_brick_kind;
+
+typedef struct brickcache_fed_brick {
+  int64_t at[3]; /* Counted in bricks. */
+  int level;
+  brickcache_brick_kind kind;
+  uint32_t cell; /* No other brick's until this one goes. */
+  float range[2];
+} brickcache_fed_brick;
+
+/* First forget those that went: their cells may be among those that came. */
+typedef struct brickcache_changes {
+  const brickcache_fed_brick* went;
+  size_t went_count;
+  const brickcache_fed_brick* came;
+  size_t came_count;
+} brickcache_changes;
+
+/* The engine has room for `cells` bricks. All calls on a view take it, but brickcache_begin_frame. */
+brickcache_status brickcache_create_feed(const brickcache_volume* volume, size_t cells,
+                                         brickcache_view** view);
+
+/* `wanted` has a level, z, y and x for each brick that this frame would draw. The lists are good until
+ * brickcache_end_frame, and the slots go back once the work in its stream has finished. */
+brickcache_status brickcache_begin_fed_frame(brickcache_view* view, const int64_t* wanted, size_t count,
+                                             brickcache_changes* changes);
+
+/* The voxels of changes.came[index], as a brickcache_brick has them: in their slot, or copied to host memory.
+ */
+brickcache_status brickcache_get_fed_voxels(brickcache_view* view, size_t index, const void** voxels);
+brickcache_status brickcache_copy_fed_voxels(brickcache_view* view, size_t index, void* out, size_t bytes);
 
 #ifdef __cplusplus
 }

@@ -69,6 +69,7 @@ class DaemonLink {
 
   /// Mapped at its first use, so that a client that reads no voxels needs no CUDA.
   const PoolView& pool();
+  const Descriptor& pool_descriptor() const { return passed_.at(0); }
 
   HostArena& arena();
   Promoter& promoter() { return *promoter_; }

@@ -2,16 +2,21 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
+#include "proto/byte_size.h"
 #include "proto/error.h"
 
 namespace brickcache {
 namespace {
 
-using Page = DeviceView::Page;
+constexpr VoxelBox kPreviewCells{{}, VoxelCoord::all(shading::bc_preview_side)};
 
-constexpr std::size_t kMissBytes = DeviceView::kMissPlaces * sizeof(std::uint64_t);
-constexpr std::size_t kPreviewSide = 65;
+static_assert(sizeof(shading::bc_Settings) + 2 * sizeof(std::uint64_t) == PageTable::kLevelsOffset);
+static_assert(PageTable::kLevelsOffset + shading::bc_most_levels * sizeof(shading::bc_Level) ==
+              PageTable::kPreviewOffset);
+static_assert(PageTable::kPreviewOffset + kPreviewCells.count() * sizeof(float) <= PageTable::kPagesOffset);
+static_assert(sizeof(Page) == 32 && PageTable::kPagesOffset % 16 == 0);
 
 template <class Numbers>
 Float3 float3_of(const Numbers& zyx) {
@@ -33,112 +38,139 @@ float voxel_size_of(const LevelInfo& level, const std::array<double, kAxes>& spa
 
 }  // namespace
 
-PageTable::PageTable(const PoolView& pool, const VolumeInfo& volume, BrickFormat brick, std::size_t max_pages)
-    : pool_(pool),
-      max_pages_(max_pages),
-      levels_(mirror(volume.levels.size() * sizeof(DeviceView::Level))),
-      preview_(mirror(kPreviewSide * kPreviewSide * kPreviewSide * sizeof(float))),
-      pages_(pool.allocate(places_for(max_pages) * sizeof(Page))),
-      record_(pool.allocate(record_bytes())) {
-  for (Turn& turn : ring_) {
-    turn.pages = pool.allocate_staging(places_for(max_pages) * sizeof(Page));
-    turn.record = pool.allocate_staging(record_bytes());
-  }
-  const std::array spacing = volume.voxel_shape();
-  std::ranges::transform(volume.levels, reinterpret_cast<DeviceView::Level*>(levels_.staging.get()),
-                         [&](const LevelInfo& level) {
-                           return DeviceView::Level{float3_of(level.scale), float3_of(level.offset),
-                                                    float3_of(level.shape), voxel_size_of(level, spacing)};
-                         });
-  view_.levels = reinterpret_cast<const DeviceView::Level*>(levels_.device.get());
-  view_.level_count = static_cast<int>(volume.levels.size());
-  view_.shape = float3_of(volume.levels[0].shape);
-  view_.spacing = float3_of(spacing);
-  view_.ranges_cover_level_0 = volume.levels.size() == 1 || volume.levels[1].derived;
-  view_.brick_size = brick.size;
-  view_.ghost = brick.ghost;
-  view_.pages = reinterpret_cast<const Page*>(pages_.get());
-  view_.misses = reinterpret_cast<std::uint64_t*>(record_.get());
-  view_.used = reinterpret_cast<std::uint8_t*>(record_.get() + kMissBytes);
+PageTable::PageTable(const Volume& volume, const Shelf& shelf)
+    : Pager(volume, shelf), has_cells_(shelf.cells > 0) {
+  const VolumeInfo& info = volume.info();
+  const BrickFormat brick = link_.daemon().brick;
+  settings_.shape = float3_of(info.levels[0].shape);
+  settings_.level_count = static_cast<int>(info.levels.size());
+  settings_.spacing = float3_of(info.voxel_shape());
+  settings_.ranges_cover_level_0 = info.levels.size() == 1 || info.levels[1].derived ? 1 : 0;
+  settings_.brick_size = brick.size;
+  settings_.ghost = brick.ghost;
+  settings_.voxel_type = static_cast<int>(info.type);
+  settings_.per_brick = 1 / static_cast<float>(brick.size);
+  ask_for_preview(preview_.emplace(link_));
 }
 
-std::size_t PageTable::record_bytes() const {
-  return kMissBytes + max_pages_;
+std::size_t PageTable::table_bytes() const {
+  return kPagesOffset + places_for(bricks_.max_pages()) * sizeof(Page);
 }
 
-bool PageTable::begin_frame(CUstream_st* stream) {
-  if (last_frame_) last_frame_->precede(stream);
-  if (!std::exchange(started_, true)) {
-    pool_.copy(levels_.device.get(), levels_.staging.get(),
-               static_cast<std::size_t>(view_.level_count) * sizeof(DeviceView::Level), stream);
-    pool_.clear(pages_.get(), sizeof(Page), stream);
-    pool_.clear(record_.get(), record_bytes(), stream);
+std::size_t PageTable::most_uploads_of(const Volume& volume) {
+  return 32 * kMiB / (link_of(volume).daemon().brick.voxels() * width_of(volume.info().type)) + 1;
+}
+
+void PageTable::begin_frame() {
+  open_frame();
+  const std::optional<ValueRange>& visible = bricks_.visible();
+  settings_.coarsening = bricks_.coarsening();
+  settings_.skipping = visible ? 1 : 0;
+  settings_.visible_lo = visible.value_or(ValueRange::all()).lo;
+  settings_.visible_hi = visible.value_or(ValueRange::all()).hi;
+  has_turn_ = busy_ < kTurns;
+  if (!has_turn_) return;
+  std::vector<Placed> arrivals;
+  std::optional<WorkingSet::Update> update = bricks_.take_update(frame_);
+  if (frame_ == 1) {
+    write_levels();
+    clear_record();
+    // The pool starts with a slot of zeros, and so do the cells.
+    if (has_cells_) arrivals.emplace_back();
+    if (!update) update.emplace();
   }
-  has_turn_ = busy_ < kRing;
-  return has_turn_;
+  write_preview();
+  if (!update) return;
+  std::vector<Lease>& leases = turns_[turn()].leases = std::move(update->leases);
+  for (const WorkingSet::Change& page : update->came) {
+    if (page.cell != 0) arrivals.push_back({page.slot_offset, page.place});
+  }
+  if (!arrivals.empty()) fill(turn(), arrivals);
+  write_pages(update->pages);
+  give_back(leases);
+  std::erase_if(leases, std::logical_not());
+}
+
+void PageTable::write_levels() {
+  const VolumeInfo& info = volume_.info();
+  std::vector<shading::bc_Level> levels;
+  for (const LevelInfo& level : info.levels) {
+    const Float3 scale = float3_of(level.scale);
+    levels.push_back({scale,
+                      voxel_size_of(level, info.voxel_shape()),
+                      float3_of(level.offset),
+                      0,
+                      float3_of(level.shape),
+                      0,
+                      {1 / scale.x, 1 / scale.y, 1 / scale.z},
+                      0});
+  }
+  write(turn(), kLevelsOffset, std::as_bytes(std::span(levels)));
 }
 
 // Built afresh, and only as large as it need be: that is quick, and leaves no tombstones.
-void PageTable::update(std::span<const Page> pages, CUstream_st* stream) {
-  std::byte* staging = ring_[(first_busy_ + busy_) % kRing].pages.get();
-  const std::span table(reinterpret_cast<Page*>(staging), places_for(pages.size()));
-  std::ranges::fill(table, Page{});
-  view_.page_mask = static_cast<std::uint32_t>(table.size() - 1);
+void PageTable::write_pages(std::span<const Page> pages) {
+  std::vector<Page> table(places_for(pages.size()));
+  settings_.page_mask = static_cast<std::uint32_t>(table.size() - 1);
   for (const Page& page : pages) {
-    std::uint32_t place = DeviceView::hash_of(page.key);
-    while (table[place & view_.page_mask].key != 0) ++place;
-    table[place & view_.page_mask] = page;
+    std::uint32_t place = shading::Lookup::bc_hash(page.key);
+    while (table[place & settings_.page_mask].key.y != 0) ++place;
+    table[place & settings_.page_mask] = page;
   }
-  pool_.copy(pages_.get(), staging, table.size_bytes(), stream);
+  write(turn(), kPagesOffset, std::as_bytes(std::span(table)));
 }
 
-void PageTable::install(const Preview& preview, CUstream_st* stream) {
-  // With one more cell along each axis, for interpolation to give no weight to.
+void PageTable::write_preview() {
+  if (!preview_) return;
+  Preview preview;
+  try {
+    const auto reply = preview_->next({});
+    if (!reply) return;
+    preview = from_wire(DaemonLink::reply_in<wire::PreviewT>(*reply));
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the bricks will meet the same error, and tell.
+  }
+  preview_.reset();
+  // It has one more cell along each axis, for interpolation to give no weight to.
   const VoxelBox cells{{}, preview.shape};
-  const VoxelBox padded{{}, preview.shape + VoxelCoord::all(1)};
-  if (static_cast<std::size_t>(padded.count()) > kPreviewSide * kPreviewSide * kPreviewSide ||
-      std::ssize(preview.values) != cells.count()) {
-    throw Error(ErrorCode::protocol, "the daemon sent a preview of an impossible size");
-  }
-  auto* values = reinterpret_cast<float*>(preview_.staging.get());
-  padded.for_each([&](VoxelCoord at) {
-    values[padded.index_of(at)] = cells.contains(at) ? preview.values[cells.index_of(at)] : 0;
-  });
-  pool_.copy(preview_.device.get(), preview_.staging.get(),
-             static_cast<std::size_t>(padded.count()) * sizeof(float), stream);
-  const Float3 shape = float3_of(preview.shape);
-  view_.preview = reinterpret_cast<const float*>(preview_.device.get());
-  view_.preview_lattice = {{shape.x / view_.shape.x, shape.y / view_.shape.y, shape.z / view_.shape.z},
-                           {-0.5F, -0.5F, -0.5F},
-                           {},
-                           shape - Float3{1, 1, 1},
-                           static_cast<int>(padded.hi.x),
-                           static_cast<int>(padded.hi.x * padded.hi.y),
-                           static_cast<int>(kPreviewSide)};
-}
-
-void PageTable::end_frame(std::uint64_t frame, float coarsening, CUstream_st* stream) {
-  if (!has_turn_) {
-    last_frame_ = pool_.fence(stream);
+  if (cells.empty() || !kPreviewCells.contains(preview.shape) || std::ssize(preview.values) != cells.count())
     return;
-  }
-  Turn& turn = ring_[(first_busy_ + busy_++) % kRing];
-  pool_.copy(turn.record.get(), record_.get(), record_bytes(), stream);
-  pool_.clear(record_.get(), record_bytes(), stream);
-  turn.done = last_frame_ = pool_.fence(stream);
-  turn.frame = frame;
-  turn.coarsening = coarsening;
+  std::vector<float> values(static_cast<std::size_t>(kPreviewCells.count()));
+  cells.for_each(
+      [&](VoxelCoord at) { values[kPreviewCells.index_of(at)] = preview.values[cells.index_of(at)]; });
+  write(turn(), kPreviewOffset, std::as_bytes(std::span(values)));
+  const Float3 shape = float3_of(preview.shape);
+  settings_.has_preview = 1;
+  settings_.preview_scale = {shape.x / settings_.shape.x, shape.y / settings_.shape.y,
+                             shape.z / settings_.shape.z};
+  settings_.preview_last = shape - Float3{1, 1, 1};
 }
 
-std::optional<PageTable::Feedback> PageTable::take_feedback() {
-  const Turn& turn = ring_[first_busy_];
-  if (busy_ == 0 || (turn.done && !turn.done->passed())) return std::nullopt;
-  first_busy_ = (first_busy_ + 1) % kRing;
+void PageTable::end_frame() {
+  close_frame();
+  if (!has_turn_) return;
+  save_record(turn());
+  turns_[turn()].frame = frame_;
+  turns_[turn()].coarsening = settings_.coarsening;
+  ++busy_;
+}
+
+std::size_t PageTable::returning() const {
+  return std::transform_reduce(turns_.begin(), turns_.end(), std::size_t{0}, std::plus(),
+                               [](const Turn& each) { return each.leases.size(); });
+}
+
+std::optional<Feedback> PageTable::take_feedback() {
+  const std::byte* const record = busy_ == 0 ? nullptr : saved_record(first_busy_);
+  if (record == nullptr) return std::nullopt;
+  Turn& done = turns_[std::exchange(first_busy_, (first_busy_ + 1) % kTurns)];
   --busy_;
-  return Feedback{turn.frame,
-                  turn.coarsening,
-                  {reinterpret_cast<const std::uint8_t*>(turn.record.get() + kMissBytes), max_pages_},
-                  {reinterpret_cast<const std::uint64_t*>(turn.record.get()), DeviceView::kMissPlaces}};
+  release_all(done.leases);
+  done.leases.clear();
+  return Feedback{done.frame,
+                  done.coarsening,
+                  {reinterpret_cast<const std::uint32_t*>(record + kUsedOffset),
+                   (kRecordBytes - kUsedOffset) / sizeof(std::uint32_t)},
+                  {reinterpret_cast<const PageKey*>(record), shading::bc_miss_places}};
 }
 
 }  // namespace brickcache

@@ -1,80 +1,79 @@
-// A view's memory on the GPU: the table that kernels read, and the record that they write.
+// A view's memory on the GPU: the table that frames read, and the record that they write. Each API has a
+// class that derives from this one, and moves the bytes.
 //
-// All of it changes in stream order, between frames, so no frame sees half an update. Copies go through a
-// ring of pinned buffers; when the GPU is so far behind that none is free, a frame keeps the old table
-// and leaves its record to the next, rather than wait.
+// All of it changes in the order of the frames, between them, so no frame sees half an update. Copies go
+// through a ring of buffers, a turn for each frame. When the GPU is so far behind that no turn is free, a
+// frame keeps the old table and leaves its record to the next, rather than wait.
 #pragma once
 
 #include <array>
-#include <optional>
-#include <span>
-#include <vector>
 
-#include "client/device_view.h"
-#include "client/pool/pool_view.h"
-#include "proto/volume.h"
-#include "util/handle.h"
+#include "client/paging/pager.h"
 
 namespace brickcache {
 
-class PageTable {
+class PageTable : public Pager {
  public:
-  struct Feedback {
-    std::uint64_t frame = 0;
-    float coarsening = 1;
-    std::span<const std::uint8_t> used;     ///< By page id.
-    std::span<const std::uint64_t> misses;  ///< Keys, and zeros.
-  };
+  static constexpr std::size_t kTurns = 4;
 
-  PageTable(const PoolView& pool, const VolumeInfo& volume, BrickFormat brick, std::size_t max_pages);
-  PageTable(const PageTable&) = delete;
-  PageTable& operator=(const PageTable&) = delete;
-  ~PageTable() { pool_.drain(); }
+  // The table starts with the settings, and two addresses that only Vulkan uses. shading/view.glsl has the
+  // same.
+  static constexpr std::size_t kLevelsOffset = 128;
+  static constexpr std::size_t kPreviewOffset = 4096;
+  static constexpr std::size_t kPagesOffset = kPreviewOffset + 274628 * sizeof(float);
 
-  /// Puts the frame after the last one. False if the table cannot be updated for it.
-  bool begin_frame(CUstream_st* stream);
-  void update(std::span<const DeviceView::Page> pages, CUstream_st* stream);
-  void install(const Preview& preview, CUstream_st* stream);
-  void end_frame(std::uint64_t frame, float coarsening, CUstream_st* stream);
+  // The record starts with the misses.
+  static constexpr std::size_t kUsedOffset = shading::bc_miss_places * sizeof(PageKey);
+  static constexpr std::size_t kRecordBytes = kUsedOffset + 2 * (kMaxHeldBricks + 1) / 8;
 
-  const DeviceView& view() const { return view_; }
+ protected:
+  PageTable(const Volume& volume, const Shelf& shelf);
 
-  /// The record of the next frame that has finished. It is good until `end_frame`.
-  std::optional<Feedback> take_feedback();
+  std::size_t table_bytes() const;
+
+  /// The bricks that one frame may send up from host memory, and still be on time.
+  static std::size_t most_uploads_of(const Volume& volume);
+
+  /// These two make the calls below.
+  void begin_frame();
+  void end_frame();
+
+  /// What is before the pages is written only once.
+  virtual void write(std::size_t turn, std::size_t offset, std::span<const std::byte> bytes) = 0;
+  virtual void clear_record() = 0;
+  virtual void fill(std::size_t turn, std::span<const Placed> bricks) = 0;
+
+  /// Leases that it leaves are released when this frame has finished.
+  virtual void give_back(std::vector<Lease>& leases) = 0;
+
+  /// After the frame, copies the record to the turn's buffer, and clears it.
+  virtual void save_record(std::size_t turn) = 0;
+
+  /// Null until that is done.
+  virtual const std::byte* saved_record(std::size_t turn) = 0;
+
+  shading::bc_Settings settings_{};
 
  private:
-  static constexpr std::size_t kRing = 3;
-
-  /// The same bytes on the GPU and in pinned memory.
-  struct Mirror {
-    Handle<std::byte*> device;
-    Handle<std::byte*> staging;
-  };
-
   struct Turn {
-    Handle<std::byte*> pages;
-    Handle<std::byte*> record;
-    PoolView::SharedFence done;
     std::uint64_t frame = 0;
     float coarsening = 1;
+    std::vector<Lease> leases;
   };
 
-  std::size_t record_bytes() const;
-  Mirror mirror(std::size_t bytes) const { return {pool_.allocate(bytes), pool_.allocate_staging(bytes)}; }
+  std::optional<Feedback> take_feedback() final;
+  std::size_t returning() const final;
+  std::size_t turn() const { return (first_busy_ + busy_) % kTurns; }
+  void write_levels();
+  void write_preview();
+  void write_pages(std::span<const Page> pages);
 
-  const PoolView& pool_;
-  std::size_t max_pages_;
-  DeviceView view_;
-  Mirror levels_;
-  Mirror preview_;
-  Handle<std::byte*> pages_;
-  Handle<std::byte*> record_;
-  std::array<Turn, kRing> ring_;
+  bool has_cells_;
+  std::optional<DaemonLink::Inbox> preview_;
+  std::array<Turn, kTurns> turns_;
   std::size_t first_busy_ = 0;
   std::size_t busy_ = 0;
   bool has_turn_ = false;
-  bool started_ = false;
-  PoolView::SharedFence last_frame_;
 };
 
 }  // namespace brickcache

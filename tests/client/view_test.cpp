@@ -179,6 +179,18 @@ TEST_F(ViewTest, ABrickSkippedUnderOneRangeComesUnderAnother) {
   EXPECT_GE(view.status().leased_bricks, 8U);
 }
 
+TEST_F(ViewTest, EmptySpaceIsCrossedByTheOctree) {
+  View view(*volume_);
+  view.set_visible({{-10, -1}});
+  settle(view, kEverything, 100);
+  for (const int level : {0, 1}) {
+    const auto brick = view.begin_frame().find<std::uint16_t>({1, 1, 1}, level);
+    view.end_frame();
+    EXPECT_TRUE(brick.empty() && brick.level() == level && view.status().complete);
+    EXPECT_EQ(brick.exit({1, 1, 1}, {1, 1, 1}), INFINITY);
+  }
+}
+
 TEST_F(ViewTest, APrefetchMakesBricksResidentWithoutLeasingThem) {
   View view(*volume_);
   view.prefetch(requests_for(kOtherFew));

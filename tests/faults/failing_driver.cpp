@@ -138,6 +138,13 @@ CUresult cuArray3DCreate(CUarray*, const CUDA_ARRAY3D_DESCRIPTOR*) IS_NOT_SUPPOR
 CUresult cuArrayDestroy(CUarray) IS_NOT_SUPPORTED
 CUresult cuTexObjectCreate(CUtexObject*, const CUDA_RESOURCE_DESC*, const CUDA_TEXTURE_DESC*, const CUDA_RESOURCE_VIEW_DESC*) IS_NOT_SUPPORTED
 CUresult cuTexObjectDestroy(CUtexObject) IS_NOT_SUPPORTED
+CUresult cuSurfObjectCreate(CUsurfObject*, const CUDA_RESOURCE_DESC*) IS_NOT_SUPPORTED
+CUresult cuSurfObjectDestroy(CUsurfObject) IS_NOT_SUPPORTED
+extern "C" CUresult cuGraphicsGLRegisterImage(CUgraphicsResource*, unsigned, unsigned, unsigned) IS_NOT_SUPPORTED
+CUresult cuGraphicsUnregisterResource(CUgraphicsResource) IS_NOT_SUPPORTED
+CUresult cuGraphicsMapResources(unsigned, CUgraphicsResource*, CUstream) IS_NOT_SUPPORTED
+CUresult cuGraphicsUnmapResources(unsigned, CUgraphicsResource*, CUstream) IS_NOT_SUPPORTED
+CUresult cuGraphicsSubResourceGetMappedArray(CUarray*, CUgraphicsResource, unsigned, unsigned) IS_NOT_SUPPORTED
 CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, void**, void**) IS_NOT_SUPPORTED
     // clang-format on
     // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name,performance-no-int-to-ptr)

@@ -11,17 +11,6 @@ namespace {
 constexpr std::array kModes{RenderMode::composite, RenderMode::maximum, RenderMode::isosurface,
                             RenderMode::slice};
 
-/// Smooth blobs that reach the volume's faces, with wide gaps of `floor` between them.
-DenseVolume blobs(VoxelCoord shape, VoxelType type, double floor) {
-  return {
-      shape, type, [=](VoxelCoord at) {
-        const auto wave = [&](int axis, double cycles) {
-          return std::cos(cycles * 6.283 * static_cast<double>(at[axis]) / static_cast<double>(shape[axis]));
-        };
-        return floor + 100 * std::max(wave(0, 1) + wave(1, 1.3) + wave(2, 1.1) - 1.8, 0.0);
-      }};
-}
-
 class Picture : public BackendDaemonTest {
  protected:
   void open(const DenseVolume& volume, std::optional<std::array<double, kAxes>> spacing = std::nullopt,
@@ -168,6 +157,17 @@ TEST_P(Picture, AOneVoxelLineIsNotSkippedThoughItsMeansAreInvisible) {
     expect_as_reference(scene, 8);
     EXPECT_LT(with_skipping.taken, samples_.taken);
   }
+}
+
+TEST_P(Picture, CoarseSamplesAtTheFaceOfAnEmptyOctantAreNotSkipped) {
+  start({"--brick", "16"});
+  // Its first voxel is just past the ghost layer of the bricks of level 0 before it.
+  open({{128, 128, 128}, VoxelType::uint8, [](VoxelCoord at) {
+          return at.x > 64 && at.x < 70 && at.y < 90 ? 250 : 10;
+        }});
+  for (const int level : {3, 2, 1, 0})
+    expect_as_reference(
+        scene_of({.width = 64, .height = 64, .azimuth = -8, .density = 5, .level = level}, {11, 60}), 4);
 }
 
 TEST_P(Picture, AllLevelsOfARampShowItInTheSamePlace) {

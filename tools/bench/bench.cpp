@@ -53,18 +53,6 @@ std::vector<Lease> finish(Batch batch) {
   return leases;
 }
 
-SampleCounts draw_until_complete(Canvas& canvas, View& view, const Scene& scene) {
-  for (;; view.wait_for_bricks(kInterruptLatency)) {
-    throw_if_interrupted();
-    const SampleCounts samples = canvas.draw(view, VoxelType::uint16, scene);
-    const ViewStatus status = view.status();
-    if (status.error) throw Error(*status.error);
-    if (status.coarsening > 1)
-      throw Error(ErrorCode::over_limit, "the run is void: a frame's bricks do not fit the quota");
-    if (status.complete) return samples;
-  }
-}
-
 void verify_camera(const std::vector<Lease>& leases, VoxelCoord shape, const Pattern& pattern) {
   parallel_for(leases.size(), [&](std::size_t i) {
     const std::vector<std::uint16_t> expected = sample(pattern, shape, leases[i].extent());
@@ -164,6 +152,7 @@ void run_bench(BenchCall call) {
   run("sweep", bench_sweeps);
   if (on_gpu) run("latency", bench_latency);
   if (on_gpu) run("render", bench_rendering);
+  if (on_gpu) run("flight", bench_flight);
   if (!call.python.empty()) run("python", bench_python);
   if (!call.python.empty()) run("training", bench_training);
   if (!call.python.empty()) run("in_core", bench_in_core);

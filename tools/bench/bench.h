@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "proto/byte_size.h"
@@ -11,7 +12,6 @@
 #include "tools/common/open_level.h"
 #include "tools/harness/private_daemon.h"
 #include "tools/harness/synthetic.h"
-#include "tools/render/canvas.h"
 
 namespace brickcache {
 
@@ -20,8 +20,14 @@ using Report = nlohmann::ordered_json;
 /// Adds "upload" and its ratios.
 void bench_uploads(const BenchCall& call, Report& report);
 
-/// Adds "render" and its ratios. It needs a GPU.
+/// These add "render" and "flight", and their ratios. They need a GPU.
 void bench_rendering(const BenchCall& call, Report& report);
+void bench_flight(const BenchCall& call, Report& report);
+
+/// Of a cube of four times the size of the upload benchmark's volume.
+inline std::int64_t flight_side(const BenchCall& call) {
+  return 256 * std::llround(std::ceil(std::cbrt(2.0 * static_cast<double>(call.volume_bytes)) / 256 - 1e-6));
+}
 
 /// Adds "latency" and its ratios. It needs a GPU.
 void bench_latency(const BenchCall& call, Report& report);
@@ -69,9 +75,6 @@ int wait_for(ChildProcess& process);
 /// Throws unless each brick holds its part of a volume of the pattern.
 void verify_camera(const std::vector<Lease>& leases, VoxelCoord shape,
                    const Pattern& pattern = camera_pattern);
-
-/// Of a uint16 volume. Throws if the view has to be coarser than the scene asks for.
-SampleCounts draw_until_complete(Canvas& canvas, View& view, const Scene& scene);
 
 /// Waits for a batch, and throws its first error.
 std::vector<Lease> finish(Batch batch);

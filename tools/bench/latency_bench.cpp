@@ -9,6 +9,7 @@
 
 #include "tools/bench/baseline.h"
 #include "tools/bench/bench.h"
+#include "tools/bench/frames.h"
 #include "tools/common/interrupt.h"
 #include "tools/common/stopwatch.h"
 #include "tools/harness/synthetic.h"
@@ -140,7 +141,7 @@ class Drawer {
     scene_ =
         make_scene({.width = 1920, .height = 1080, .zoom = 2, .density = 0.1F, .level = 0, .skipping = false},
                    contrast_of(ValueRange{0, 4000}), info, info.levels[0].box(), 0);
-    draw_until_complete(*canvas_, view_, scene_);
+    draw_until_complete(view_, [&] { canvas_->draw(view_, VoxelType::uint16, scene_); });
     drawing_ = std::async(std::launch::async, [this] {
       for (; !stop_; ++frames_) canvas_->draw(view_, VoxelType::uint16, scene_);
     });

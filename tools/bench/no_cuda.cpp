@@ -19,6 +19,10 @@ void bench_latency(const BenchCall& /*call*/, Report& /*report*/) {
   no_toolkit();
 }
 
+void bench_flight(const BenchCall& /*call*/, Report& /*report*/) {
+  no_toolkit();
+}
+
 void bench_rendering(const BenchCall& /*call*/, Report& /*report*/) {
   no_toolkit();
 }

@@ -1,17 +1,12 @@
-// What the page table costs a frame, and what streaming does.
+// What the page table costs a complete frame.
 #include <fmt/format.h>
 
-#include <numbers>
-#include <numeric>
-#include <thread>
+#include <map>
 
 #include "tools/bench/bench.h"
+#include "tools/bench/frames.h"
 #include "tools/bench/plain_field.h"
-#include "tools/common/interrupt.h"
-#include "tools/common/stopwatch.h"
-#include "tools/harness/synthetic.h"
 #include "tools/render/cuda_canvas.h"
-#include "tools/render/look.h"
 #include "util/embed.h"
 
 BRICKCACHE_EMBED(brickcache_plain_kernels, BRICKCACHE_PLAIN_FATBIN);
@@ -19,31 +14,14 @@ BRICKCACHE_EMBED(brickcache_plain_kernels, BRICKCACHE_PLAIN_FATBIN);
 namespace brickcache {
 namespace {
 
-constexpr int kViewpoints = 12;
-constexpr int kFramesPerRound = 120;
-constexpr std::chrono::nanoseconds kFramePeriod{1'000'000'000 / 60};
-constexpr VoxelType kType = VoxelType::uint16;
-
-const Look kBenchLook{.width = 1920, .height = 1080};
-const Contrast kSpongeContrast{{0, 4000}, 1500, 200};
-
-int greatest_difference(const Pixels& a, const Pixels& b) {
-  const auto first = std::as_bytes(std::span(a));
-  const auto second = std::as_bytes(std::span(b));
-  return std::transform_reduce(
-      first.begin(), first.end(), second.begin(), 0, [](int x, int y) { return std::max(x, y); },
-      [](std::byte x, std::byte y) { return std::abs(std::to_integer<int>(x) - std::to_integer<int>(y)); });
-}
-
 /// The volume as a renderer would hold it if it fitted: as an array, and as a filtered texture.
 class InCore {
  public:
-  InCore(const CudaDevice& cuda, VoxelCoord shape) : scope_(cuda) {
+  InCore(const CudaDevice& cuda, VoxelCoord shape, const Pattern& pattern) : scope_(cuda) {
     // With a plane to spare, which the last voxels' neighbours fall in.
-    const std::vector<std::uint16_t> voxels =
-        sample(sponge_pattern, shape, {{}, shape + VoxelCoord{2, 0, 0}});
+    const std::vector<std::uint16_t> voxels = sample(pattern, shape, {{}, shape + VoxelCoord{2, 0, 0}});
     const Float3 size{static_cast<float>(shape.x), static_cast<float>(shape.y), static_cast<float>(shape.z)};
-    const DeviceView::Level level{{1, 1, 1}, {}, size, 1};
+    const DeviceView::Level level{{1, 1, 1}, 1, {}, 0, size, 0, {1, 1, 1}, 0};
     const auto upload = [&](const void* from, std::size_t bytes) {
       Handle<CUdeviceptr> memory = cuda.allocate(bytes);
       cuda.check(cuda.cuMemcpyHtoDAsync(memory.get(), from, bytes, nullptr), "upload the volume");
@@ -90,15 +68,7 @@ class InCore {
     copy.dstMemoryType = CU_MEMORYTYPE_ARRAY;
     copy.dstArray = texels_.get();
     cuda.check(cuda.cuMemcpy3DAsync(&copy, nullptr), "fill a texture");
-    CUDA_RESOURCE_DESC resource{};
-    resource.resType = CU_RESOURCE_TYPE_ARRAY;
-    resource.res.array.hArray = texels_.get();
-    CUDA_TEXTURE_DESC sampling{};
-    std::ranges::fill(sampling.addressMode, CU_TR_ADDRESS_MODE_CLAMP);
-    sampling.filterMode = CU_TR_FILTER_MODE_LINEAR;
-    texture_ = cuda.make("create a texture", cuda.cuTexObjectDestroy, [&](CUtexObject* made) {
-      return cuda.cuTexObjectCreate(made, &resource, &sampling, nullptr);
-    });
+    texture_ = cuda.make_texture(texels_.get(), CU_TR_FILTER_MODE_LINEAR);
   }
 
   CudaDevice::Scope scope_;
@@ -108,143 +78,118 @@ class InCore {
   Handle<CUtexObject> texture_;
 };
 
-void bench_page_table(const OpenLevel& open, CudaCanvas& canvas, int rounds, Report& report) {
-  const Handle<CUmodule> plain_kernels = canvas.cuda().load_module(brickcache_plain_kernels);
-  const VolumeInfo& info = open.volume.info();
-  const InCore in_core(canvas.cuda(), info.levels[0].shape);
-  View view(open.volume);
-  Look look = kBenchLook;
-  look.level = 0;
-  look.skipping = false;
-  look.zoom = 1.5F;
-  look.density = 0.25F;
-  double paged = 0;
-  double plain = 0;
-  double textured = 0;
-  unsigned long long samples = 0;
-  for (int viewpoint = 0; viewpoint < kViewpoints; ++viewpoint) {
-    const Scene scene = make_scene(look, kSpongeContrast, info, info.levels[0].box(),
-                                   360.0F * static_cast<float>(viewpoint) / kViewpoints);
-    const auto median_of = [&](auto draw) {
-      std::vector<double> seconds(static_cast<std::size_t>(rounds));
-      draw();
-      std::ranges::generate(seconds, [&] { return seconds_for(draw); });
-      return quantile(seconds, 0.5);
+using Times = std::map<std::string, double>;
+
+/// A generated volume, and a daemon whose slots hold all of it.
+class Subject {
+ public:
+  Subject(const BenchCall& call, VoxelCoord shape, const Pattern& pattern)
+      : call_(call),
+        folder_(call.folder),
+        pool_(size_argument(2 * bytes_of(shape) + 64 * kMiB)),
+        daemon_({"--device", call.device, "--gpu-memory", pool_, "--quota", pool_, "--cache-dir",
+                 folder_ / "cache"}),
+        open_((write_volume(folder_ / "volume.h5", shape, pattern, Compression::none),
+               VolumeCall{daemon_.socket(), {folder_ / "volume.h5"}})),
+        canvas_(open_.client.daemon().device),
+        in_core_(canvas_.cuda(), shape, pattern) {
+    // Empty space is skipped by the ranges of coarser levels.
+    load_to_host(open_, static_cast<std::uint16_t>(open_.volume.info().levels.size() - 1));
+  }
+
+  /// Milliseconds, as means over the viewpoints.
+  Times in_cuda(bool skipping) {
+    const Handle<CUmodule> plain_kernels = canvas_.cuda().load_module(brickcache_plain_kernels);
+    const std::vector<Scene> scenes = viewpoints_of(open_.volume.info(), skipping);
+    Times times;
+    const auto time = [&](const char* name, auto draw) {
+      times[name] += milliseconds_for(call_.rounds, draw) / static_cast<double>(scenes.size());
+      return canvas_.pixels();
     };
-    samples += draw_until_complete(canvas, view, scene).taken;
-    paged += median_of([&] { canvas.draw(view, kType, scene); });
-    const Pixels picture = canvas.pixels();
-    plain += median_of([&] { canvas.draw_field(plain_kernels.get(), "array", &in_core.array, scene); });
-    if (greatest_difference(picture, canvas.pixels()) > 1) {
-      throw Error(ErrorCode::system,
-                  "the picture through the page table differs from that of the plain array");
+    for (const bool in_atlas : {false, true}) {
+      // Each has a client of its own, and so all of the quota.
+      View view(Client(daemon_.socket()).open(open_.volume.info().spec), {in_atlas ? kBenchAtlasBytes : 0});
+      view.set_visible(visible_in(scenes[0]));
+      for (const Scene& scene : scenes) {
+        const auto draw = [&] { canvas_.draw(view, VoxelType::uint16, scene); };
+        draw_until_complete(view, draw);
+        const Pixels paged = time(in_atlas ? "atlas" : "slots", draw);
+        const char* const baseline = in_atlas ? "texture" : "array";
+        const void* const field = in_atlas ? static_cast<const void*>(&in_core_.texture) : &in_core_.array;
+        require_alike(
+            paged, time(baseline, [&] { canvas_.draw_field(plain_kernels.get(), baseline, field, scene); }),
+            in_atlas ? 2 : 1, fmt::format("the page table and the whole {}", baseline));
+      }
     }
-    textured +=
-        median_of([&] { canvas.draw_field(plain_kernels.get(), "texture", &in_core.texture, scene); });
-  }
-  report["render"]["complete_frame"] = {{"shape", shape_text(info.levels[0].shape)},
-                                        {"page_table_ms", 1000 * paged / kViewpoints},
-                                        {"in_core_ms", 1000 * plain / kViewpoints},
-                                        {"texture_ms", 1000 * textured / kViewpoints},
-                                        {"samples_per_second", static_cast<double>(samples) / paged}};
-  report["ratios"]["frame_time_vs_in_core"] = paged / plain;
-  report["ratios"]["frame_time_vs_texture"] = paged / textured;
-}
-
-/// A circle inside the volume in ten seconds, rising and falling, looking ahead.
-Scene flight_scene(const VolumeInfo& info, int frame) {
-  Look look = kBenchLook;
-  // Light enough for 60 frames a second, which also leaves the least time to hide the streaming in.
-  look.density = 8;
-  look.step_voxels = 1;
-  look.lit = false;
-  Scene scene = make_scene(look, kSpongeContrast, info, info.levels[0].box(), 0);
-  const auto side = static_cast<float>(info.levels[0].shape.x);
-  const float turn = 2 * std::numbers::pi_v<float> * static_cast<float>(frame) / 600;
-  scene.eye =
-      Float3{0.5F + 0.33F * std::cos(turn), 0.5F + 0.3F * std::sin(2 * turn), 0.5F + 0.33F * std::sin(turn)} *
-      side;
-  aim(scene, turn * 180 / std::numbers::pi_v<float> + 15, 25 * std::cos(2 * turn), 40);
-  return scene;
-}
-
-void bench_streaming(const OpenLevel& open, CudaCanvas& canvas, int frames, Report& report) {
-  const VolumeInfo& info = open.volume.info();
-  for (std::size_t level = info.levels.size(); level-- > 0;)
-    load_to_host(open, static_cast<std::uint16_t>(level));
-  View view(open.volume);
-  view.set_visible(visible_in(flight_scene(info, 0)));
-  draw_until_complete(canvas, view, flight_scene(info, 0));
-
-  const std::uint64_t uploaded = figure_of(open.client, "/uploads/bytes");
-  const std::uint64_t host_misses = figure_of(open.client, "/host/misses");
-  std::vector<double> streaming;
-  SampleCounts total;
-  const Stopwatch flight;
-  auto due = std::chrono::steady_clock::now();
-  for (int frame = 0; frame < frames; ++frame) {
-    std::this_thread::sleep_until(due += kFramePeriod);
-    const Scene scene = flight_scene(info, frame);
-    SampleCounts samples;
-    // The status is timed too: it is where the frame's misses are sent.
-    streaming.push_back(seconds_for([&] {
-      samples = canvas.draw(view, kType, scene);
-      if (view.status().coarsening > 1) samples.at_wanted_level = 0;
-    }));
-    total.taken += samples.taken;
-    total.at_wanted_level += samples.at_wanted_level;
-  }
-  const double flight_seconds = flight.seconds();
-  const std::uint64_t streamed_bytes = figure_of(open.client, "/uploads/bytes") - uploaded;
-  if (figure_of(open.client, "/host/misses") != host_misses) {
-    throw Error(ErrorCode::system, "the run is void: not every block was in host memory");
+    return times;
   }
 
-  std::vector<double> settled;
-  for (int frame = 0; frame < frames; ++frame) {
-    const Scene scene = flight_scene(info, frame);
-    draw_until_complete(canvas, view, scene);
-    settled.push_back(seconds_for([&] { canvas.draw(view, kType, scene); }));
+  /// Nothing if this build or this machine lacks either API.
+  Times in_shaders() const {
+    const std::string program = sibling_program("../lib/brickcache/graphics_bench");
+    std::string errors = "this build has no graphics_bench";
+    if (std::filesystem::exists(program)) {
+      ChildProcess child({program, daemon_.socket(), folder_ / "volume.h5", std::to_string(call_.rounds)},
+                         folder_ / "output", folder_ / "errors");
+      const int status = wait_for(child);
+      if (status == 0) return Report::parse(contents_of(folder_ / "output")).get<Times>();
+      errors = contents_of(folder_ / "errors");
+      if (status != kNoSuchDevice) throw Error(ErrorCode::system, "OpenGL or Vulkan failed: " + errors);
+    }
+    fmt::print(stderr, "Leaving out OpenGL and Vulkan: {}.\n", errors);
+    return {};
   }
-  const auto milliseconds = [](const std::vector<double>& seconds) {
-    return Report{{"median", 1000 * quantile(seconds, 0.5)}, {"p99", 1000 * quantile(seconds, 0.99)}};
+
+ private:
+  const BenchCall& call_;
+  TemporaryFolder folder_;
+  std::string pool_;
+  PrivateDaemon daemon_;
+  OpenLevel open_;
+  CudaCanvas canvas_;
+  InCore in_core_;
+};
+
+/// The sponge within a ball that takes a thirtieth of the volume, off its centre.
+Pattern sparse_pattern(VoxelCoord shape) {
+  return [shape](VoxelCoord first, std::span<std::uint16_t> row) {
+    sponge_pattern(first, row);
+    const auto squared = [&](int axis) {
+      return std::pow(static_cast<float>(first[axis]) / static_cast<float>(shape[axis]) - 0.4F, 2.0F);
+    };
+    const float across = squared(0) + squared(1);
+    for (std::uint16_t& voxel : row) {
+      if (across + squared(2) > 0.04F) voxel %= 128;
+      ++first.x;
+    }
   };
-  report["render"]["flight"] = {{"shape", shape_text(info.levels[0].shape)},
-                                {"volume_bytes", 2 * info.levels[0].shape.product()},
-                                {"slot_pool_bytes", figure_of(open.client, "/gpu/budget_bytes")},
-                                {"frames", frames},
-                                {"frames_per_second", frames / flight_seconds},
-                                {"streamed_bytes", streamed_bytes},
-                                {"share_at_wanted_level", static_cast<double>(total.at_wanted_level) /
-                                                              static_cast<double>(total.taken)},
-                                {"streaming_ms", milliseconds(streaming)},
-                                {"settled_ms", milliseconds(settled)}};
-  report["ratios"]["streaming_p99_vs_settled"] = quantile(streaming, 0.99) / quantile(settled, 0.99);
 }
 
 }  // namespace
 
 void bench_rendering(const BenchCall& call, Report& report) {
-  // Four times the size of the upload benchmark's volume, and eight times the slot pool.
-  const std::int64_t side =
-      256 * std::llround(std::ceil(std::cbrt(2.0 * static_cast<double>(call.volume_bytes)) / 256 - 1e-6));
-  const auto bytes = static_cast<std::uint64_t>(2 * side * side * side);
-  fmt::print(stderr, "Rendering a generated volume of {}.\n", size_text(bytes));
-  const TemporaryFolder folder(call.folder);
-  const std::string pool = std::to_string(bytes / 8);
-  const PrivateDaemon daemon({"--device", call.device, "--gpu-memory", pool, "--quota", pool, "--host-memory",
-                              size_argument(bytes * 9 / 4), "--cache-dir", folder / "cache"});
-  const auto generate = [&](const std::string& name, VoxelCoord shape) {
-    write_volume(folder / name, shape, sponge_pattern, Compression::none);
-    return VolumeCall{daemon.socket(), {folder / name}};
-  };
   // Not a power of two: such strides fight over the GPU's cache, which would flatter the bricks.
-  const OpenLevel small(generate("small.h5", {side / 4 - 10, side / 2 - 26, side / 2 - 22}));
-  CudaCanvas canvas(small.client.daemon().device);
-  report["render"]["size"] = fmt::format("{}x{}", kBenchLook.width, kBenchLook.height);
-  bench_page_table(small, canvas, call.rounds, report);
-  bench_streaming(OpenLevel(generate("large.h5", VoxelCoord::all(side))), canvas,
-                  kFramesPerRound * call.rounds, report);
+  const std::int64_t side = flight_side(call);
+  const VoxelCoord shape{side / 4 - 10, side / 2 - 26, side / 2 - 22};
+  fmt::print(stderr, "Rendering generated volumes of {}.\n", size_text(bytes_of(shape)));
+  Times dense;
+  {
+    Subject sponge(call, shape, sponge_pattern);
+    dense = sponge.in_cuda(false);
+    dense.merge(sponge.in_shaders());
+  }
+  Times sparse = Subject(call, shape, sparse_pattern(shape)).in_cuda(true);
+  report["render"] = {{"size", fmt::format("{}x{}", kBenchLook.width, kBenchLook.height)},
+                      {"shape", shape_text(shape)},
+                      {"dense_ms", dense},
+                      {"sparse_ms", sparse}};
+  Report& ratios = report["ratios"];
+  ratios["frame_time_vs_in_core"] = dense["slots"] / dense["array"];
+  ratios["frame_time_vs_texture"] = dense["atlas"] / dense["texture"];
+  ratios["sparse_frame_vs_texture"] = sparse["atlas"] / sparse["texture"];
+  if (!dense.contains("vulkan")) return;
+  ratios["opengl_frame_vs_texture"] = dense["opengl_atlas"] / dense["opengl_texture"];
+  ratios["vulkan_frame_vs_cuda"] = dense["vulkan"] / dense["slots"];
 }
 
 }  // namespace brickcache

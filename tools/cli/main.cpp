@@ -165,7 +165,7 @@ class CommandLine {
     bench.add_option("--only", bench_.only, "The parts to run (default: all)")
         ->delimiter(',')
         ->check(CLI::IsMember({"upload", "cold", "chunks", "disk", "cores", "sweep", "latency", "render",
-                               "python", "training", "in_core", "everyday"}));
+                               "flight", "python", "training", "in_core", "everyday"}));
     bench
         .add_option("--python", bench_.python,
                     "The Python that has the peers, or '' to leave them out (default: python3)")

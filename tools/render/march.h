@@ -108,20 +108,21 @@ class Ray {
       const float step = scene_.step_voxels * field_.levels[level].voxel_size;
       const auto first_from = [&](float t) { return static_cast<int>(ceilf(least(t / step, 2e9F) - 0.5F)); };
       const int end = first_from(to);
-      Brick brick;
-      for (int k = first_from(from), brick_end = k; k < end; ++k) {
-        const float t = (static_cast<float>(k) + 0.5F) * step;
-        if (k >= brick_end) {
-          brick = field_.template find<Voxel>(at(t), level);
-          brick_end = first_from(clamped(brick.exit(origin_, direction_), t + step / 2, to));
-          if (brick.empty() || pass(brick)) {
-            k = brick_end > k ? brick_end - 1 : k;
-            continue;
-          }
+      const auto t_of = [&](int k) { return (static_cast<float>(k) + 0.5F) * step; };
+      // The rays of a warp wait for each other at a brick's end, and then look up their next ones together.
+      for (int k = first_from(from); k < end;) {
+        const Brick brick = field_.template find<Voxel>(at(t_of(k)), level);
+        const int beyond = first_from(least(brick.exit(origin_, direction_), to));
+        const int brick_end = beyond > k ? beyond : k + 1;
+        if (!brick.empty() && !pass(brick)) {
+          const int first = k;
+          bool more = true;
+          while (more && k < brick_end) more = visit(brick, t_of(k++), step, level);
+          samples += k - first;
+          samples_at_wanted_level += brick.level() == level ? k - first : 0;
+          if (!more) return;
         }
-        ++samples;
-        samples_at_wanted_level += brick.level() == level ? 1 : 0;
-        if (!visit(brick, t, step, level)) return;
+        k = brick_end;
       }
       from = greatest(from, to);
     }

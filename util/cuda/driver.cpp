@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -130,6 +131,18 @@ Handle<CUstream> CudaDevice::make_stream() const {
 Handle<CUevent> CudaDevice::make_event(unsigned flags) const {
   return make("create an event", cuEventDestroy,
               [&](CUevent* event) { return cuEventCreate(event, flags | CU_EVENT_DISABLE_TIMING); });
+}
+
+Handle<CUtexObject> CudaDevice::make_texture(CUarray array, CUfilter_mode filter) const {
+  CUDA_RESOURCE_DESC resource{};
+  resource.resType = CU_RESOURCE_TYPE_ARRAY;
+  resource.res.array.hArray = array;
+  CUDA_TEXTURE_DESC sampling{};
+  std::ranges::fill(sampling.addressMode, CU_TR_ADDRESS_MODE_CLAMP);
+  sampling.filterMode = filter;
+  sampling.flags = filter == CU_TR_FILTER_MODE_POINT ? CU_TRSF_READ_AS_INTEGER : 0;
+  return make("create a texture", cuTexObjectDestroy,
+              [&](CUtexObject* made) { return cuTexObjectCreate(made, &resource, &sampling, nullptr); });
 }
 
 Handle<CUdeviceptr> CudaDevice::allocate(std::uint64_t bytes) const {

@@ -9,6 +9,10 @@
 #include "proto/request.h"
 #include "util/handle.h"
 
+// As cudaGL.h has it, which would need OpenGL's headers.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" CUresult cuGraphicsGLRegisterImage(CUgraphicsResource*, unsigned, unsigned, unsigned);
+
 // cuda.h renames these to the versions that it declares (cuMemAlloc to cuMemAlloc_v2), members and
 // symbols alike, so a signature always matches the symbol that is looked up.
 // clang-format off
@@ -29,6 +33,8 @@
   X(cuMemPoolCreate) X(cuMemPoolDestroy) X(cuMemPoolSetAttribute)                                          \
   X(cuMemAllocFromPoolAsync) X(cuMemFreeAsync) X(cuThreadExchangeStreamCaptureMode)                        \
   X(cuArray3DCreate) X(cuArrayDestroy) X(cuTexObjectCreate) X(cuTexObjectDestroy)                          \
+  X(cuSurfObjectCreate) X(cuSurfObjectDestroy) X(cuGraphicsGLRegisterImage) X(cuGraphicsUnregisterResource) \
+  X(cuGraphicsMapResources) X(cuGraphicsUnmapResources) X(cuGraphicsSubResourceGetMappedArray)             \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel)
 // clang-format on
 
@@ -106,6 +112,8 @@ class CudaDevice : public CudaDriver {
   Handle<CUevent> make_event(unsigned flags) const;
   /// Kernels go into a program as a fat binary, so that it needs the driver but not the CUDA runtime.
   Handle<CUmodule> load_module(const void* fat_binary) const;
+  /// Coordinates count texels, and are clamped. A linear one gives integers as shares of their range.
+  Handle<CUtexObject> make_texture(CUarray array, CUfilter_mode filter) const;
   Handle<CUdeviceptr> allocate(std::uint64_t bytes) const;
   Handle<void*> allocate_pinned(std::uint64_t bytes) const;
 

@@ -1,0 +1,27 @@
+// The argument of the kernels in fill_kernel.cu.
+#pragma once
+
+#include <cstdint>
+
+namespace brickcache {
+
+inline constexpr unsigned kFillThreads = 256;
+inline constexpr unsigned kFillsPerLaunch = 240;
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array has no device code.
+struct FillList {
+  struct Entry {
+    std::uint64_t slot;
+    std::uint16_t corner[3];  ///< In the texture: x, y and z.
+  };
+
+  unsigned long long surface;
+  std::uint32_t edge;
+  std::uint32_t sign_flip;
+  Entry bricks[kFillsPerLaunch];
+};
+// NOLINTEND(modernize-avoid-c-arrays)
+
+static_assert(sizeof(FillList) <= 4096, "the limit on a kernel's arguments");
+
+}  // namespace brickcache

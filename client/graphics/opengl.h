@@ -1,0 +1,24 @@
+// OpenGL's functions, as libOpenGL exports them for any context.
+#pragma once
+
+#define GL_GLEXT_PROTOTYPES
+#include <GL/glcorearb.h>
+
+#include "util/handle.h"
+
+namespace brickcache {
+
+inline GLint gl_integer(GLenum name) {
+  GLint value = 0;
+  glGetIntegerv(name, &value);
+  return value;
+}
+
+inline Handle<GLuint> make_gl_buffer(std::size_t bytes, GLbitfield flags) {
+  GLuint name = 0;
+  glCreateBuffers(1, &name);
+  glNamedBufferStorage(name, static_cast<GLsizeiptr>(bytes), nullptr, flags);
+  return {name, [](GLuint made) { glDeleteBuffers(1, &made); }};
+}
+
+}  // namespace brickcache
