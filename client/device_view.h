@@ -87,7 +87,12 @@ struct Lattice {
 
   template <class Voxel>
   BRICKCACHE_INLINE float trilinear(const Voxel* voxels, Float3 at) const {
-    const Float3 in = clamp(at);
+    return blend(voxels, clamp(at));
+  }
+
+  /// For a place that is clamped.
+  template <class Voxel>
+  BRICKCACHE_INLINE float blend(const Voxel* voxels, Float3 in) const {
     const auto cell = [&](float value) {
       return static_cast<int>(value) < last ? static_cast<int>(value) : last;
     };
@@ -106,12 +111,21 @@ struct Lattice {
   }
 
   /// Differences between samples half a voxel either side, which a ghost layer of 1 covers.
+  template <class Sample>
+  BRICKCACHE_INLINE Float3 slope(Float3 at, Sample sample) const {
+    const Float3 half{0.5F, 0.5F, 0.5F};
+    const Float3 in = clamp(at);
+    const Float3 after = clamp(at + half);
+    const Float3 before = clamp(at - half);
+    return Float3{sample({after.x, in.y, in.z}) - sample({before.x, in.y, in.z}),
+                  sample({in.x, after.y, in.z}) - sample({in.x, before.y, in.z}),
+                  sample({in.x, in.y, after.z}) - sample({in.x, in.y, before.z})} *
+           to_array;
+  }
+
   template <class Voxel>
   BRICKCACHE_INLINE Float3 gradient(const Voxel* voxels, Float3 at) const {
-    const auto across = [&](Float3 half) {
-      return trilinear(voxels, at + half) - trilinear(voxels, at - half);
-    };
-    return Float3{across({0.5F, 0, 0}), across({0, 0.5F, 0}), across({0, 0, 0.5F})} * to_array;
+    return slope(at, [&](Float3 tap) { return blend(voxels, tap); });
   }
 };
 
@@ -197,27 +211,58 @@ struct Lookup {
 #undef BC_FUNCTION
 #undef BC_PURE
 
-/// An atlas has integers as unsigned ones, with the sign bit flipped.
-template <class Voxel>
-struct Texels {
-  static constexpr bool kFilterable = sizeof(Voxel) <= 2 || std::is_same_v<Voxel, float>;
-  using Stored = std::conditional_t<sizeof(Voxel) == 1, std::uint8_t,
-                                    std::conditional_t<sizeof(Voxel) == 2, std::uint16_t, float>>;
-  static constexpr float kScale = sizeof(Voxel) == 1 ? 255 : sizeof(Voxel) == 2 ? 65535 : 1;
-  static constexpr int kBias =
-      sizeof(Voxel) <= 2 && std::is_signed_v<Voxel> ? (sizeof(Voxel) == 1 ? 128 : 32768) : 0;
-};
+/// As `Lattice::trilinear`, for a place that is clamped. It is slow, but takes few of a kernel's registers.
+BRICKCACHE_INLINE float blend_preview(const float* cells, Float3 at) {
+  const Float3 first{floorf(at.x), floorf(at.y), floorf(at.z)};
+  float sum = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
+  for (unsigned corner = 0; corner < 8; ++corner) {
+    const Float3 cell = first + Float3{static_cast<float>(corner & 1), static_cast<float>(corner >> 1 & 1),
+                                       static_cast<float>(corner >> 2)};
+    sum += (1 - fabsf(at.x - cell.x)) * (1 - fabsf(at.y - cell.y)) * (1 - fabsf(at.z - cell.z)) *
+           cells[static_cast<int>((cell.z * bc_preview_side + cell.y) * bc_preview_side + cell.x)];
+  }
+  return sum;
+}
 
 }  // namespace shading
 
+/// Where a kernel expects a view's bricks. One that is compiled for a single place needs fewer registers, and
+/// is quicker.
+enum class Where { anywhere, in_slots, in_atlas };
+
 /// The best that the view has for one brick's space. Find it once, and sample it until the ray leaves.
-template <class Voxel>
+template <class Voxel, Where kWhere = Where::anywhere>
 class ViewBrick {
  public:
   static constexpr int kPreview = shading::bc_preview;
 
+  ViewBrick() = default;
+
+  BRICKCACHE_INLINE ViewBrick(const shading::Tables& view, const shading::bc_Found& found)
+      : empty_(found.place == shading::bc_no_voxels),
+        view_in_atlas_(view.in_atlas != 0),
+        level_(found.level),
+        range_{found.lo, found.hi},
+        gain_(found.gain),
+        base_(found.base),
+        near_(found.near),
+        far_(found.far),
+        voxels_(view.preview),
+        filtered_(view.filtered_atlas),
+        stored_(view.stored_atlas) {
+    if (!has_atlas() && !is_preview() && !empty_) voxels_ = view.pool + std::uint64_t{found.place} * 256;
+    const int side = is_preview() ? shading::bc_preview_side : view.brick_size + 2 * view.ghost;
+    // A texture has its values in the middle of its texels.
+    const Float3 lift = shading::Lookup::bc_all(has_atlas() && !is_preview() ? 0.5F : 0);
+    lattice_ = {found.to_array, found.shift + lift, found.first + lift, found.last + lift, side, side * side,
+                side - 2};
+  }
+
   /// There is nothing to sample: no value here is visible, or nothing has arrived yet.
-  BRICKCACHE_INLINE bool empty() const { return source_ == From::none; }
+  BRICKCACHE_INLINE bool empty() const { return empty_; }
 
   /// The level that samples come from: the wanted one, a coarser one, or `kPreview`.
   BRICKCACHE_INLINE int level() const { return level_; }
@@ -233,69 +278,66 @@ class ViewBrick {
   // These require `!empty()` and a position in this space. For a wider tap, find its own brick.
 
   BRICKCACHE_INLINE float nearest(Float3 position) const {
-    return source_ == From::preview ? lattice_.nearest(preview(), lattice_.locate(position))
-                                    : static_cast<float>(voxel(position));
+    if (!is_preview()) return static_cast<float>(voxel(position));
+    const Float3 at = lattice_.clamp(lattice_.locate(position)) + Float3{0.5F, 0.5F, 0.5F};
+    return preview()[static_cast<int>(
+        (floorf(at.z) * shading::bc_preview_side + floorf(at.y)) * shading::bc_preview_side + floorf(at.x))];
   }
 
   /// The nearest voxel as it is stored. Not for the preview.
   BRICKCACHE_INLINE Voxel voxel(Float3 position) const {
     const Float3 at = lattice_.locate(position);
-#ifdef __CUDA_ARCH__
-    if (in_atlas()) {
-      const Float3 in = lattice_.clamp(at);
-      return static_cast<Voxel>(tex3D<typename Texels::Stored>(stored_, in.x, in.y, in.z) - Texels::kBias);
-    }
-#endif
-    return lattice_.nearest(voxels(), at);
+    if (!has_atlas()) return lattice_.nearest(voxels(), at);
+    const float texel = fetch(stored_, lattice_.clamp(at));
+    return static_cast<Voxel>(sizeof(Voxel) <= 2 ? rintf(texel * gain_ + base_) : texel);
   }
 
   BRICKCACHE_INLINE float trilinear(Float3 position) const {
     const Float3 at = lattice_.locate(position);
-    if (in_atlas()) return filtered(lattice_.clamp(at)) * Texels::kScale - Texels::kBias;
-    return source_ == From::preview ? lattice_.trilinear(preview(), at) : lattice_.trilinear(voxels(), at);
+    if (is_preview()) return shading::blend_preview(preview(), lattice_.clamp(at));
+    return has_atlas() ? fetch(filtered_, lattice_.clamp(at)) * gain_ + base_
+                       : lattice_.trilinear(voxels(), at);
   }
 
   /// For each voxel of level 0.
   BRICKCACHE_INLINE Float3 gradient(Float3 position) const {
     const Float3 at = lattice_.locate(position);
-    if (in_atlas()) {
-      const Float3 half{0.5F, 0.5F, 0.5F};
-      const Float3 in = lattice_.clamp(at);
-      const Float3 after = lattice_.clamp(at + half);
-      const Float3 before = lattice_.clamp(at - half);
-      return Float3{filtered({after.x, in.y, in.z}) - filtered({before.x, in.y, in.z}),
-                    filtered({in.x, after.y, in.z}) - filtered({in.x, before.y, in.z}),
-                    filtered({in.x, in.y, after.z}) - filtered({in.x, in.y, before.z})} *
-             lattice_.to_array * Texels::kScale;
-    }
-    return source_ == From::preview ? lattice_.gradient(preview(), at) : lattice_.gradient(voxels(), at);
+    if (is_preview())
+      return lattice_.slope(at, [&](Float3 tap) { return shading::blend_preview(preview(), tap); });
+    if (has_atlas()) return lattice_.slope(at, [&](Float3 tap) { return fetch(filtered_, tap); }) * gain_;
+    return lattice_.gradient(voxels(), at);
   }
 
  private:
-  friend struct DeviceView;
-  using Texels = shading::Texels<Voxel>;
-  enum class From : int { none, preview, slot, atlas };
-
+  BRICKCACHE_INLINE bool is_preview() const { return level_ == kPreview; }
   BRICKCACHE_INLINE const Voxel* voxels() const { return static_cast<const Voxel*>(voxels_); }
   BRICKCACHE_INLINE const float* preview() const { return static_cast<const float*>(voxels_); }
 
 #ifdef __CUDA_ARCH__
-  BRICKCACHE_INLINE bool in_atlas() const { return Texels::kFilterable && source_ == From::atlas; }
-  BRICKCACHE_INLINE float filtered(Float3 at) const { return tex3D<float>(filtered_, at.x, at.y, at.z); }
+  BRICKCACHE_INLINE bool has_atlas() const {
+    constexpr bool kFilterable = sizeof(Voxel) <= 2 || std::is_same_v<Voxel, float>;
+    return kFilterable && (kWhere == Where::anywhere ? view_in_atlas_ : kWhere == Where::in_atlas);
+  }
+  BRICKCACHE_INLINE static float fetch(unsigned long long texture, Float3 at) {
+    return tex3D<float>(texture, at.x, at.y, at.z);
+  }
 #else
-  BRICKCACHE_INLINE static bool in_atlas() { return false; }
-  BRICKCACHE_INLINE static float filtered(Float3 /*at*/) { return 0; }
+  BRICKCACHE_INLINE static bool has_atlas() { return false; }
+  BRICKCACHE_INLINE static float fetch(unsigned long long /*texture*/, Float3 /*at*/) { return 0; }
 #endif
 
-  From source_ = From::none;
+  bool empty_ = true;
+  bool view_in_atlas_ = false;
+  int level_ = kPreview;
+  ValueRange range_{-INFINITY, INFINITY};
+  float gain_ = 1;
+  float base_ = 0;
+  Float3 near_{-INFINITY, -INFINITY, -INFINITY};
+  Float3 far_{INFINITY, INFINITY, INFINITY};
   const void* voxels_ = nullptr;
   unsigned long long filtered_ = 0;
   unsigned long long stored_ = 0;
   Lattice<int> lattice_;
-  int level_ = kPreview;
-  ValueRange range_{-INFINITY, INFINITY};
-  Float3 near_{-INFINITY, -INFINITY, -INFINITY};
-  Float3 far_{INFINITY, INFINITY, INFINITY};
 };
 
 /// What `View::begin_frame` returns. Pass it to kernels by value; it is good until `end_frame`.
@@ -315,32 +357,10 @@ struct DeviceView : shading::Tables {
   }
 
   /// Falls back to the finest resident level, and then to the preview. Records the use and the misses.
-  /// `Voxel` must be the volume's type.
-  template <class Voxel>
-  BRICKCACHE_INLINE ViewBrick<Voxel> find(Float3 position, int level) const {
-    using From = ViewBrick<Voxel>::From;
-    const shading::bc_Found found = shading::Lookup{*this}.bc_look_up(position, level);
-    const bool is_preview = found.level == shading::bc_preview;
-    ViewBrick<Voxel> brick;
-    brick.source_ = found.place == shading::bc_no_voxels ? From::none
-                    : is_preview                         ? From::preview
-                    : in_atlas != 0                      ? From::atlas
-                                                         : From::slot;
-    brick.voxels_ = preview;
-    if (brick.source_ == From::slot) brick.voxels_ = pool + std::uint64_t{found.place} * 256;
-    brick.filtered_ = filtered_atlas;
-    brick.stored_ = stored_atlas;
-    const int side = is_preview ? shading::bc_preview_side : brick_size + 2 * ghost;
-    // A texture has its values in the middle of its texels.
-    const Float3 lift = shading::Lookup::bc_all(brick.source_ == From::atlas ? 0.5F : 0);
-    brick.lattice_ = {
-        found.to_array, found.shift + lift, found.first + lift, found.last + lift, side, side * side,
-        side - 2};
-    brick.level_ = found.level;
-    brick.range_ = {found.lo, found.hi};
-    brick.near_ = found.near;
-    brick.far_ = found.far;
-    return brick;
+  /// `Voxel` must be the volume's type, and `kWhere` must agree with `in_atlas`.
+  template <class Voxel, Where kWhere = Where::anywhere>
+  BRICKCACHE_INLINE ViewBrick<Voxel, kWhere> find(Float3 position, int level) const {
+    return {*this, shading::Lookup{*this}.bc_look_up(position, level)};
   }
 
   /// One trilinear sample anywhere, or `otherwise` where the brick is `empty`.

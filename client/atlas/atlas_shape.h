@@ -10,11 +10,6 @@ constexpr bool is_filterable(VoxelType type) {
   return width_of(type) <= 2 || type == VoxelType::float32;
 }
 
-/// What an atlas's voxels are XORed with. A signed texture could not tell the lowest value from the next.
-constexpr std::uint32_t sign_flip_of(VoxelType type) {
-  return traits_of(type).kind == 'i' && width_of(type) <= 2 ? 1U << (8 * width_of(type) - 1) : 0;
-}
-
 /// How many cells of this size fit `bytes`, but no more than the volume can use. Throws if that is too few to
 /// draw with.
 std::size_t cells_in(std::uint64_t bytes, std::uint64_t cell_bytes, const Volume& volume);

@@ -15,10 +15,7 @@ constexpr unsigned kGlTexture3d = 0x806f;
 class TextureFiller final : public CudaAtlas {
  public:
   TextureFiller(const DaemonInfo& daemon, VoxelType type, const AtlasShape& shape, unsigned gl_texture)
-      : cuda_(daemon.device),
-        shape_(shape),
-        edge_(static_cast<std::uint32_t>(daemon.brick.edge())),
-        sign_flip_(sign_flip_of(type)) {
+      : cuda_(daemon.device), shape_(shape), edge_(static_cast<std::uint32_t>(daemon.brick.edge())) {
     const CudaDevice::Scope scope(cuda_);
     cuda_.check(cuda_.cuModuleGetFunction(&kernel_, module_.get(),
                                           ("fill_" + std::to_string(width_of(type))).c_str()),
@@ -35,12 +32,14 @@ class TextureFiller final : public CudaAtlas {
     const CudaDevice::Scope scope(cuda_);
     const Handle<CUgraphicsResource> mapped =
         shared_.get() == nullptr ? Handle<CUgraphicsResource>() : map(stream);
-    FillList list{surface_.get(), edge_, sign_flip_, {}};
+    FillList list{surface_.get(), edge_, {}};
     for (unsigned listed = 0; const Placed& brick : bricks) {
       const VoxelCoord corner = shape_.corner_of(brick.place);
       list.bricks[listed] = {reinterpret_cast<CUdeviceptr>(pool) + brick.slot_offset,
                              {static_cast<std::uint16_t>(corner.x), static_cast<std::uint16_t>(corner.y),
-                              static_cast<std::uint16_t>(corner.z)}};
+                              static_cast<std::uint16_t>(corner.z)},
+                             static_cast<std::uint16_t>(brick.coding.shift),
+                             brick.coding.base};
       if (++listed < kFillsPerLaunch && &brick != &bricks.back()) continue;
       void* argument = &list;
       cuda_.check(cuda_.cuLaunchKernel(kernel_, edge_, std::exchange(listed, 0), 1, kFillThreads, 1, 1, 0,
@@ -108,7 +107,7 @@ class TextureFiller final : public CudaAtlas {
   CudaDevice cuda_;
   AtlasShape shape_;
   std::uint32_t edge_;
-  std::uint32_t sign_flip_;
+
   Handle<CUmodule> module_ = cuda_.load_module(brickcache_fill_kernels);
   Handle<CUstream> stream_ = cuda_.make_stream();
   CUfunction kernel_ = nullptr;

@@ -6,18 +6,20 @@
 namespace brickcache {
 
 inline constexpr unsigned kFillThreads = 256;
-inline constexpr unsigned kFillsPerLaunch = 240;
+inline constexpr unsigned kFillsPerLaunch = 168;
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array has no device code.
 struct FillList {
   struct Entry {
     std::uint64_t slot;
     std::uint16_t corner[3];  ///< In the texture: x, y and z.
+    std::uint16_t shift;      ///< These two are its `TexelCoding`.
+    std::int32_t base;
   };
 
   unsigned long long surface;
   std::uint32_t edge;
-  std::uint32_t sign_flip;
+
   Entry bricks[kFillsPerLaunch];
 };
 // NOLINTEND(modernize-avoid-c-arrays)

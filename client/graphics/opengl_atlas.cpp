@@ -1,6 +1,6 @@
 #include "client/graphics/opengl_atlas.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "proto/byte_size.h"
 
@@ -27,6 +27,14 @@ TexelFormat format_of(VoxelType type) {
   }
 }
 
+template <class Texel>
+const void* coded(const void* voxels, TexelCoding coding, std::span<std::uint16_t> room) {
+  const auto* const from = static_cast<const Texel*>(voxels);
+  std::transform(from, from + room.size(), reinterpret_cast<Texel*>(room.data()),
+                 [=](Texel voxel) { return static_cast<Texel>((voxel - coding.base) << coding.shift); });
+  return room.data();
+}
+
 /// While these live, uploads come from dense arrays in host memory, whatever the renderer has set.
 std::vector<Handle<GLint>> plain_unpacking() {
   std::vector<Handle<GLint>> restorers;
@@ -47,9 +55,7 @@ std::vector<Handle<GLint>> plain_unpacking() {
 
 OpenGlAtlas::OpenGlAtlas(DaemonLink& link, VoxelType type, const AtlasShape& shape)
     : link_(link), type_(type), shape_(shape) {
-  GLuint name = 0;
-  glCreateTextures(GL_TEXTURE_3D, 1, &name);
-  texture_ = {name, [](GLuint made) { glDeleteTextures(1, &made); }};
+  const GLuint name = texture_.get();
   const auto side = [&](int axis) { return static_cast<GLsizei>(shape.texels()[axis]); };
   glTextureStorage3D(name, 1, format_of(type).stored, side(2), side(1), side(0));
   // The error flags are the renderer's to read.
@@ -77,13 +83,11 @@ void OpenGlAtlas::upload(std::span<const Placed> bricks) const {
   const BrickFormat brick = link_.daemon().brick;
   const std::size_t width = width_of(type_);
   const auto edge = static_cast<GLsizei>(brick.edge());
-  std::vector<std::uint8_t> flipped(sign_flip_of(type_) == 0 ? 0 : brick.voxels() * width);
+  std::vector<std::uint16_t> texels(width <= 2 ? brick.voxels() : 0);
   for (const Placed& each : bricks) {
     const void* voxels = link_.pool().address(each.slot_offset);
-    if (!flipped.empty()) {
-      voxels = std::memcpy(flipped.data(), voxels, flipped.size());
-      for (std::size_t last = width - 1; last < flipped.size(); last += width) flipped[last] ^= 0x80;
-    }
+    if (width == 1) voxels = coded<std::uint8_t>(voxels, each.coding, texels);
+    if (width == 2) voxels = coded<std::uint16_t>(voxels, each.coding, texels);
     const VoxelCoord at = shape_.corner_of(each.place);
     glTextureSubImage3D(texture(), 0, static_cast<GLint>(at.x), static_cast<GLint>(at.y),
                         static_cast<GLint>(at.z), edge, edge, edge, format_of(type_).channels,

@@ -24,7 +24,7 @@ class OpenGlAtlas {
   DaemonLink& link_;
   VoxelType type_;
   AtlasShape shape_;
-  Handle<GLuint> texture_;
+  Handle<GLuint> texture_ = make_gl_texture(GL_TEXTURE_3D);
   std::unique_ptr<CudaAtlas> cuda_;
 };
 

@@ -83,7 +83,7 @@ void PageTable::begin_frame() {
   if (!update) return;
   std::vector<Lease>& leases = turns_[turn()].leases = std::move(update->leases);
   for (const WorkingSet::Change& page : update->came) {
-    if (page.cell != 0) arrivals.push_back({page.slot_offset, page.place});
+    if (page.cell != 0) arrivals.push_back({page.slot_offset, page.place, page.coding});
   }
   if (!arrivals.empty()) fill(turn(), arrivals);
   write_pages(update->pages);

@@ -45,10 +45,32 @@ struct Feedback {
   std::span<const PageKey> misses;      ///< And zeros.
 };
 
+/// A texture unit rounds its blends of integers to 16 bits. So an atlas has each brick's range spread over
+/// all of them: a texel is the voxel less `base`, shifted left. That loses nothing.
+struct TexelCoding {
+  TexelCoding() = default;
+  TexelCoding(VoxelType type, ValueRange range) {
+    if (width_of(type) > 2) return;
+    const int bits = 8 * static_cast<int>(width_of(type));
+    const auto most = static_cast<float>((1 << bits) - 1);
+    const float lowest = traits_of(type).kind == 'i' ? -(most + 1) / 2 : 0;
+    if (range.empty()) range = ValueRange::all();
+    base = static_cast<std::int32_t>(clamped(range.lo, lowest, lowest + most));
+    const auto top = static_cast<std::int32_t>(clamped(range.hi, lowest, lowest + most));
+    shift = static_cast<std::uint32_t>(bits) - std::bit_width(static_cast<unsigned>(top - base) | 1U);
+    gain = most / static_cast<float>(1 << shift);
+  }
+
+  std::int32_t base = 0;
+  std::uint32_t shift = 0;
+  float gain = 1;  ///< From a normalised texel.
+};
+
 /// A brick that is to be copied from its slot to a cell.
 struct Placed {
   std::uint64_t slot_offset = 0;
   std::uint32_t place = 0;
+  TexelCoding coding{};
 };
 
 /// Where a view keeps its bricks. With no cells, they stay in their slots.

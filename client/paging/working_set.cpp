@@ -237,6 +237,7 @@ void WorkingSet::take(const Order& order, BrickResult result) {
     page.slot_offset = result.lease.offset();
     page.zero = result.lease.zero();
     if (shelf_.cells > 0 && !page.zero) {
+      page.coding = {volume_.info().type, page.range};
       page.cell = free_cells_.back();
       free_cells_.pop_back();
     }
@@ -266,8 +267,8 @@ std::optional<WorkingSet::Update> WorkingSet::take_update(std::uint64_t frame) {
     Entry& entry = entries_[id];
     const Change& page = entry.page;
     if (page.key == 0) continue;
-    next_.pages.push_back(
-        {std::bit_cast<shading::uvec2>(page.key), page.place, id, page.range.lo, page.range.hi, {}});
+    next_.pages.push_back({std::bit_cast<shading::uvec2>(page.key), page.place, id, page.range.lo,
+                           page.range.hi, page.coding.gain, static_cast<float>(page.coding.base)});
     if (entry.last_used != kNotYetShown) continue;
     // One frame's grace: it counts as used until a frame that could have used it has been heard from.
     entry.last_used = frame;

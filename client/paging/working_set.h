@@ -22,6 +22,7 @@ class WorkingSet {
     ValueRange range{};
     std::uint64_t slot_offset = 0;  ///< Of one that has come.
     bool zero = false;
+    TexelCoding coding{};
   };
 
   /// What is new to a frame. The leases must last until it has copied what came, and until earlier frames

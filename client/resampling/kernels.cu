@@ -4,10 +4,10 @@
 using namespace brickcache::resampling;
 
 /// The grid is (blocks of a part, parts). A thread's voxels lie one below the other.
-extern "C" __global__ void __launch_bounds__(256, 3)
+extern "C" __global__ void __launch_bounds__(256, 4)
     resample(const Part* parts, const Cell* table, void* out) {
   // No store to `out` can change it here, so its fields may stay in registers.
-  __shared__ std::uint64_t copy[sizeof(Part) / sizeof(std::uint64_t)];
+  __shared__ alignas(Part) std::uint64_t copy[sizeof(Part) / sizeof(std::uint64_t)];
   const unsigned thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
   if (thread < sizeof copy / sizeof *copy)
     copy[thread] = reinterpret_cast<const std::uint64_t*>(parts + blockIdx.y)[thread];

@@ -185,6 +185,9 @@ class Planner {
              .missing = info.missing_values(),
              .shading = draw.shading,
              .waves = draw.waves});
+    // Most integers have no marker to look for.
+    if (traits_of(info.type).kind != 'f' && std::isnan(part.missing.first) && std::isnan(part.missing.second))
+      part.shading.hide_missing = false;
     const VoxelBox covered{grid_.cell(cells.lo).lo, grid_.cell(cells.hi).lo};
     for (int i = 0; i < kAxes; ++i) {
       part.corner[i] = box.lo[i];

@@ -24,14 +24,14 @@ inline constexpr std::array<std::uint32_t, 3> kBlockThreads{1, 32, 8};
 inline constexpr std::uint32_t kThreadVoxels = 16;
 
 /// A cube of the level, such as the core of a brick.
-struct Cell {
+struct alignas(16) Cell {
   const void* first = nullptr;  ///< Null if no part reaches it.
   std::int64_t pitch =
       0;  ///< Voxels from row to row, and rows from plane to plane. Beyond the edge is a ghost layer.
 };
 
 /// A box of one patch, and a table with the cells that it reaches. All triples are z, y and x.
-struct Part {
+struct alignas(16) Part {
   std::array<std::array<double, 4>, 3> matrix{};
   std::array<std::int64_t, 3> corner{};  ///< In its patch.
   std::array<std::uint32_t, 3> shape{};
@@ -64,6 +64,15 @@ BRICKCACHE_SAMPLING double add_product(double sum, double a, double b) {
   return __dadd_rn(sum, __dmul_rn(a, b));
 #else
   return sum + a * b;
+#endif
+}
+
+template <class T>
+BRICKCACHE_SAMPLING T loaded(const T* address) {
+#ifdef __CUDACC__
+  return __ldg(address);
+#else
+  return *address;
 #endif
 }
 
@@ -119,14 +128,14 @@ template <class Voxel>
 BRICKCACHE_SAMPLING Sum<Voxel> blend(const Part& part, const Cell* table, Place at,
                                      std::array<double, 3> share) {
   const auto [first, pitch, inner] = find<Voxel>(part, table, at);
-  const auto weight = [&](std::size_t axis, int upper) {
-    return static_cast<Sum<Voxel>>(upper != 0 ? share[axis] : 1 - share[axis]);
-  };
   std::array<Sum<Voxel>, 8> taps{};
   if (inner) {
     BRICKCACHE_UNROLLED
     for (unsigned i = 0; i < 8; ++i)
-      taps[i] = unless_missing(part, first[(i / 4 * pitch + i / 2 % 2) * pitch + i % 2]);
+      taps[i] = static_cast<Sum<Voxel>>(loaded(first + (i / 4 * pitch + i / 2 % 2) * pitch + i % 2));
+    if (part.shading.hide_missing) {
+      for (Sum<Voxel>& tap : taps) tap = unless_missing(part, tap);
+    }
   } else {
     for (std::size_t i = 0; i < 3; ++i) {
       if (static_cast<std::uint32_t>(at[i] + 1) > part.level_end[i])
@@ -137,10 +146,13 @@ BRICKCACHE_SAMPLING Sum<Voxel> blend(const Part& part, const Cell* table, Place 
       taps[i] =
           value_of(part, find<Voxel>(part, table, {at[0] + i / 4, at[1] + i / 2 % 2, at[2] + i % 2}).voxel);
   }
-  Sum<Voxel> sum = 0;
   BRICKCACHE_UNROLLED
-  for (int i = 0; i < 8; ++i) sum += taps[i] * (weight(0, i / 4) * weight(1, i / 2 % 2) * weight(2, i % 2));
-  return sum;
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    const auto upper = static_cast<Sum<Voxel>>(share[axis]);
+    const std::size_t half = 4 >> axis;
+    for (std::size_t i = 0; i < half; ++i) taps[i] = taps[i] * (1 - upper) + taps[i + half] * upper;
+  }
+  return taps[0];
 }
 
 /// SplitMix64, and the Box-Muller transform.
@@ -234,7 +246,7 @@ BRICKCACHE_SAMPLING void write_run(const Part& part, const Cell* table, const Ru
   const std::int64_t first = in_patch(0) * part.out_plane + in_patch(1) * part.out_row + in_patch(2);
   const auto nearest = [&](Place at, std::int64_t index) {
     const Voxel* const voxel = find<Voxel>(part, table, at).voxel;
-    write_nearest(part, voxel != nullptr, voxel == nullptr ? Voxel() : *voxel, index, out);
+    write_nearest(part, voxel != nullptr, voxel == nullptr ? Voxel() : loaded(voxel), index, out);
   };
   if (part.shifted) {
     Place at{};

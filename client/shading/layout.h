@@ -52,7 +52,9 @@ struct bc_Page {
   uint id;  ///< Its bit in the record of use.
   float lo;
   float hi;
-  uvec2 unused;
+  /// In a filtered atlas, a value is the texel times the first, plus the second.
+  float gain;
+  float base;
 };
 
 /// The best that a view has for one piece of space.
@@ -61,6 +63,8 @@ struct bc_Found {
   uint place;  ///< `bc_no_voxels` if there is nothing to sample.
   float lo;    ///< The range of its values.
   float hi;
+  float gain;
+  float base;
   vec3 near;  ///< The corners of the space.
   vec3 far;
   /// A position times `to_array`, plus `shift`, counts voxel centres of the slot, the atlas or the preview.

@@ -133,6 +133,8 @@ BC_FUNCTION bc_Found bc_look_up(vec3 position, int level) {
   found.place = bc_view.has_preview != 0 ? 0u : bc_no_voxels;
   found.lo = -bc_infinity();
   found.hi = bc_infinity();
+  found.gain = 1.0f;
+  found.base = 0.0f;
   found.near = bc_all(-bc_infinity());
   found.far = bc_all(bc_infinity());
   found.to_array = bc_view.preview_scale;
@@ -159,6 +161,8 @@ BC_FUNCTION bc_Found bc_look_up(vec3 position, int level) {
     found.place = page.place;
     found.lo = page.lo;
     found.hi = page.hi;
+    found.gain = page.gain;
+    found.base = page.base;
     float edge = float(bc_view.brick_size + 2 * bc_view.ghost);
     uint cell = bc_view.in_atlas != 0 ? page.place : 0u;
     vec3 corner = bc_xyz(float(cell & 1023u), float(cell >> 10 & 1023u), float(cell >> 20)) * edge;

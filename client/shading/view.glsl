@@ -115,9 +115,7 @@ float bc_exit(bc_Brick brick, vec3 origin, vec3 direction) {
 int bc_width() { return BC_VOXEL_TYPE < 8 ? 1 << BC_VOXEL_TYPE / 2 : BC_VOXEL_TYPE == 8 ? 4 : 8; }
 bool bc_is_signed() { return BC_VOXEL_TYPE < 8 && BC_VOXEL_TYPE % 2 == 1; }
 
-/// An atlas has narrow integers as unsigned ones, with the sign bit flipped.
-float bc_texel_scale() { return bc_width() == 1 ? 255.0 : bc_width() == 2 ? 65535.0 : 1.0; }
-uint bc_texel_bias() { return bc_is_signed() && bc_width() <= 2 ? 1u << 8 * bc_width() - 1 : 0u; }
+
 
 uvec2 bc_bits_in(bc_Brick brick, ivec3 cell, ivec3 further) {
 #ifdef VULKAN
@@ -128,7 +126,8 @@ uvec2 bc_bits_in(bc_Brick brick, ivec3 cell, ivec3 further) {
   return bc_Voxels8(brick.slot).at[index];
 #elif BC_FILTERED
   float value = texelFetch(bc_atlas, cell + further, 0).r;
-  return uvec2(bc_width() == 4 ? floatBitsToUint(value) : uint(value * bc_texel_scale() + 0.5) ^ bc_texel_bias(), 0u);
+  if (bc_width() == 4) return uvec2(floatBitsToUint(value), 0u);
+  return uvec2(bitfieldExtract(uint(int(round(value * brick.found.gain + brick.found.base))), 0, 8 * bc_width()), 0u);
 #else
   return texelFetch(bc_atlas, cell + further, 0).rg * uvec2(1u, bc_width() == 8);
 #endif
@@ -176,9 +175,18 @@ float bc_blend(bc_Brick brick, bool is_preview, vec3 at) {
   return planes.x + share.z * (planes.y - planes.x);
 }
 
+#if !defined(VULKAN) && BC_FILTERED
+float bc_gain(bc_Brick brick) { return brick.found.gain; }
+float bc_base(bc_Brick brick) { return brick.found.base; }
+#else
+float bc_gain(bc_Brick brick) { return 1.0; }
+float bc_base(bc_Brick brick) { return 0.0; }
+#endif
+
+/// Before the gain and the base.
 float bc_filter(bc_Brick brick, bool is_preview, vec3 at) {
 #if !defined(VULKAN) && BC_FILTERED
-  if (!is_preview) return textureLod(bc_atlas, at * brick.texel + 0.5 * brick.texel, 0.0).r * bc_texel_scale() - float(bc_texel_bias());
+  if (!is_preview) return textureLod(bc_atlas, at * brick.texel + 0.5 * brick.texel, 0.0).r;
 #endif
   return bc_blend(brick, is_preview, at);
 }
@@ -207,14 +215,14 @@ float bc_nearest(bc_Brick brick, vec3 position) {
 float bc_trilinear(bc_Brick brick, vec3 position) {
   vec3 at = bc_clamp(brick, bc_locate(brick, position));
   if (brick.level == bc_preview) return bc_filter(brick, true, at);
-  return bc_filter(brick, false, at);
+  return bc_filter(brick, false, at) * bc_gain(brick) + bc_base(brick);
 }
 
 /// For each voxel of level 0.
 vec3 bc_gradient(bc_Brick brick, vec3 position) {
   vec3 at = bc_locate(brick, position);
   if (brick.level == bc_preview) return bc_slope(brick, true, at) * brick.found.to_array;
-  return bc_slope(brick, false, at) * brick.found.to_array;
+  return bc_slope(brick, false, at) * (brick.found.to_array * bc_gain(brick));
 }
 
 /// One trilinear sample anywhere, or `otherwise` where the brick is empty.

@@ -163,10 +163,8 @@ TEST_P(Renderers, ThreeApisOrbitOneVolumeUnderEvictionAndOutliveEachOther) {
   const Volume other = client.open({file_of({VoxelCoord::all(160)})});
   const auto crowd = [&] { all_results(other.preload(requests_for(other.bricks()), Target::gpu, {})); };
   crowd();
-  all_results(
-      volume.preload(requests_for(volume.bricks(static_cast<std::uint16_t>(volume.info().levels.size() - 1)),
-                                  static_cast<std::uint16_t>(volume.info().levels.size() - 1)),
-                     Target::host));
+  for (const std::uint16_t level : std::array<std::uint16_t, 3>{3, 2, 1})
+    all_results(volume.preload(requests_for(volume.bricks(level), level), Target::host, {}));
   const std::uint64_t decodes = figure("/tiles/misses");
 
   std::list<std::pair<std::string, ChildProcess>> renderers;
@@ -246,7 +244,7 @@ TEST_P(Renderers, OneOpenGlShaderLooksIntoTwoViewsFromThePreviewOn) {
   OpenGlView scan(open("scan.h5", VoxelType::int16, -300));
   OpenGlView labels(open("labels.h5", VoxelType::uint64, 0x7'0000'0005),
                     {.storage_binding = 2, .texture_unit = 1, .prefix = "labels_"});
-  const Handle<GLuint> program = OpenGlCanvas::compile(scan.glsl() + labels.glsl() + R"(
+  const Handle<GLuint> program = compile_gl_shader(scan.glsl() + labels.glsl() + R"(
       layout(local_size_x = 1) in;
       layout(std430, binding = 0) buffer Seen { ivec4 seen; };
       void main() {

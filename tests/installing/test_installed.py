@@ -83,7 +83,9 @@ def prefix(tmp_path_factory):
 def examples(prefix, tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
     shutil.copytree(prefix / "share/doc/brickcache/examples", folder / "source")
-    output("cmake", "-S", folder / "source", "-B", folder / "b", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    output(
+        "cmake", "-S", folder / "source", "-B", folder / "b", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}"
+    )
     output("cmake", "--build", folder / "b")
     assert str(ROOT) not in (folder / "b/build.ninja").read_text()
     return folder / "b"
@@ -94,7 +96,9 @@ def write_bar(folder):
     bar = np.zeros((20, 30, 60), "i2")
     bar[8:12, 5:12, 33:55] = 100
     np.save(folder / "bar.npy", bar)
-    y, x = np.meshgrid(*((np.arange(512) - 255.5) * 70 / 512 + side / 2 - 0.5 for side in (30, 60)), indexing="ij")
+    y, x = np.meshgrid(
+        *((np.arange(512) - 255.5) * 70 / 512 + side / 2 - 0.5 for side in (30, 60)), indexing="ij"
+    )
     return map_coordinates(bar.max(0) * 2.55, [y, x], order=1)
 
 
@@ -114,7 +118,9 @@ def test_the_graphics_examples_draw_with_no_display(bare, prefix, examples, tmp_
 def test_the_opengl_example_is_turned_with_the_mouse(bare, prefix, examples, tmp_path):
     front = write_bar(tmp_path)
     start(bare, prefix)
-    drag = "mousemove --window %1 100 100 sleep 1 mousedown 1 sleep 1 mousemove_relative 157 0 sleep 1 mouseup 1"
+    drag = (
+        "mousemove --window %1 100 100 sleep 1 mousedown 1 sleep 1 mousemove_relative 157 0 sleep 1 mouseup 1"
+    )
     script = f'timeout 60 "$0" bar.npy 0 100 --window & timeout 30 xdotool search --sync --onlyvisible --name ^brickcache$ {drag}; xdotool key Escape; wait $!'
     picture = shades_in(bare(prefix, "xvfb-run", "-a", "sh", "-c", script, examples / "draw_with_opengl"))
     assert 0 < (picture > 127).any(0).sum() < (front > 127).any(0).sum() / 2
@@ -131,7 +137,9 @@ def test_a_cmake_project_builds_the_examples_against_the_installed_tree(bare, pr
     check_programs(bare, prefix, tmp_path)
     check_c_example(bare, prefix, examples / "sum_region")
     if json.loads(bare(prefix, "brickcache", "stats", "--json"))["backend"] == "cuda":
-        picture = np.array(bare(prefix, examples / "project_volume", "v.h5").split()[4:], int).reshape(512, 512)
+        picture = np.array(bare(prefix, examples / "project_volume", "v.h5").split()[4:], int).reshape(
+            512, 512
+        )
         rows, columns = ((np.arange(count) + 0.5) * 70 // 512 for count in (365, 512))
         np.testing.assert_array_equal(
             picture[:365], DATA.max(0)[np.ix_(rows.astype(int), columns.astype(int))]

@@ -17,7 +17,7 @@ struct WholeField {
   BRICKCACHE_INLINE static float footprint_of(int level) { return level == 0 ? 0 : INFINITY; }
   BRICKCACHE_INLINE static int level_for(float /*footprint*/) { return 0; }
 
-  template <class Voxel>
+  template <class Voxel, Where kWhere>
   BRICKCACHE_INLINE Brick find(Float3 /*position*/, int /*level*/) const {
     return {sampler};
   }

@@ -4,5 +4,5 @@
 
 using namespace brickcache;
 
-BRICKCACHE_KERNEL(array, std::uint16_t, WholeField<ArraySampler>)
-BRICKCACHE_KERNEL(texture, std::uint16_t, WholeField<TextureSampler>)
+BRICKCACHE_KERNEL(array, std::uint16_t, WholeField<ArraySampler>, in_slots, composite, 6)
+BRICKCACHE_KERNEL(texture, std::uint16_t, WholeField<TextureSampler>, in_atlas, composite, 8)

@@ -15,7 +15,13 @@ layout(std140, binding = 0) uniform Scene {
   vec4 materials[kMaterials];
 } scene;
 
+#ifdef VULKAN
 layout(std430, binding = 1) restrict writeonly buffer Pixels { uint pixels[]; };
+void put(ivec2 pixel, uint colour) { pixels[pixel.y * scene.width + pixel.x] = colour; }
+#else
+layout(r32ui, binding = 1) restrict writeonly uniform uimage2D pixels;
+void put(ivec2 pixel, uint colour) { imageStore(pixels, pixel, uvec4(colour)); }
+#endif
 
 shared vec4 materials[kMaterials];
 
@@ -84,5 +90,5 @@ void main() {
 #endif
   vec2 place = vec2(2 * pixel + 1 - ivec2(scene.width, scene.height)) / 2.0;
   vec3 colour = trace(normalize(scene.forward + scene.right * place.x + scene.down * place.y));
-  pixels[pixel.y * scene.width + pixel.x] = packUnorm4x8(vec4(colour, 1.0));
+  put(pixel, packUnorm4x8(vec4(colour, 1.0)));
 }

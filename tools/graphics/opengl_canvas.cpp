@@ -63,21 +63,9 @@ OpenGlCanvas::OpenGlCanvas(const DeviceInfo& device, bool checked)
   glDebugMessageCallback(note_complaint, static_cast<ShaderCanvas*>(this));
 }
 
-Handle<GLuint> OpenGlCanvas::compile(const std::string& text) {
-  const std::array sources{"#version 450\n", text.c_str()};
-  Handle<GLuint> program(glCreateShaderProgramv(GL_COMPUTE_SHADER, sources.size(), sources.data()),
-                         glDeleteProgram);
-  GLint linked = GL_FALSE;
-  glGetProgramiv(program.get(), GL_LINK_STATUS, &linked);
-  if (linked == GL_TRUE) return program;
-  std::array<char, 4096> log{};
-  glGetProgramInfoLog(program.get(), log.size(), nullptr, log.data());
-  throw Error(ErrorCode::device, std::string("cannot compile a shader: ") + log.data());
-}
-
 BasicView& OpenGlCanvas::open(const Volume& volume, std::uint64_t atlas_bytes) {
   OpenGlView& view = view_.emplace(volume, OpenGlOptions{.atlas_bytes = atlas_bytes});
-  program_ = compile(view.glsl() + brickcache_march_glsl);
+  program_ = compile_gl_shader(view.glsl() + brickcache_march_glsl);
   return view;
 }
 
@@ -91,30 +79,28 @@ void OpenGlCanvas::draw(const Scene& scene) {
 
 void OpenGlCanvas::dispatch(GLuint program, const Scene& scene) {
   const ShaderScene constants(scene);
-  if (std::exchange(pixel_count_, constants.pixel_count()) != constants.pixel_count())
-    pixels_ = make_gl_buffer(pixel_count_ * sizeof(std::uint32_t), 0);
+  if (std::exchange(size_, {scene.width, scene.height}) != std::pair(scene.width, scene.height)) {
+    pixels_ = make_gl_texture(GL_TEXTURE_2D);
+    glTextureStorage2D(pixels_.get(), 1, GL_R32UI, scene.width, scene.height);
+  }
   glNamedBufferSubData(scene_.get(), 0, sizeof constants, &constants);
   glBindBufferBase(GL_UNIFORM_BUFFER, 0, scene_.get());
-  glBindBufferBase(GL_SHADER_STORAGE_BUFFER, 1, pixels_.get());
+  glBindImageTexture(1, pixels_.get(), 0, GL_FALSE, 0, GL_WRITE_ONLY, GL_R32UI);
   glUseProgram(program);
   glDispatchCompute(constants.block_columns(), constants.block_rows(), 1);
 }
 
 Pixels OpenGlCanvas::pixels() {
-  Pixels pixels(pixel_count_);
-  const std::size_t bytes = std::span(pixels).size_bytes();
-  // Or the driver would move the frames' own buffer to the host.
-  const Handle<GLuint> copy = make_gl_buffer(bytes, GL_MAP_READ_BIT | GL_CLIENT_STORAGE_BIT);
-  glMemoryBarrier(GL_BUFFER_UPDATE_BARRIER_BIT);
-  glCopyNamedBufferSubData(pixels_.get(), copy.get(), 0, 0, static_cast<GLsizeiptr>(bytes));
-  glGetNamedBufferSubData(copy.get(), 0, static_cast<GLsizeiptr>(bytes), pixels.data());
+  Pixels pixels(static_cast<std::size_t>(size_.first) * static_cast<std::size_t>(size_.second));
+  glMemoryBarrier(GL_TEXTURE_UPDATE_BARRIER_BIT);
+  glGetTextureImage(pixels_.get(), 0, GL_RED_INTEGER, GL_UNSIGNED_INT,
+                    static_cast<GLsizei>(std::span(pixels).size_bytes()), pixels.data());
   return pixels;
 }
 
 void OpenGlCanvas::load_whole(std::span<const std::uint16_t> voxels, VoxelCoord shape) {
-  GLuint name = 0;
-  glCreateTextures(GL_TEXTURE_3D, 1, &name);
-  whole_ = {name, [](GLuint made) { glDeleteTextures(1, &made); }};
+  whole_ = make_gl_texture(GL_TEXTURE_3D);
+  const GLuint name = whole_.get();
   const auto side = [&](int axis) { return static_cast<GLsizei>(shape[axis]); };
   glTextureStorage3D(name, 1, GL_R16, side(2), side(1), side(0));
   glPixelStorei(GL_UNPACK_ALIGNMENT, 1);
@@ -123,7 +109,7 @@ void OpenGlCanvas::load_whole(std::span<const std::uint16_t> voxels, VoxelCoord 
   for (const GLenum axis : {GL_TEXTURE_WRAP_S, GL_TEXTURE_WRAP_T, GL_TEXTURE_WRAP_R})
     glTextureParameteri(name, axis, GL_CLAMP_TO_EDGE);
   glBindTextureUnit(0, name);
-  whole_program_ = compile(std::string(brickcache_plain_glsl) + brickcache_march_glsl);
+  whole_program_ = compile_gl_shader(std::string(brickcache_plain_glsl) + brickcache_march_glsl);
   const auto texel = [&](int axis) { return 1 / static_cast<float>(shape[axis]); };
   glProgramUniform3f(whole_program_.get(), 0, texel(2), texel(1), texel(0));
 }

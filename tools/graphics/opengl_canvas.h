@@ -21,16 +21,13 @@ class OpenGlCanvas final : public ShaderCanvas {
   void load_whole(std::span<const std::uint16_t> voxels, VoxelCoord shape);
   void draw_whole(const Scene& scene);
 
-  /// A compute shader, from all but its #version line.
-  static Handle<GLuint> compile(const std::string& text);
-
  private:
   void dispatch(GLuint program, const Scene& scene);
 
   Handle<void*> context_;
   Handle<GLuint> scene_;
   Handle<GLuint> pixels_;
-  std::size_t pixel_count_ = 0;
+  std::pair<int, int> size_;
   std::optional<OpenGlView> view_;
   Handle<GLuint> program_;
   Handle<GLuint> whole_;

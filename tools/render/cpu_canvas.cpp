@@ -32,7 +32,7 @@ class CpuCanvas final : public Canvas {
     SampleCounts counts;
     for (int column = 0; column < scene.width; ++column) {
       Ray<Voxel, DeviceView> ray(frame, scene, scene.materials, column, row);
-      pixels_[row * scene.width + column] = ray.trace();
+      pixels_[row * scene.width + column] = ray.trace(scene.mode);
       counts.taken += ray.samples;
       counts.at_wanted_level += ray.samples_at_wanted_level;
     }

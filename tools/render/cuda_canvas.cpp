@@ -10,6 +10,7 @@ namespace {
 
 constexpr unsigned kBlockColumns = 8;
 constexpr unsigned kBlockRows = 16;
+constexpr std::array kModeEndings{"_composite", "_maximum", "_isosurface", "_slice"};
 
 }  // namespace
 
@@ -21,7 +22,8 @@ CudaCanvas::CudaCanvas(const DeviceInfo& device)
 
 SampleCounts CudaCanvas::draw(View& view, VoxelType type, const Scene& scene) {
   const DeviceView frame = view.begin_frame(stream_.get());
-  launch(module_.get(), traits_of(type).name, &frame, scene);
+  launch(module_.get(), std::string(traits_of(type).name) + (frame.in_atlas != 0 ? "_in_atlas" : "_in_slots"),
+         &frame, scene);
   view.end_frame(stream_.get());
   return finish();
 }
@@ -40,7 +42,9 @@ void CudaCanvas::launch(CUmodule module, std::string_view kernel, const void* fi
     pixels_ = cuda_.allocate(pixel_count_ * sizeof(std::uint32_t));
   }
   CUfunction function = nullptr;
-  cuda_.check(cuda_.cuModuleGetFunction(&function, module, ("draw_" + std::string(kernel)).c_str()),
+  cuda_.check(cuda_.cuModuleGetFunction(
+                  &function, module,
+                  (std::string(kernel) + kModeEndings.at(static_cast<std::size_t>(scene.mode))).c_str()),
               "find the ray marcher");
   CUdeviceptr pixels = pixels_.get();
   CUdeviceptr counts = counts_.get();

@@ -12,7 +12,7 @@ BRICKCACHE_INLINE float dot(Float3 a, Float3 b) {
   return a.x * b.x + a.y * b.y + a.z * b.z;
 }
 
-template <class Voxel, class Field>
+template <class Voxel, class Field, Where kWhere = Where::in_slots>
 class Ray {
  public:
   /// `materials` is the scene's table, wherever it is quickest to read.
@@ -34,13 +34,13 @@ class Ray {
   }
 
   /// Red in the lowest byte.
-  BRICKCACHE_INLINE std::uint32_t trace() {
+  BRICKCACHE_INLINE std::uint32_t trace(RenderMode mode) {
     Float3 colour = scene_.background;
     if (enter_ < leave_) {
-      if (scene_.mode == RenderMode::composite) colour = composite();
-      if (scene_.mode == RenderMode::maximum) colour = maximum();
-      if (scene_.mode == RenderMode::isosurface) colour = isosurface();
-      if (scene_.mode == RenderMode::slice) colour = slice();
+      if (mode == RenderMode::composite) colour = composite();
+      if (mode == RenderMode::maximum) colour = maximum();
+      if (mode == RenderMode::isosurface) colour = isosurface();
+      if (mode == RenderMode::slice) colour = slice();
     }
     const auto byte = [](float value) {
       return static_cast<std::uint32_t>(rintf(255 * clamped(value, 0, 1)));
@@ -52,7 +52,7 @@ class Ray {
   unsigned samples_at_wanted_level = 0;
 
  private:
-  using Brick = decltype(std::declval<const Field&>().template find<Voxel>(Float3(), 0));
+  using Brick = decltype(std::declval<const Field&>().template find<Voxel, kWhere>(Float3(), 0));
 
   BRICKCACHE_INLINE void clip(float from, float step, float length) {
     if (step == 0) {
@@ -111,7 +111,7 @@ class Ray {
       const auto t_of = [&](int k) { return (static_cast<float>(k) + 0.5F) * step; };
       // The rays of a warp wait for each other at a brick's end, and then look up their next ones together.
       for (int k = first_from(from); k < end;) {
-        const Brick brick = field_.template find<Voxel>(at(t_of(k)), level);
+        const Brick brick = field_.template find<Voxel, kWhere>(at(t_of(k)), level);
         const int beyond = first_from(least(brick.exit(origin_, direction_), to));
         const int brick_end = beyond > k ? beyond : k + 1;
         if (!brick.empty() && !pass(brick)) {
@@ -201,7 +201,7 @@ class Ray {
     // Halving needs only to know on which side a point is, and an empty brick is outside.
     for (int i = 0; i < 6; ++i) {
       const float middle = (inside + outside) / 2;
-      const Brick brick = field_.template find<Voxel>(at(middle), hit_level);
+      const Brick brick = field_.template find<Voxel, kWhere>(at(middle), hit_level);
       if (!brick.empty() && value_in(brick, at(middle)) >= scene_.iso) {
         hit = brick;
         inside = middle;
@@ -218,7 +218,7 @@ class Ray {
 
   BRICKCACHE_INLINE Float3 slice() {
     if (slice_t_ < enter_ || slice_t_ >= leave_) return scene_.background;
-    const Brick brick = field_.template find<Voxel>(at(slice_t_), level_at(scene_.slice_distance));
+    const Brick brick = field_.template find<Voxel, kWhere>(at(slice_t_), level_at(scene_.slice_distance));
     const float value = brick.empty() ? -INFINITY : value_in(brick, at(slice_t_));
     return scene_.label_colours && value > 0 ? material_of(value).colour : grey(value);
   }

@@ -5,7 +5,7 @@
 
 namespace brickcache {
 
-template <class Voxel, class Field>
+template <class Voxel, Where kWhere, RenderMode kMode, class Field>
 __device__ void draw(const Field& field, const Scene& scene, std::uint32_t* pixels, SampleCounts* counts) {
   __shared__ float table[kMaterials * sizeof(Material) / sizeof(float)];
   auto* materials = reinterpret_cast<Material*>(table);
@@ -16,8 +16,8 @@ __device__ void draw(const Field& field, const Scene& scene, std::uint32_t* pixe
 
   const int column = blockIdx.x * blockDim.x + threadIdx.x;
   const int row = blockIdx.y * blockDim.y + threadIdx.y;
-  Ray<Voxel, Field> ray(field, scene, materials, column, row);
-  if (column < scene.width && row < scene.height) pixels[row * scene.width + column] = ray.trace();
+  Ray<Voxel, Field, kWhere> ray(field, scene, materials, column, row);
+  if (column < scene.width && row < scene.height) pixels[row * scene.width + column] = ray.trace(kMode);
 
   unsigned taken = ray.samples;
   unsigned wanted = ray.samples_at_wanted_level;
@@ -33,9 +33,11 @@ __device__ void draw(const Field& field, const Scene& scene, std::uint32_t* pixe
 
 }  // namespace brickcache
 
-#define BRICKCACHE_KERNEL(name, Voxel, Field)                                               \
-  extern "C" __global__ void __launch_bounds__(128)                                         \
-      draw_##name(const __grid_constant__ Field field, const __grid_constant__ Scene scene, \
-                  std::uint32_t* pixels, SampleCounts* counts) {                            \
-    draw<Voxel>(field, scene, pixels, counts);                                              \
+// Each mode has a kernel, so that it takes only its own registers. Rays wait for memory, so more blocks at
+// once are worth a few spills.
+#define BRICKCACHE_KERNEL(name, Voxel, Field, where, mode, blocks)                            \
+  extern "C" __global__ void __launch_bounds__(128, blocks)                                   \
+      name##_##mode(const __grid_constant__ Field field, const __grid_constant__ Scene scene, \
+                    std::uint32_t* pixels, SampleCounts* counts) {                            \
+    draw<Voxel, Where::where, RenderMode::mode>(field, scene, pixels, counts);                \
   }

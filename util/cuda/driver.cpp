@@ -140,7 +140,7 @@ Handle<CUtexObject> CudaDevice::make_texture(CUarray array, CUfilter_mode filter
   CUDA_TEXTURE_DESC sampling{};
   std::ranges::fill(sampling.addressMode, CU_TR_ADDRESS_MODE_CLAMP);
   sampling.filterMode = filter;
-  sampling.flags = filter == CU_TR_FILTER_MODE_POINT ? CU_TRSF_READ_AS_INTEGER : 0;
+
   return make("create a texture", cuTexObjectDestroy,
               [&](CUtexObject* made) { return cuTexObjectCreate(made, &resource, &sampling, nullptr); });
 }

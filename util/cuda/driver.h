@@ -112,7 +112,7 @@ class CudaDevice : public CudaDriver {
   Handle<CUevent> make_event(unsigned flags) const;
   /// Kernels go into a program as a fat binary, so that it needs the driver but not the CUDA runtime.
   Handle<CUmodule> load_module(const void* fat_binary) const;
-  /// Coordinates count texels, and are clamped. A linear one gives integers as shares of their range.
+  /// Coordinates count texels, and are clamped. It gives integers as shares of their range.
   Handle<CUtexObject> make_texture(CUarray array, CUfilter_mode filter) const;
   Handle<CUdeviceptr> allocate(std::uint64_t bytes) const;
   Handle<void*> allocate_pinned(std::uint64_t bytes) const;

@@ -65,6 +65,8 @@ class Augment:
     def _rotations(self, random: np.random.Generator, volumes: NDArray[np.int64]) -> NDArray[np.float64]:
         """For volumes of these shapes. A flat image stays in its plane."""
         flat, shares = volumes == 1, random.random((len(volumes), 4))
+        if not np.any(self.rotate):
+            return np.eye(3)[None]
         allowed = (flat == flat.any(1, keepdims=True)) & (shares[:, 3:] < self.chance)
         angles = (2 * shares[:, :3] - 1) * np.radians(self.rotate) * allowed
         cos, sin = np.cos(angles), np.sin(angles)

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._arguments import patch_shape
 from .._daemon import Daemon
-from .._draws import plain_numbers, rows_of
+from .._draws import Draws, plain_numbers, rows_of
 from .._errors import ChangedError, RequestError
 from .._mixing import draws_on
 from .._read_ahead import read_ahead
@@ -24,6 +25,12 @@ from .normalizing import Normalize, checked_normalize, clips, normalize_row
 from .placing import Placer
 
 _REOPENS = 5
+
+# NumPy gives up the GIL in many small calls. Threads that all wait for it take twice as long as they do in turn.
+_planning = threading.Lock()
+os.register_at_fork(
+    before=_planning.acquire, after_in_parent=_planning.release, after_in_child=_planning.release
+)
 
 
 class _Group(NamedTuple):
@@ -224,11 +231,27 @@ class Sampler:
                 attempt += 1
 
     def _read(self, cases: list[Case], random: np.random.Generator) -> dict[str, Any]:
+        # The first time, these read files.
+        groups_by_key = {
+            key: [case.once(("group", key), partial(self._group, case, key)) for case in cases]
+            for key in self._counts
+        }
+        for case in cases if self._foreground else ():
+            self._placer.foreground_of(case)
+        for key in self._labels:
+            if not all(group.is_plain for group in groups_by_key[key]):
+                self._require_small_labels(cases, key)
+        with _planning:
+            draws = self._draws(cases, groups_by_key, random)
+        return {key: each.on_own_device() for key, each in draws.items()}
+
+    def _draws(
+        self, cases: list[Case], groups_by_key: dict[str, list[_Group]], random: np.random.Generator
+    ) -> dict[str, Draws]:
         matrices, waves = self._placer.place(cases, random)
-        arrays = {}
-        for key in self._counts:
+        draws = {}
+        for key, groups in groups_by_key.items():
             is_label = key in self._labels
-            groups = [case.once(("group", key), partial(self._group, case, key)) for case in cases]
             rows = rows_of(np.array([group.numbers for group in groups]))
             rows["matrix"] = np.array([group.from_first for group in groups]) @ matrices[:, None]
             rows["waves"] = waves[:, None]
@@ -239,12 +262,10 @@ class Sampler:
                 plain = rows["gamma"] == 1
                 rows["low"][plain], rows["high"][plain] = -np.inf, np.inf
             exact = is_label and all(group.is_plain for group in groups)
-            if is_label and not exact:
-                self._require_small_labels(cases, key)
             volumes = [channel.volume for case in cases for channel in case.channels[key]]
             dtype = np.dtype("i8" if exact else "f4")
-            arrays[key] = draws_on(volumes, rows, self._shape, int(not is_label), dtype).on_own_device()
-        return arrays
+            draws[key] = draws_on(volumes, rows, self._shape, int(not is_label), dtype)
+        return draws
 
     def _group(self, case: Case, key: str) -> _Group:
         channels, is_label = case.channels[key], key in self._labels
