@@ -1,25 +1,11 @@
 #include "client/opengl_view.h"
 
-#include <fmt/format.h>
-
 #include "client/graphics/opengl_atlas.h"
 #include "client/graphics/shader_text.h"
 #include "client/paging/page_table.h"
 
 namespace brickcache {
 namespace {
-
-// After a copy command, NVIDIA's driver would keep the record in host memory, where each frame waits for it.
-constexpr const char* kMoveRecord = R"(
-  layout(local_size_x = 256) in;
-  layout(location = 0) uniform uint first;
-  layout(std430, binding = {0}) writeonly buffer Saved {{ uint saved[]; }};
-  layout(std430, binding = {0} + 1) buffer Record {{ uint record[]; }};
-
-  void main() {{
-    saved[first + gl_GlobalInvocationID.x] = record[gl_GlobalInvocationID.x];
-    record[gl_GlobalInvocationID.x] = 0u;
-  }})";
 
 class OpenGlTable final : public PageTable {
  public:
@@ -29,7 +15,6 @@ class OpenGlTable final : public PageTable {
         glsl_(shader_text_for(volume.info().type, options)),
         atlas_(link_, volume.info().type, shape) {
     shape.describe(settings_);
-    mover_ = compile_gl_shader(fmt::format(kMoveRecord, options.storage_binding));
     constexpr GLbitfield kMapped = GL_MAP_READ_BIT | GL_MAP_PERSISTENT_BIT | GL_MAP_COHERENT_BIT;
     saved_ = make_gl_buffer(kTurns * kRecordBytes, kMapped | GL_CLIENT_STORAGE_BIT);
     records_ =
@@ -42,7 +27,11 @@ class OpenGlTable final : public PageTable {
   void begin() {
     begin_frame();
     write(0, 0, std::as_bytes(std::span(&settings_, 1)));
-    bind_buffers(table_.get());
+    // An indexed binding sets the general one too.
+    const GLint general = gl_integer(GL_SHADER_STORAGE_BUFFER_BINDING);
+    glBindBufferBase(GL_SHADER_STORAGE_BUFFER, options_.storage_binding, table_.get());
+    glBindBufferBase(GL_SHADER_STORAGE_BUFFER, options_.storage_binding + 1, record_.get());
+    glBindBuffer(GL_SHADER_STORAGE_BUFFER, static_cast<GLuint>(general));
     glBindTextureUnit(options_.texture_unit, atlas_.texture());
     glBindSampler(options_.texture_unit, 0);
   }
@@ -61,33 +50,17 @@ class OpenGlTable final : public PageTable {
     glNamedBufferSubData(table_.get(), static_cast<GLintptr>(offset), std::ssize(bytes), bytes.data());
   }
 
-  void bind_buffers(GLuint beside_record) const {
-    // An indexed binding sets the general one too.
-    const GLint general = gl_integer(GL_SHADER_STORAGE_BUFFER_BINDING);
-    glBindBufferBase(GL_SHADER_STORAGE_BUFFER, options_.storage_binding, beside_record);
-    glBindBufferBase(GL_SHADER_STORAGE_BUFFER, options_.storage_binding + 1, record_.get());
-    glBindBuffer(GL_SHADER_STORAGE_BUFFER, static_cast<GLuint>(general));
+  void clear_record() override {
+    glClearNamedBufferData(record_.get(), GL_R32UI, GL_RED_INTEGER, GL_UNSIGNED_INT, nullptr);
   }
-
-  void move_record(std::size_t turn) const {
-    constexpr auto kWords = static_cast<GLuint>(kRecordBytes / sizeof(GLuint));
-    static_assert(kWords % 256 == 0);
-    const GLint program = gl_integer(GL_CURRENT_PROGRAM);
-    bind_buffers(saved_.get());
-    glUseProgram(mover_.get());
-    glUniform1ui(0, static_cast<GLuint>(turn) * kWords);
-    glMemoryBarrier(GL_SHADER_STORAGE_BARRIER_BIT);
-    glDispatchCompute(kWords / 256, 1, 1);
-    glMemoryBarrier(GL_SHADER_STORAGE_BARRIER_BIT | GL_CLIENT_MAPPED_BUFFER_BARRIER_BIT);
-    glUseProgram(static_cast<GLuint>(program));
-  }
-
-  void clear_record() override { move_record(0); }
   void fill(std::size_t /*turn*/, std::span<const Placed> bricks) override { atlas_.fill(bricks); }
   void give_back(std::vector<Lease>& leases) override { release_after(leases, atlas_.stream()); }
 
   void save_record(std::size_t turn) override {
-    move_record(turn);
+    glMemoryBarrier(GL_BUFFER_UPDATE_BARRIER_BIT);
+    glCopyNamedBufferSubData(record_.get(), saved_.get(), 0, static_cast<GLintptr>(turn * kRecordBytes),
+                             kRecordBytes);
+    clear_record();
     fences_[turn] = {glFenceSync(GL_SYNC_GPU_COMMANDS_COMPLETE, 0), glDeleteSync};
   }
 
@@ -103,7 +76,6 @@ class OpenGlTable final : public PageTable {
   Handle<GLuint> table_ = make_gl_buffer(table_bytes(), GL_DYNAMIC_STORAGE_BIT);
   Handle<GLuint> record_ = make_gl_buffer(kRecordBytes, 0);
   Handle<GLuint> saved_;
-  Handle<GLuint> mover_;
   const std::byte* records_ = nullptr;
   std::array<Handle<GLsync>, kTurns> fences_;
 };

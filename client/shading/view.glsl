@@ -35,7 +35,7 @@ void bc_use(uvec2 view) { bc_address = view; }
 #endif
 #else
 layout(std430, binding = BC_BINDING) restrict readonly buffer bc_Table { BC_TABLE_MEMBERS } bc_table;
-layout(std430, binding = BC_BINDING + 1) restrict buffer bc_Record { BC_RECORD_MEMBERS } bc_record;
+layout(std430, binding = BC_BINDING + 1) restrict coherent buffer bc_Record { BC_RECORD_MEMBERS } bc_record;
 #if BC_FILTERED
 layout(binding = BC_TEXTURE_UNIT) uniform sampler3D bc_atlas;
 #else

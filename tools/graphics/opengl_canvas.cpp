@@ -55,6 +55,18 @@ void note_complaint(GLenum /*source*/, GLenum /*type*/, GLuint /*id*/, GLenum se
 
 }  // namespace
 
+Handle<GLuint> compile_gl_shader(const std::string& text) {
+  const std::array sources{"#version 450\n", text.c_str()};
+  Handle<GLuint> program(glCreateShaderProgramv(GL_COMPUTE_SHADER, sources.size(), sources.data()),
+                         glDeleteProgram);
+  GLint linked = GL_FALSE;
+  glGetProgramiv(program.get(), GL_LINK_STATUS, &linked);
+  if (linked == GL_TRUE) return program;
+  std::array<char, 4096> log{};
+  glGetProgramInfoLog(program.get(), log.size(), nullptr, log.data());
+  throw Error(ErrorCode::device, std::string("cannot compile a shader: ") + log.data());
+}
+
 OpenGlCanvas::OpenGlCanvas(const DeviceInfo& device, bool checked)
     : context_(make_context(device, checked)),
       scene_(make_gl_buffer(sizeof(ShaderScene), GL_DYNAMIC_STORAGE_BIT)) {

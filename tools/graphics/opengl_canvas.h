@@ -8,6 +8,9 @@
 
 namespace brickcache {
 
+/// A compute shader, from all but its #version line.
+Handle<GLuint> compile_gl_shader(const std::string& text);
+
 /// It makes a context of its own current on this thread.
 class OpenGlCanvas final : public ShaderCanvas {
  public:

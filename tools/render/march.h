@@ -12,6 +12,17 @@ BRICKCACHE_INLINE float dot(Float3 a, Float3 b) {
   return a.x * b.x + a.y * b.y + a.z * b.z;
 }
 
+/// How many of its `steps` in a brick a ray takes now. The rays of a warp look up their next bricks together,
+/// so one that has reached a face waits for the others, but only for a few steps.
+BRICKCACHE_INLINE int steps_in_time(int steps, [[maybe_unused]] bool to_a_face) {
+#if __CUDA_ARCH__ >= 800
+  constexpr int kPatience = 8;
+  return min(steps, __reduce_min_sync(__activemask(), to_a_face ? steps : 1 << 30) + kPatience);
+#else
+  return steps;
+#endif
+}
+
 template <class Voxel, class Field, Where kWhere = Where::in_slots>
 class Ray {
  public:
@@ -109,20 +120,22 @@ class Ray {
       const auto first_from = [&](float t) { return static_cast<int>(ceilf(least(t / step, 2e9F) - 0.5F)); };
       const int end = first_from(to);
       const auto t_of = [&](int k) { return (static_cast<float>(k) + 0.5F) * step; };
-      // The rays of a warp wait for each other at a brick's end, and then look up their next ones together.
+
       for (int k = first_from(from); k < end;) {
         const Brick brick = field_.template find<Voxel, kWhere>(at(t_of(k)), level);
         const int beyond = first_from(least(brick.exit(origin_, direction_), to));
         const int brick_end = beyond > k ? beyond : k + 1;
         if (!brick.empty() && !pass(brick)) {
           const int first = k;
+          const int stop = k + steps_in_time(brick_end - k, brick_end < end);
           bool more = true;
-          while (more && k < brick_end) more = visit(brick, t_of(k++), step, level);
+          while (more && k < stop) more = visit(brick, t_of(k++), step, level);
           samples += k - first;
           samples_at_wanted_level += brick.level() == level ? k - first : 0;
           if (!more) return;
+        } else {
+          k = brick_end;
         }
-        k = brick_end;
       }
       from = greatest(from, to);
     }

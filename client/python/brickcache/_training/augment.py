@@ -59,13 +59,15 @@ class Augment:
 
     def _stretches(self, random: np.random.Generator, count: int) -> NDArray[np.float64]:
         """A step of each patch along each axis, in steps of an unchanged one."""
+        if not self.flip and tuple(self.scale) == (1, 1):
+            return np.ones(3)
         flipped = random.random((count, 3)) < [0.5 * (axis in self.flip) for axis in "zyx"]
         return (1 - 2 * flipped) / self._drawn(random, (count, 1), *self.scale, 1)
 
     def _rotations(self, random: np.random.Generator, volumes: NDArray[np.int64]) -> NDArray[np.float64]:
         """For volumes of these shapes. A flat image stays in its plane."""
         flat, shares = volumes == 1, random.random((len(volumes), 4))
-        if not np.any(self.rotate):
+        if not np.count_nonzero(self.rotate):
             return np.eye(3)[None]
         allowed = (flat == flat.any(1, keepdims=True)) & (shares[:, 3:] < self.chance)
         angles = (2 * shares[:, :3] - 1) * np.radians(self.rotate) * allowed
@@ -76,10 +78,10 @@ class Augment:
         turns[:, axis, one, other], turns[:, axis, other, one] = -sin, sin
         return turns[:, 2] @ turns[:, 1] @ turns[:, 0]
 
-    def _waves(self, random: np.random.Generator, count: int, shape: Triple) -> NDArray[Any]:
+    def _waves(self, random: np.random.Generator, count: int, shape: Triple) -> NDArray[Any] | None:
         """Each has from half a period to one and a half across the patch. A flat patch stays in its plane."""
         if not self.elastic:
-            return np.zeros((count, WAVES, 7))
+            return None
         sizes, thick = self._drawn(random, (count, 1, 1), 0, self.elastic, 0), np.greater(shape, 1)
         amplitudes, directions = random.normal(size=(2, count, WAVES, 3))
         amplitudes *= sizes * thick / np.sqrt((amplitudes**2).sum(1, keepdims=True) / 2)
@@ -93,6 +95,8 @@ class Augment:
         )
 
     def _shade(self, random: np.random.Generator, rows: NDArray[Any]) -> None:
+        if (*self.gain, *self.gamma, self.noise) == (1, 1, 1, 1, 0):
+            return
         rows["gain"] = self._drawn(random, rows.shape, *self.gain, 1)
         rows["gamma"] = self._drawn(random, rows.shape, *self.gamma, 1)
         rows["noise"] = self._drawn(random, rows.shape, 0, self.noise, 0)
@@ -102,6 +106,4 @@ class Augment:
         self, random: np.random.Generator, shape: tuple[int, ...], low: float, high: float, otherwise: float
     ) -> NDArray[np.float64]:
         share, luck = random.random((2, *shape))
-        if low == high == otherwise:
-            return np.full(shape, otherwise, float)
         return np.where(luck < self.chance, low + share * (high - low), otherwise)

@@ -143,12 +143,13 @@ class Case:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
 
-    def once(self, name: Hashable, compute: Callable[[], T]) -> T:
-        with self._lock:
-            if name not in self._known:
-                self._known[name] = compute()
-            known: T = self._known[name]
-            return known
+    def once(self, name: Hashable, compute: Callable[["Case"], T]) -> T:
+        if name not in self._known:
+            with self._lock:
+                if name not in self._known:
+                    self._known[name] = compute(self)
+        known: T = self._known[name]
+        return known
 
     def figures(self, compute: Callable[[Volume], Figures], volume: Volume) -> Figures:
-        return self.once((compute, volume), lambda: kept(compute, volume))
+        return self.once((compute, volume), lambda _: kept(compute, volume))

@@ -22,7 +22,7 @@ class Placer:
     labels: str | None
     classes: tuple[int, ...] | None
 
-    def place(self, cases: Sequence[Case], random: np.random.Generator) -> tuple[Matrix, Matrix]:
+    def place(self, cases: Sequence[Case], random: np.random.Generator) -> tuple[Matrix, Matrix | None]:
         """From each patch's voxels to those of its case's first channel, and the waves that come before that."""
         own, volumes = np.array([case.spacing for case in cases]), np.array([case.shape for case in cases])
         steps = (own if self.spacing is None else self.spacing) * self.augment._stretches(random, len(cases))
@@ -30,18 +30,23 @@ class Placer:
         shape = np.array(self.shape)
         pivot = shape // 2
         # So that an upright patch lies inside the volume or, if it is larger, around it.
-        ends = -pivot * steps / own, (shape - 1 - pivot) * steps / own
+        steps /= own
+        ends = -pivot * steps, (shape - 1 - pivot) * steps
         first, last = np.ceil(-np.minimum(*ends) - 1e-6), np.floor(volumes - 1 - np.maximum(*ends) + 1e-6)
-        shares, (luck, *choices) = random.random((len(cases), 3)), random.random((3, len(cases))).tolist()
-        centres = np.minimum(first, last) + np.floor(shares * (np.abs(last - first) + 1))
-        for index, (case, own_luck, which_class, which_place) in enumerate(
-            zip(cases, luck, *choices, strict=True)
+        shares = random.random((len(cases), 6))
+        centres = np.minimum(first, last) + np.floor(shares[:, :3] * (np.abs(last - first) + 1))
+        for index, (case, (luck, which_class, which_place)) in enumerate(
+            zip(cases, shares[:, 3:].tolist(), strict=True)
         ):
-            if own_luck < self.foreground and (classes := self.foreground_of(case)):
+            if luck < self.foreground and (classes := self.foreground_of(case)):
                 places = classes[int(which_class * len(classes))]
                 centres[index] = places[int(which_place * len(places))]
         waves = self.augment._waves(random, len(cases), self.shape)
-        moved = pivot + (np.sin(waves[..., 3:] @ [*pivot, 1])[:, None] @ waves[..., :3])[:, 0]
+        moved = (
+            pivot
+            if waves is None
+            else pivot + (np.sin(waves[..., 3:] @ [*pivot, 1])[:, None] @ waves[..., :3])[:, 0]
+        )
         matrices = np.zeros((len(cases), 4, 4))
         matrices[:, :3, :3], matrices[:, :3, 3], matrices[:, 3, 3] = (
             turns,
@@ -53,7 +58,7 @@ class Placer:
     def foreground_of(self, case: Case) -> list[NDArray[Any]]:
         """For each class that counts and that the case has, places in its first channel."""
 
-        def find() -> list[NDArray[Any]]:
+        def find(case: Case) -> list[NDArray[Any]]:
             channel = case.channels[str(self.labels)][0]
             figures = case.figures(statistics.foreground, channel.volume)
             to_first = np.linalg.inv(channel.from_first)

@@ -232,10 +232,8 @@ class Sampler:
 
     def _read(self, cases: list[Case], random: np.random.Generator) -> dict[str, Any]:
         # The first time, these read files.
-        groups_by_key = {
-            key: [case.once(("group", key), partial(self._group, case, key)) for case in cases]
-            for key in self._counts
-        }
+        groups = [case.once("groups", self._groups) for case in cases]
+        groups_by_key = {key: [each[key] for each in groups] for key in self._counts}
         for case in cases if self._foreground else ():
             self._placer.foreground_of(case)
         for key in self._labels:
@@ -254,10 +252,11 @@ class Sampler:
             is_label = key in self._labels
             rows = rows_of(np.array([group.numbers for group in groups]))
             rows["matrix"] = np.array([group.from_first for group in groups]) @ matrices[:, None]
-            rows["waves"] = waves[:, None]
+            if waves is not None:
+                rows["waves"] = waves[:, None]
             if not is_label:
                 self._augment._shade(random, rows)
-            if not is_label and not clips(self._normalize):
+            if not is_label and tuple(self._augment.gamma) != (1, 1) and not clips(self._normalize):
                 # Only a gamma needs the range.
                 plain = rows["gamma"] == 1
                 rows["low"][plain], rows["high"][plain] = -np.inf, np.inf
@@ -266,6 +265,9 @@ class Sampler:
             dtype = np.dtype("i8" if exact else "f4")
             draws[key] = draws_on(volumes, rows, self._shape, int(not is_label), dtype)
         return draws
+
+    def _groups(self, case: Case) -> dict[str, _Group]:
+        return {key: self._group(case, key) for key in case.channels}
 
     def _group(self, case: Case, key: str) -> _Group:
         channels, is_label = case.channels[key], key in self._labels
