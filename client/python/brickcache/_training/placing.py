@@ -26,11 +26,11 @@ class Placer:
         """From each patch's voxels to those of its case's first channel, and the waves that come before that."""
         own, volumes = np.array([case.spacing for case in cases]), np.array([case.shape for case in cases])
         steps = (own if self.spacing is None else self.spacing) * self.augment._stretches(random, len(cases))
-        turns = self.augment._rotations(random, volumes) * steps[:, None] / own[:, :, None]
+        turns = self.augment._rotations(random, volumes) * steps[..., None, :] / own[:, :, None]
         shape = np.array(self.shape)
         pivot = shape // 2
         # So that an upright patch lies inside the volume or, if it is larger, around it.
-        steps /= own
+        steps = steps / own
         ends = -pivot * steps, (shape - 1 - pivot) * steps
         first, last = np.ceil(-np.minimum(*ends) - 1e-6), np.floor(volumes - 1 - np.maximum(*ends) + 1e-6)
         shares = random.random((len(cases), 6))
