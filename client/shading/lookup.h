@@ -91,9 +91,10 @@ BC_FUNCTION bool bc_is_invisible(bc_Page page) {
 
 /// A miss that finds no place is met again in a later frame.
 BC_FUNCTION void bc_note_miss(uvec2 key) {
-  for (uint probe = 0u; probe < 8u; ++probe) {
+  bool noted = false;
+  for (uint probe = 0u; probe < 8u && !noted; ++probe) {
     uint place = (bc_hash(key) + probe) % bc_miss_places;
-    if (bc_claim(2u * place + 1u, key.y) && bc_claim(2u * place, key.x)) return;
+    noted = bc_claim(2u * place + 1u, key.y) && bc_claim(2u * place, key.x);
   }
 }
 

@@ -35,7 +35,7 @@ void bc_use(uvec2 view) { bc_address = view; }
 #endif
 #else
 layout(std430, binding = BC_BINDING) restrict readonly buffer bc_Table { BC_TABLE_MEMBERS } bc_table;
-layout(std430, binding = BC_BINDING + 1) restrict coherent buffer bc_Record { BC_RECORD_MEMBERS } bc_record;
+layout(std430, binding = BC_BINDING + 1) restrict buffer bc_Record { BC_RECORD_MEMBERS } bc_record;
 #if BC_FILTERED
 layout(binding = BC_TEXTURE_UNIT) uniform sampler3D bc_atlas;
 #else
@@ -82,6 +82,7 @@ struct bc_Brick {
 
   bc_Found found;
   int side;
+  ivec3 last_cell;
 #ifdef VULKAN
   uvec2 slot;
 #else
@@ -101,8 +102,10 @@ bc_Brick bc_find(vec3 position, int level) {
   uint carry;
   brick.slot.x = uaddCarry(bc_table.pool.x, brick.found.place << 8, carry);
   brick.slot.y = bc_table.pool.y + (brick.found.place >> 24) + carry;
+  brick.last_cell = ivec3(brick.side - 2);
 #else
   brick.texel = bc_view.texel;
+  brick.last_cell = ivec3(brick.found.first) / brick.side * brick.side + brick.side - 2;
 #endif
   return brick;
 }
@@ -115,35 +118,39 @@ float bc_exit(bc_Brick brick, vec3 origin, vec3 direction) {
 int bc_width() { return BC_VOXEL_TYPE < 8 ? 1 << BC_VOXEL_TYPE / 2 : BC_VOXEL_TYPE == 8 ? 4 : 8; }
 bool bc_is_signed() { return BC_VOXEL_TYPE < 8 && BC_VOXEL_TYPE % 2 == 1; }
 
-
+// No function below returns early. NVIDIA's OpenGL compiler makes a loop of each that does, and a frame then takes
+// many times as long.
 
 uvec2 bc_bits_in(bc_Brick brick, ivec3 cell, ivec3 further) {
+  uvec2 bits = uvec2(0u);
 #ifdef VULKAN
-  int index = (cell.z * brick.side + cell.y) * brick.side + cell.x + ((further.z * brick.side + further.y) * brick.side + further.x);
-  if (bc_width() == 1) return uvec2(uint(bc_Voxels1(brick.slot).at[index]), 0u);
-  if (bc_width() == 2) return uvec2(uint(bc_Voxels2(brick.slot).at[index]), 0u);
-  if (bc_width() == 4) return uvec2(bc_Voxels4(brick.slot).at[index], 0u);
-  return bc_Voxels8(brick.slot).at[index];
+  int index = (cell.z * brick.side + cell.y) * brick.side + cell.x;
+  index += (further.z * brick.side + further.y) * brick.side + further.x;
+  if (bc_width() == 1) bits.x = uint(bc_Voxels1(brick.slot).at[index]);
+  else if (bc_width() == 2) bits.x = uint(bc_Voxels2(brick.slot).at[index]);
+  else if (bc_width() == 4) bits.x = bc_Voxels4(brick.slot).at[index];
+  else bits = bc_Voxels8(brick.slot).at[index];
+#elif BC_VOXEL_TYPE == 8
+  bits.x = floatBitsToUint(texelFetch(bc_atlas, cell + further, 0).r);
 #elif BC_FILTERED
-  float value = texelFetch(bc_atlas, cell + further, 0).r;
-  if (bc_width() == 4) return uvec2(floatBitsToUint(value), 0u);
-  return uvec2(bitfieldExtract(uint(int(round(value * brick.found.gain + brick.found.base))), 0, 8 * bc_width()), 0u);
+  float value = texelFetch(bc_atlas, cell + further, 0).r * brick.found.gain + brick.found.base;
+  bits.x = bitfieldExtract(uint(int(round(value))), 0, 8 * bc_width());
 #else
-  return texelFetch(bc_atlas, cell + further, 0).rg * uvec2(1u, bc_width() == 8);
+  bits = texelFetch(bc_atlas, cell + further, 0).rg * uvec2(1u, bc_width() == 8);
 #endif
+  return bits;
 }
 
 /// It needs no 64-bit arithmetic of the GPU.
-float bc_float_of(uvec2 bits) {
-  if (BC_VOXEL_TYPE == 8) return uintBitsToFloat(bits.x);
-  if (bc_width() <= 4) return bc_is_signed() ? float(bitfieldExtract(int(bits.x), 0, 8 * bc_width())) : float(bits.x);
+float bc_float_of_wide(uvec2 bits) {
   bool negative = BC_VOXEL_TYPE != 6 && bits.y >= 0x80000000u;
   float size;
   if (BC_VOXEL_TYPE == 9) {
     uint exponent = bits.y >> 20 & 0x7ffu;
     uint fraction = (bits.y & 0xfffffu) << 3 | bits.x >> 29;
-    if (exponent == 0x7ffu && (fraction | bits.x) != 0u) return uintBitsToFloat(0x7fc00000u);
-    size = exponent <= 896u ? 0.0 : exponent > 1150u ? bc_infinity() : uintBitsToFloat((exponent - 896u << 23 | fraction) + (bits.x >> 28 & 1u));
+    uint beyond = exponent == 0x7ffu && (fraction | bits.x) != 0u ? 0x7fc00000u : 0x7f800000u;
+    uint within = (exponent - 896u << 23 | fraction) + (bits.x >> 28 & 1u);
+    size = uintBitsToFloat(exponent <= 896u ? 0u : exponent > 1150u ? beyond : within);
   } else {
     if (negative) bits = uvec2(0u - bits.x, ~bits.y + uint(bits.x == 0u));
     size = float(bits.y) * 4294967296.0 + float(bits.x);
@@ -151,55 +158,51 @@ float bc_float_of(uvec2 bits) {
   return negative ? -size : size;
 }
 
-float bc_value_in(bc_Brick brick, bool is_preview, ivec3 cell, ivec3 further) {
-  ivec3 at = cell + further;
-  return is_preview ? bc_table.preview[(at.z * bc_preview_side + at.y) * bc_preview_side + at.x] : bc_float_of(bc_bits_in(brick, cell, further));
+float bc_value_in(bc_Brick brick, ivec3 cell, ivec3 further) {
+  uvec2 bits = bc_bits_in(brick, cell, further);
+  float value;
+  if (BC_VOXEL_TYPE == 8) value = uintBitsToFloat(bits.x);
+  else if (bc_width() == 8) value = bc_float_of_wide(bits);
+  else if (bc_is_signed()) value = float(bitfieldExtract(int(bits.x), 0, 8 * bc_width()));
+  else value = float(bits.x);
+  return value;
 }
 
 vec3 bc_locate(bc_Brick brick, vec3 position) { return position * brick.found.to_array + brick.found.shift; }
 vec3 bc_clamp(bc_Brick brick, vec3 at) { return clamp(at, brick.found.first, brick.found.last); }
+float bc_preview_at(ivec3 at) { return bc_table.preview[(at.z * bc_preview_side + at.y) * bc_preview_side + at.x]; }
 
-float bc_blend(bc_Brick brick, bool is_preview, vec3 at) {
-#ifdef VULKAN
-  ivec3 cell = min(ivec3(at), is_preview ? bc_preview_side - 2 : brick.side - 2);
+float bc_blend_preview(vec3 at) {
+  float sum = 0.0;
+  for (int corner = 0; corner < 8; ++corner) {
+    ivec3 cell = ivec3(at) + (ivec3(corner) >> ivec3(0, 1, 2) & 1);
+    vec3 weight = 1.0 - abs(at - vec3(cell));
+    sum += weight.x * weight.y * weight.z * bc_preview_at(cell);
+  }
+  return sum;
+}
+
+// A value is what `bc_blend` gives, times the gain, plus the base.
+#if !defined(VULKAN) && BC_FILTERED
+float bc_gain(bc_Brick brick) { return brick.found.gain; }
+float bc_base(bc_Brick brick) { return brick.found.base; }
+float bc_blend(bc_Brick brick, vec3 at) { return textureLod(bc_atlas, (at + 0.5) * brick.texel, 0.0).r; }
 #else
-  ivec3 cell = is_preview ? min(ivec3(at), bc_preview_side - 2) : min(ivec3(at), ivec3(brick.found.first) / brick.side * brick.side + brick.side - 2);
-#endif
+float bc_gain(bc_Brick brick) { return 1.0; }
+float bc_base(bc_Brick brick) { return 0.0; }
+
+float bc_blend(bc_Brick brick, vec3 at) {
+  ivec3 cell = min(ivec3(at), brick.last_cell);
   vec3 share = at - vec3(cell);
-  vec4 near = vec4(bc_value_in(brick, is_preview, cell, ivec3(0, 0, 0)), bc_value_in(brick, is_preview, cell, ivec3(0, 1, 0)),
-                   bc_value_in(brick, is_preview, cell, ivec3(0, 0, 1)), bc_value_in(brick, is_preview, cell, ivec3(0, 1, 1)));
-  vec4 far = vec4(bc_value_in(brick, is_preview, cell, ivec3(1, 0, 0)), bc_value_in(brick, is_preview, cell, ivec3(1, 1, 0)),
-                  bc_value_in(brick, is_preview, cell, ivec3(1, 0, 1)), bc_value_in(brick, is_preview, cell, ivec3(1, 1, 1)));
+  vec4 near = vec4(bc_value_in(brick, cell, ivec3(0, 0, 0)), bc_value_in(brick, cell, ivec3(0, 1, 0)),
+                   bc_value_in(brick, cell, ivec3(0, 0, 1)), bc_value_in(brick, cell, ivec3(0, 1, 1)));
+  vec4 far = vec4(bc_value_in(brick, cell, ivec3(1, 0, 0)), bc_value_in(brick, cell, ivec3(1, 1, 0)),
+                  bc_value_in(brick, cell, ivec3(1, 0, 1)), bc_value_in(brick, cell, ivec3(1, 1, 1)));
   vec4 rows = near + share.x * (far - near);
   vec2 planes = rows.xz + share.y * (rows.yw - rows.xz);
   return planes.x + share.z * (planes.y - planes.x);
 }
-
-#if !defined(VULKAN) && BC_FILTERED
-float bc_gain(bc_Brick brick) { return brick.found.gain; }
-float bc_base(bc_Brick brick) { return brick.found.base; }
-#else
-float bc_gain(bc_Brick brick) { return 1.0; }
-float bc_base(bc_Brick brick) { return 0.0; }
 #endif
-
-/// Before the gain and the base.
-float bc_filter(bc_Brick brick, bool is_preview, vec3 at) {
-#if !defined(VULKAN) && BC_FILTERED
-  if (!is_preview) return textureLod(bc_atlas, at * brick.texel + 0.5 * brick.texel, 0.0).r;
-#endif
-  return bc_blend(brick, is_preview, at);
-}
-
-/// Differences between samples half a voxel either side, which a ghost layer of 1 covers.
-vec3 bc_slope(bc_Brick brick, bool is_preview, vec3 at) {
-  vec3 middle = bc_clamp(brick, at);
-  vec3 after = bc_clamp(brick, at + 0.5);
-  vec3 before = bc_clamp(brick, at - 0.5);
-  return vec3(bc_filter(brick, is_preview, vec3(after.x, middle.yz)) - bc_filter(brick, is_preview, vec3(before.x, middle.yz)),
-              bc_filter(brick, is_preview, vec3(middle.x, after.y, middle.z)) - bc_filter(brick, is_preview, vec3(middle.x, before.y, middle.z)),
-              bc_filter(brick, is_preview, vec3(middle.xy, after.z)) - bc_filter(brick, is_preview, vec3(middle.xy, before.z)));
-}
 
 // These require a brick that is not empty, and a position in its space. For a wider tap, find its own brick.
 
@@ -209,20 +212,40 @@ uvec2 bc_voxel(bc_Brick brick, vec3 position) {
 }
 
 float bc_nearest(bc_Brick brick, vec3 position) {
-  return bc_value_in(brick, brick.level == bc_preview, ivec3(bc_clamp(brick, bc_locate(brick, position)) + 0.5), ivec3(0));
+  ivec3 cell = ivec3(bc_clamp(brick, bc_locate(brick, position)) + 0.5);
+  float value;
+  if (brick.level == bc_preview) value = bc_preview_at(cell);
+  else value = bc_value_in(brick, cell, ivec3(0));
+  return value;
 }
 
 float bc_trilinear(bc_Brick brick, vec3 position) {
   vec3 at = bc_clamp(brick, bc_locate(brick, position));
-  if (brick.level == bc_preview) return bc_filter(brick, true, at);
-  return bc_filter(brick, false, at) * bc_gain(brick) + bc_base(brick);
+  float value;
+  if (brick.level == bc_preview) value = bc_blend_preview(at);
+  else value = bc_blend(brick, at) * bc_gain(brick) + bc_base(brick);
+  return value;
 }
 
-/// For each voxel of level 0.
+/// For each voxel of level 0: the differences between samples half a voxel either side.
 vec3 bc_gradient(bc_Brick brick, vec3 position) {
   vec3 at = bc_locate(brick, position);
-  if (brick.level == bc_preview) return bc_slope(brick, true, at) * brick.found.to_array;
-  return bc_slope(brick, false, at) * (brick.found.to_array * bc_gain(brick));
+  vec3 middle = bc_clamp(brick, at);
+  vec3 after = bc_clamp(brick, at + 0.5);
+  vec3 before = bc_clamp(brick, at - 0.5);
+  vec3 slope = vec3(0.0);
+  if (brick.level == bc_preview) {
+    for (int tap = 0; tap < 6; ++tap) {
+      vec3 axis = vec3(equal(ivec3(tap / 2), ivec3(0, 1, 2)));
+      slope += axis * (tap % 2 == 0 ? 1.0 : -1.0) * bc_blend_preview(mix(middle, tap % 2 == 0 ? after : before, axis));
+    }
+  } else {
+    slope = bc_gain(brick) * vec3(
+        bc_blend(brick, vec3(after.x, middle.yz)) - bc_blend(brick, vec3(before.x, middle.yz)),
+        bc_blend(brick, vec3(middle.x, after.y, middle.z)) - bc_blend(brick, vec3(middle.x, before.y, middle.z)),
+        bc_blend(brick, vec3(middle.xy, after.z)) - bc_blend(brick, vec3(middle.xy, before.z)));
+  }
+  return slope * brick.found.to_array;
 }
 
 /// One trilinear sample anywhere, or `otherwise` where the brick is empty.

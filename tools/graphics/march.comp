@@ -1,5 +1,6 @@
 #version 450
 #extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_shader_subgroup_arithmetic : require
 
 #define BC_VOXEL_TYPE kVoxelType
 layout(constant_id = 0) const int kVoxelType = 0;

@@ -2,6 +2,7 @@
 layout(local_size_x = 8, local_size_y = 16) in;
 
 const int kMaterials = 128;
+const float kOpaque = 1.0 / 1024.0;
 
 // As `ShaderScene`.
 layout(std140, binding = 0) uniform Scene {
@@ -38,23 +39,27 @@ vec3 trace(vec3 heading) {
   vec3 far = max(one, other);
   float from = max(max(near.x, near.y), max(near.z, 0.0));
   float leave = min(min(far.x, far.y), far.z);
-  if (!(from < leave)) return scene.background;
+  bool meets = from < leave;
 
   vec3 lamp = heading * 0.8 + (scene.right * 0.36 + scene.down * 0.48) / scene.pixel_angle;
   vec3 colour = vec3(0.0);
   float clear = 1.0;
   float best = scene.window_lo;
   int level = bc_level_for(scene.fixed_level < 0 ? from * scene.pixel_angle : bc_level_at(scene.fixed_level).voxel_size);
-  for (; from < leave; ++level) {
+  for (; from < leave && clear > kOpaque; ++level) {
     float to = scene.fixed_level < 0 ? min(bc_footprint_of(level + 1) / scene.pixel_angle, leave) : leave;
     float stride = scene.step_voxels * bc_level_at(level).voxel_size;
     float steep = 0.004 / stride;
     int end = first_from(to, stride);
-    for (int k = first_from(from, stride); k < end;) {
+    for (int k = first_from(from, stride); k < end && clear > kOpaque;) {
       bc_Brick brick = bc_find(origin + direction * ((float(k) + 0.5) * stride), level);
       int brick_end = max(first_from(min(bc_exit(brick, origin, direction), to), stride), k + 1);
       if (brick.empty) k = brick_end;
-      for (; k < brick_end; ++k) {
+#ifdef GL_KHR_shader_subgroup_arithmetic
+      // As `steps_in_time` of march.h.
+      brick_end = min(brick_end, k + subgroupMin(k < brick_end && brick_end < end ? brick_end - k : 1 << 29) + 4);
+#endif
+      for (; k < brick_end && clear > kOpaque; ++k) {
         vec3 position = origin + direction * ((float(k) + 0.5) * stride);
         float value;
         if (scene.nearest != 0) value = bc_nearest(brick, position); else value = bc_trilinear(brick, position);
@@ -72,23 +77,21 @@ vec3 trace(vec3 heading) {
         }
         colour += material.rgb * (absorbed * light);
         clear -= absorbed;
-        if (clear <= 1.0 / 1024.0) return colour + scene.background * clear;
       }
     }
     from = max(from, to);
   }
-  return scene.maximum != 0 ? vec3(in_window(best)) : colour + scene.background * clear;
+  return scene.maximum != 0 && meets ? vec3(in_window(best)) : colour + scene.background * clear;
 }
 
 void main() {
   materials[gl_LocalInvocationIndex] = scene.materials[gl_LocalInvocationIndex];
   barrier();
   ivec2 pixel = ivec2(gl_GlobalInvocationID.xy);
-  if (pixel.x >= scene.width || pixel.y >= scene.height) return;
 #ifdef VULKAN
   bc_use(scene.view);
 #endif
   vec2 place = vec2(2 * pixel + 1 - ivec2(scene.width, scene.height)) / 2.0;
-  vec3 colour = trace(normalize(scene.forward + scene.right * place.x + scene.down * place.y));
-  put(pixel, packUnorm4x8(vec4(colour, 1.0)));
+  vec3 heading = normalize(scene.forward + scene.right * place.x + scene.down * place.y);
+  if (pixel.x < scene.width && pixel.y < scene.height) put(pixel, packUnorm4x8(vec4(trace(heading), 1.0)));
 }

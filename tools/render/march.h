@@ -16,7 +16,7 @@ BRICKCACHE_INLINE float dot(Float3 a, Float3 b) {
 /// so one that has reached a face waits for the others, but only for a few steps.
 BRICKCACHE_INLINE int steps_in_time(int steps, [[maybe_unused]] bool to_a_face) {
 #if __CUDA_ARCH__ >= 800
-  constexpr int kPatience = 8;
+  constexpr int kPatience = 4;
   return min(steps, __reduce_min_sync(__activemask(), to_a_face ? steps : 1 << 30) + kPatience);
 #else
   return steps;
