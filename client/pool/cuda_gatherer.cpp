@@ -58,7 +58,8 @@ void CudaGatherer::gather_slots(std::span<const SlottedPiece> pieces, std::span<
     const auto own = offsets.first(static_cast<std::size_t>(bricks.count()));
     offsets = offsets.subspan(own.size());
     if (std::ranges::all_of(own, [](std::uint64_t offset) { return offset == kNotInSlot; })) continue;
-    if ((list.count + 1) * SlotList::kEntryWords + own.size() > table || blocks > kMaxBlocks) launch();
+    if (std::size_t{list.count + 1} * SlotList::kEntryWords + own.size() > table || blocks > kMaxBlocks)
+      launch();
     table -= word(own.size());
     std::ranges::transform(own, &list.words[table],
                            [&](std::uint64_t offset) { return word(offset / SlotList::kOffsetUnit); });

@@ -95,7 +95,9 @@ TEST_P(Graphics, EveryVoxelTypeIsDrawn) {
 TEST_P(Graphics, TheLowestValuesOfSignedTypesAreKeptApart) {
   start({"--brick", "16"});
   for (const auto& [type, lowest] : {std::pair(VoxelType::int8, -128.0F), {VoxelType::int16, -32768.0F}}) {
-    open({{8, 24, 24}, type, [from = lowest](VoxelCoord at) { return from + static_cast<float>(at.x / 6); }});
+    open({{8, 24, 24}, type, [from = lowest](VoxelCoord at) {
+            return from + std::floor(static_cast<float>(at.x) / 6);
+          }});
     Scene scene = scene_of({.mode = RenderMode::maximum,
                             .width = 32,
                             .height = 32,

@@ -56,7 +56,10 @@ void note_complaint(GLenum /*source*/, GLenum /*type*/, GLuint /*id*/, GLenum se
 }  // namespace
 
 Handle<GLuint> compile_gl_shader(const std::string& text) {
-  const std::array sources{"#version 450\n#ifdef GL_KHR_shader_subgroup_arithmetic\n#extension GL_KHR_shader_subgroup_arithmetic : require\n#endif\n", text.c_str()};
+  const std::array sources{
+      "#version 450\n#ifdef GL_KHR_shader_subgroup_arithmetic\n#extension GL_KHR_shader_subgroup_arithmetic "
+      ": require\n#endif\n",
+      text.c_str()};
   Handle<GLuint> program(glCreateShaderProgramv(GL_COMPUTE_SHADER, sources.size(), sources.data()),
                          glDeleteProgram);
   GLint linked = GL_FALSE;

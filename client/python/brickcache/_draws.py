@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from . import _native
 from ._arguments import Triple
 from ._connection import Connection, Source, on_connection
-
 from ._tensors import GpuArray
 
 WAVES = 6
