@@ -9,14 +9,11 @@ namespace {
 
 FedBrick fed_brick_of(const WorkingSet::Change& page) {
   using enum FedBrick::Kind;
-  return {brick_in(page.key),
-          level_in(page.key),
+  return {brick_in(page.key), level_in(page.key),
           page.cell != 0 ? voxels
           : page.zero    ? zero
                          : invisible,
-          page.cell == 0 ? 0 : page.cell - 1,
-          page.range,
-          page.slot_offset};
+          page.cell == 0 ? 0 : page.cell - 1, page.range};
 }
 
 /// Its feedback is the engine's own list.
@@ -33,6 +30,11 @@ class Feeder final : public Pager {
     open_frame();
     WorkingSet::Update update = bricks_.take_update(frame_).value_or(WorkingSet::Update());
     leases_ = std::move(update.leases);
+    // The leases are in the order of the bricks that came with voxels.
+    for (const WorkingSet::Change& page : update.came) {
+      if (page.cell != 0) lease_places_.emplace(page.key, lease_places_.size());
+    }
+    invariant(lease_places_.size() == leases_.size(), "each brick that comes to a cell has a lease");
     went_.resize(update.went.size());
     came_.resize(update.came.size());
     std::ranges::transform(update.went, went_.begin(), fed_brick_of);
@@ -48,16 +50,17 @@ class Feeder final : public Pager {
   }
 
   const Lease& lease_of(const FedBrick& brick) const {
-    const auto found = std::ranges::find(leases_, brick.offset, &Lease::offset);
-    if (found == leases_.end())
+    const auto found = lease_places_.find(key_of({brick.at, brick.level}));
+    if (found == lease_places_.end())
       throw Error(ErrorCode::bad_request, "the brick has no voxels, or did not come in this frame");
-    return *found;
+    return leases_[found->second];
   }
 
   void end(CudaStream stream) {
     close_frame();
     release_all(leases_, stream);
     leases_.clear();
+    lease_places_.clear();
     ended_ = frame_;
     learn();
   }
@@ -69,6 +72,7 @@ class Feeder final : public Pager {
   std::size_t returning() const override { return leases_.size(); }
 
   std::vector<Lease> leases_;
+  std::unordered_map<PageKey, std::size_t> lease_places_;
   std::vector<FedBrick> went_;
   std::vector<FedBrick> came_;
   std::vector<std::uint32_t> used_;

@@ -18,7 +18,6 @@ struct FedBrick {
   std::uint32_t cell =
       0;  ///< For `voxels`: below the feed's count, and no other brick's until this one goes.
   ValueRange range{};
-  std::uint64_t offset = 0;  ///< Of its slot in the daemon's pool.
 };
 
 /// First forget those that went: their cells may be among those that came.

@@ -1,4 +1,4 @@
-// Out-of-core rendering in OpenGL 4.5. Link brickcache::opengl. docs/rendering.md is the guide.
+// Out-of-core rendering in OpenGL 4.5. Link brickcache::opengl. docs/graphics.md is the guide.
 //
 //   const char* sources[] = {"#version 450\n", view.glsl().c_str(), my_shader};
 //   ...

@@ -30,7 +30,8 @@ class Pager;
 /// A volume as one renderer sees it: the bricks that its frames use. A client's views share its quota
 /// equally. Use each from one thread at a time.
 ///
-/// The daemon's bricks must have a ghost layer. While a view exists, the client counts as interactive.
+/// The daemon's bricks must have a ghost layer. While a view exists, the client counts as interactive. If the
+/// GPU fails in the middle of an update, the view throws that error from then on: make a new one.
 class BasicView {
  public:
   /// Bricks with no value in this range are `empty` to kernels, and take no slot. With none, which is the

@@ -1,4 +1,4 @@
-// Out-of-core rendering in Vulkan 1.2. Link brickcache::vulkan. docs/rendering.md is the guide.
+// Out-of-core rendering in Vulkan 1.2. Link brickcache::vulkan. docs/graphics.md is the guide.
 //
 //   constants.view = view.begin_frame(commands);
 //   vkCmdPushConstants(commands, ...);
@@ -17,7 +17,7 @@ namespace brickcache {
 VkPhysicalDevice vulkan_device_for(VkInstance instance, const DaemonInfo& daemon);
 
 /// What the device must be created with, besides the features bufferDeviceAddress, storageBuffer8BitAccess
-/// and storageBuffer16BitAccess.
+/// and storageBuffer16BitAccess. Stages other than compute also need their StoresAndAtomics.
 std::vector<const char*> vulkan_extensions_for(const DaemonInfo& daemon);
 
 struct VulkanOptions {

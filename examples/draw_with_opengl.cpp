@@ -110,8 +110,13 @@ int main(int argc, char** argv) try {
   view.set_visible({{low, INFINITY}});
 
   const std::array<const char*, 4> sources{"#version 450\n", view.glsl().c_str(), kMaximumText, kMain};
-  glUseProgram(glCreateShaderProgramv(GL_COMPUTE_SHADER, sources.size(), sources.data()));
-  require(glGetError() == GL_NO_ERROR, "the shader does not compile");
+  const GLuint program = glCreateShaderProgramv(GL_COMPUTE_SHADER, sources.size(), sources.data());
+  GLint linked = GL_FALSE;
+  std::array<char, 4096> log{};
+  glGetProgramiv(program, GL_LINK_STATUS, &linked);
+  glGetProgramInfoLog(program, log.size(), nullptr, log.data());
+  require(linked == GL_TRUE, log.data());
+  glUseProgram(program);
   glUniform2f(1, low, std::stof(argv[3]));
   GLuint picture = 0;
   glCreateTextures(GL_TEXTURE_2D, 1, &picture);

@@ -16,8 +16,11 @@ float maximum_at(vec2 place, vec2 angles, float pixels, vec2 window) {
   for (float t = max(max(near.x, near.y), near.z); t < leave;) {
     bc_Brick brick = bc_find(origin + direction * t, level);
     float end = min(max(bc_exit(brick, origin, direction), t + stride / 2), leave);
-    if (brick.empty || brick.range.y <= best) t += ceil((end - t) / stride) * stride;
-    for (; t < end; t += stride) best = max(best, bc_trilinear(brick, origin + direction * t));
+    if (brick.empty || brick.range.y <= best) {
+      t += ceil((end - t) / stride) * stride;
+    } else {
+      for (; t < end; t += stride) best = max(best, bc_trilinear(brick, origin + direction * t));
+    }
   }
   return min((best - window.x) / (window.y - window.x), 1);
 }

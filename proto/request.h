@@ -10,7 +10,7 @@
 
 namespace brickcache {
 
-inline constexpr std::uint32_t kProtocolVersion = 6;
+inline constexpr std::uint32_t kProtocolVersion = 7;
 
 inline constexpr std::size_t kMaxMessageBytes = std::size_t{4} << 20;
 inline constexpr std::size_t kMaxBatchBricks = 65536;

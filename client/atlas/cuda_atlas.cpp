@@ -30,8 +30,30 @@ class TextureFiller final : public CudaAtlas {
 
   void fill(std::span<const Placed> bricks, const void* pool, CudaStream stream) override {
     const CudaDevice::Scope scope(cuda_);
-    const Handle<CUgraphicsResource> mapped =
-        shared_.get() == nullptr ? Handle<CUgraphicsResource>() : map(stream);
+    CUgraphicsResource resource = shared_.get();
+    if (resource == nullptr) return launch(bricks, pool, stream);
+    // Mapping puts the stream behind OpenGL's earlier commands, and unmapping puts later ones behind the
+    // stream.
+    cuda_.check(cuda_.cuGraphicsMapResources(1, &resource, stream), "map the atlas");
+    CUarray array = nullptr;
+    cuda_.check(cuda_.cuGraphicsSubResourceGetMappedArray(&array, resource, 0, 0), "map the atlas");
+    if (array != array_) {
+      cuda_.check(cuda_.cuStreamSynchronize(stream), "map the atlas");
+      write_to(array);
+    }
+    launch(bricks, pool, stream);
+    cuda_.check(cuda_.cuGraphicsUnmapResources(1, &resource, stream), "give the atlas back to OpenGL");
+  }
+
+  void describe(shading::Tables& tables) const override {
+    tables.filtered_atlas = filtered_.get();
+    tables.stored_atlas = stored_.get();
+  }
+
+  CudaStream own_stream() const override { return stream_.get(); }
+
+ private:
+  void launch(std::span<const Placed> bricks, const void* pool, CUstream stream) const {
     FillList list{surface_.get(), edge_, {}};
     for (unsigned listed = 0; const Placed& brick : bricks) {
       const VoxelCoord corner = shape_.corner_of(brick.place);
@@ -48,14 +70,6 @@ class TextureFiller final : public CudaAtlas {
     }
   }
 
-  void describe(shading::Tables& tables) const override {
-    tables.filtered_atlas = filtered_.get();
-    tables.stored_atlas = stored_.get();
-  }
-
-  CudaStream own_stream() const override { return stream_.get(); }
-
- private:
   void allocate(VoxelType type) {
     const auto side = [&](int axis) { return static_cast<std::size_t>(shape_.texels()[axis]); };
     const CUarray_format format = width_of(type) == 1   ? CU_AD_FORMAT_UNSIGNED_INT8
@@ -78,22 +92,6 @@ class TextureFiller final : public CudaAtlas {
                      return cuda_.cuGraphicsGLRegisterImage(made, gl_texture, kGlTexture3d,
                                                             CU_GRAPHICS_REGISTER_FLAGS_SURFACE_LDST);
                    });
-  }
-
-  /// This puts the stream behind OpenGL's earlier commands, and its end puts later ones behind the stream.
-  Handle<CUgraphicsResource> map(CUstream stream) {
-    CUgraphicsResource resource = shared_.get();
-    cuda_.check(cuda_.cuGraphicsMapResources(1, &resource, stream), "map the atlas");
-    Handle<CUgraphicsResource> mapped(resource, [this, stream](CUgraphicsResource each) {
-      cuda_.cuGraphicsUnmapResources(1, &each, stream);
-    });
-    CUarray array = nullptr;
-    cuda_.check(cuda_.cuGraphicsSubResourceGetMappedArray(&array, resource, 0, 0), "map the atlas");
-    if (array != array_) {
-      cuda_.check(cuda_.cuStreamSynchronize(stream), "map the atlas");
-      write_to(array);
-    }
-    return mapped;
   }
 
   void write_to(CUarray array) {

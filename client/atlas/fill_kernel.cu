@@ -12,7 +12,7 @@ __device__ void fill(const FillList& list) {
   const Voxel* const plane = reinterpret_cast<const Voxel*>(brick.slot) + blockIdx.x * area;
   for (unsigned i = threadIdx.x; i < area; i += brickcache::kFillThreads) {
     Voxel voxel = plane[i];
-    if constexpr (sizeof(Voxel) <= 2) voxel = (voxel - brick.base) << brick.shift;
+    if constexpr (sizeof(Voxel) <= 2) voxel = brickcache::texel_of(voxel, brick.base, brick.shift);
     surf3Dwrite(voxel, list.surface, (brick.corner[0] + i % list.edge) * sizeof(Voxel),
                 brick.corner[1] + i / list.edge, brick.corner[2] + blockIdx.x);
   }

@@ -8,6 +8,12 @@ namespace brickcache {
 inline constexpr unsigned kFillThreads = 256;
 inline constexpr unsigned kFillsPerLaunch = 168;
 
+/// As `TexelCoding` has it. Uploads from the host use it too.
+template <class Texel>
+constexpr Texel texel_of(Texel voxel, std::int32_t base, std::uint32_t shift) {
+  return static_cast<Texel>((voxel - base) << shift);
+}
+
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array has no device code.
 struct FillList {
   struct Entry {

@@ -22,7 +22,9 @@ struct brickcache_view {
   template <class Kind>
   Kind& as() {
     if (Kind* own = std::get_if<Kind>(&kind)) return *own;
-    throw brickcache::Error(brickcache::ErrorCode::bad_request, "this call is for a feed, or is not for one");
+    throw brickcache::Error(brickcache::ErrorCode::bad_request,
+                            kind.index() == 0 ? "this call is only for a view from brickcache_create_feed"
+                                              : "a feed's frame starts with brickcache_begin_fed_frame");
   }
 
   const brickcache::FedBrick& arrival(size_t index) const {

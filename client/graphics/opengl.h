@@ -4,6 +4,7 @@
 #define GL_GLEXT_PROTOTYPES
 #include <GL/glcorearb.h>
 
+#include "proto/error.h"
 #include "util/handle.h"
 
 namespace brickcache {
@@ -24,7 +25,11 @@ inline Handle<GLuint> make_gl_buffer(std::size_t bytes, GLbitfield flags) {
   GLuint name = 0;
   glCreateBuffers(1, &name);
   glNamedBufferStorage(name, static_cast<GLsizeiptr>(bytes), nullptr, flags);
-  return {name, [](GLuint made) { glDeleteBuffers(1, &made); }};
+  Handle<GLuint> buffer(name, [](GLuint made) { glDeleteBuffers(1, &made); });
+  GLint64 allocated = 0;
+  glGetNamedBufferParameteri64v(name, GL_BUFFER_SIZE, &allocated);
+  if (allocated == 0) throw Error(ErrorCode::device, "OpenGL cannot allocate a buffer");
+  return buffer;
 }
 
 }  // namespace brickcache

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/atlas/fill_kernel.h"
 #include "proto/byte_size.h"
 
 namespace brickcache {
@@ -31,7 +32,7 @@ template <class Texel>
 const void* coded(const void* voxels, TexelCoding coding, std::span<std::uint16_t> room) {
   const auto* const from = static_cast<const Texel*>(voxels);
   std::transform(from, from + room.size(), reinterpret_cast<Texel*>(room.data()),
-                 [=](Texel voxel) { return static_cast<Texel>((voxel - coding.base) << coding.shift); });
+                 [=](Texel voxel) { return texel_of(voxel, coding.base, coding.shift); });
   return room.data();
 }
 

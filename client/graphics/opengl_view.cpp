@@ -25,6 +25,7 @@ class OpenGlTable final : public PageTable {
   const std::string& glsl() const { return glsl_; }
 
   void begin() {
+    require_context();
     begin_frame();
     write(0, 0, std::as_bytes(std::span(&settings_, 1)));
     // An indexed binding sets the general one too.
@@ -36,7 +37,10 @@ class OpenGlTable final : public PageTable {
     glBindSampler(options_.texture_unit, 0);
   }
 
-  using PageTable::end_frame;
+  void end() {
+    require_context();
+    end_frame();
+  }
 
  private:
   static Shelf shelf_for(const Volume& volume, const AtlasShape& shape) {
@@ -44,6 +48,12 @@ class OpenGlTable final : public PageTable {
     if (link_of(volume).daemon().device.backend == BackendKind::host)
       shelf.most_arrivals = most_uploads_of(volume);
     return shelf;
+  }
+
+  /// With another context, or none, OpenGL would pass over the commands in silence.
+  void require_context() const {
+    if (glIsSync(mark_.get()) == GL_FALSE)
+      throw Error(ErrorCode::bad_request, "the view's OpenGL context is not current on this thread");
   }
 
   void write(std::size_t /*turn*/, std::size_t offset, std::span<const std::byte> bytes) override {
@@ -65,11 +75,13 @@ class OpenGlTable final : public PageTable {
   }
 
   const std::byte* saved_record(std::size_t turn) override {
+    require_context();
     const GLenum state = glClientWaitSync(fences_[turn].get(), GL_SYNC_FLUSH_COMMANDS_BIT, 0);
     return state == GL_ALREADY_SIGNALED || state == GL_CONDITION_SATISFIED ? records_ + turn * kRecordBytes
                                                                            : nullptr;
   }
 
+  Handle<GLsync> mark_{glFenceSync(GL_SYNC_GPU_COMMANDS_COMPLETE, 0), glDeleteSync};
   OpenGlOptions options_;
   std::string glsl_;
   OpenGlAtlas atlas_;
@@ -105,7 +117,7 @@ void OpenGlView::begin_frame() {
 }
 
 void OpenGlView::end_frame() {
-  static_cast<OpenGlTable&>(*pager_).end_frame();
+  static_cast<OpenGlTable&>(*pager_).end();
 }
 
 }  // namespace brickcache

@@ -80,6 +80,8 @@ class VulkanTable final : public PageTable {
   }
 
   void end(VkCommandBuffer commands, const Signal& signal) {
+    if (signal.fence == VK_NULL_HANDLE && signal.timeline == VK_NULL_HANDLE)
+      throw Error(ErrorCode::bad_request, "end_frame needs a fence or a timeline semaphore");
     // The renderer resets a fence before it uses it again, so we may never see that it was signalled.
     for (Buffers& each : buffers_) {
       if (signal.fence != VK_NULL_HANDLE && each.signal.fence == signal.fence) each.signal = {};

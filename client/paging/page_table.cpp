@@ -69,7 +69,16 @@ void PageTable::begin_frame() {
   settings_.visible_lo = visible.value_or(ValueRange::all()).lo;
   settings_.visible_hi = visible.value_or(ValueRange::all()).hi;
   has_turn_ = busy_ < kTurns;
-  if (!has_turn_) return;
+  try {
+    if (has_turn_) bring_up_to_date();
+  } catch (...) {
+    // The table may now name cells that were never filled.
+    broken_ = std::current_exception();
+    throw;
+  }
+}
+
+void PageTable::bring_up_to_date() {
   std::vector<Placed> arrivals;
   std::optional<WorkingSet::Update> update = bricks_.take_update(frame_);
   if (frame_ == 1) {

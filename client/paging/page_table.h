@@ -64,6 +64,7 @@ class PageTable : public Pager {
   std::optional<Feedback> take_feedback() final;
   std::size_t returning() const final;
   std::size_t turn() const { return (first_busy_ + busy_) % kTurns; }
+  void bring_up_to_date();
   void write_levels();
   void write_preview();
   void write_pages(std::span<const Page> pages);

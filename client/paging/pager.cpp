@@ -72,10 +72,12 @@ std::size_t Pager::share_bricks() {
 }
 
 void Pager::learn() {
+  if (broken_) std::rethrow_exception(broken_);
   while (const auto feedback = take_feedback()) bricks_.learn(*feedback, {share_bricks(), returning()});
 }
 
 void Pager::open_frame() {
+  if (broken_) std::rethrow_exception(broken_);
   if (in_frame_) throw Error(ErrorCode::bad_request, "begin_frame was called twice without end_frame");
   bricks_.receive({});
   learn();
@@ -86,6 +88,7 @@ void Pager::open_frame() {
 }
 
 void Pager::close_frame() {
+  if (broken_) std::rethrow_exception(broken_);
   if (!std::exchange(in_frame_, false))
     throw Error(ErrorCode::bad_request, "end_frame was called without begin_frame");
   count_leases();

@@ -1,6 +1,8 @@
 // What every kind of view has: a working set, and a share of its client's quota.
 #pragma once
 
+#include <exception>
+
 #include "client/link/daemon_link.h"
 #include "client/paging/working_set.h"
 
@@ -40,6 +42,7 @@ class Pager {
   Handle<DaemonLink*> registration_;
   WorkingSet bricks_;
   std::uint64_t frame_ = 0;
+  std::exception_ptr broken_;  ///< Once it is set, every frame and every status throws it.
 
  private:
   std::int64_t brick_bytes() const;

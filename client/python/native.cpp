@@ -245,6 +245,7 @@ nb::dict describe(const PyVolume& volume) {
   known["transform"] = info.transform;
 
   known["world"] = info.world;
+  known["labels"] = info.spec.labels;
   known["missing_values"] = std::array{info.missing_value, info.other_missing_value};
   nb::list looks;
   for (const ChannelLook& look : info.channel_looks)
@@ -314,6 +315,8 @@ void bind_client(nb::module_& module) {
 void bind_volume(nb::module_& module) {
   nb::class_<PyVolume>(module, "Volume")
       .def("describe", describe)
+      .def("preview",
+           [](const PyVolume& volume) { return waiting([&] { return volume->preview().values; }); })
       .def("ordinal",
            [](const PyVolume& volume) {
              return waiting([&] { return DeviceArray::ordinal_of(*volume.operator->()); });

@@ -31,8 +31,8 @@ Resident::Resident(DaemonLink& link, const wire::LookUpT& wanted, CudaStream str
 Resident::~Resident() {
   try {
     if (found_.lease != 0) link_.release_after(link_.pool().fence(stream_), {found_.lease});
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): they stay leased until the connection closes.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // They stay leased until the connection closes.
   }
 }
 

@@ -129,6 +129,7 @@ BC_FUNCTION bc_Found bc_widest_empty(vec3 position, int level, int from, bc_Page
 
 /// Falls back to the finest resident level, and then to the preview. Records the use and the misses.
 BC_FUNCTION bc_Found bc_look_up(vec3 position, int level) {
+  level = level < 0 ? 0 : level < bc_view.level_count ? level : bc_view.level_count - 1;
   bc_Found found;
   found.level = bc_preview;
   found.place = bc_view.has_preview != 0 ? 0u : bc_no_voxels;

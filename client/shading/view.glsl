@@ -1,4 +1,4 @@
-// What a renderer's shaders see of a view, in OpenGL or Vulkan. docs/rendering.md is the guide.
+// What a renderer's shaders see of a view, in OpenGL or Vulkan. docs/graphics.md is the guide.
 //
 // Positions count voxels of level 0, at every level: voxel i spans i to i + 1, and its value stands at i + 0.5.
 // Include it before any other code. For OpenGL, `OpenGlView::glsl` gives this text, ready to compile.
@@ -99,9 +99,11 @@ bc_Brick bc_find(vec3 position, int level) {
   brick.range = vec2(brick.found.lo, brick.found.hi);
   brick.side = bc_view.brick_size + 2 * bc_view.ghost;
 #ifdef VULKAN
+  // A sample of an empty brick is a mistake, but must not lose the device.
+  uint place = brick.empty ? 0u : brick.found.place;
   uint carry;
-  brick.slot.x = uaddCarry(bc_table.pool.x, brick.found.place << 8, carry);
-  brick.slot.y = bc_table.pool.y + (brick.found.place >> 24) + carry;
+  brick.slot.x = uaddCarry(bc_table.pool.x, place << 8, carry);
+  brick.slot.y = bc_table.pool.y + (place >> 24) + carry;
   brick.last_cell = ivec3(brick.side - 2);
 #else
   brick.texel = bc_view.texel;

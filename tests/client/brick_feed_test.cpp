@@ -27,6 +27,7 @@ TEST_P(Feed, AnEngineThatFollowsItHasWhatItWantsAndHoldsNoSlots) {
       for (const FedBrick& brick : changes.went) {
         EXPECT_EQ(cells.extract(brick.cell).mapped(), brick.at);
         ++gone;
+        EXPECT_TRUE(fails_with([&] { feed.data(brick); }, ErrorCode::bad_request, {"did not come"}));
       }
       for (const FedBrick& brick : changes.came) {
         EXPECT_TRUE(brick.cell < kCells && cells.emplace(brick.cell, brick.at).second);

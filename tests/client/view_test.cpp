@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "client/paging/page_table.h"
 #include "tests/support/daemon_test.h"
 #include "tests/support/test_voxels.h"
 
@@ -191,6 +192,17 @@ TEST_F(ViewTest, EmptySpaceIsCrossedByTheOctree) {
   }
 }
 
+TEST_F(ViewTest, ALevelThatIsNotThereIsTakenAsTheNearest) {
+  View view(*volume_);
+  for (const auto& [asked, got] : {std::pair(-1, 0), {77, 3}}) {
+    EXPECT_TRUE(eventually([&, wanted = asked, level = got] {
+      const auto brick = view.begin_frame().find<std::uint16_t>({1, 1, 1}, wanted);
+      view.end_frame();
+      return brick.level() == level && !brick.empty();
+    }));
+  }
+}
+
 TEST_F(ViewTest, APrefetchMakesBricksResidentWithoutLeasingThem) {
   View view(*volume_);
   view.prefetch(requests_for(kOtherFew));
@@ -211,6 +223,33 @@ TEST_F(ViewTest, DamageAndALostDaemonShowInTheStatus) {
   settle(view, {{}, {1, 1, 2}});
   daemon_->process().signal(SIGKILL);
   EXPECT_TRUE(fails({{0, 0, 14}, {1, 1, 15}}, ErrorCode::disconnected));
+}
+
+/// A GPU that takes the table, but cannot fill a cell.
+class FailingTable final : public PageTable {
+ public:
+  explicit FailingTable(const Volume& volume) : PageTable(volume, {20}) {}
+  using PageTable::begin_frame;
+  using PageTable::end_frame;
+
+ private:
+  void write(std::size_t /*turn*/, std::size_t /*offset*/, std::span<const std::byte> /*bytes*/) override {}
+  void clear_record() override {}
+  void fill(std::size_t /*turn*/, std::span<const Placed> /*bricks*/) override {
+    throw Error(ErrorCode::device, "out of memory");
+  }
+  void give_back(std::vector<Lease>& /*leases*/) override {}
+  void save_record(std::size_t /*turn*/) override {}
+  const std::byte* saved_record(std::size_t /*turn*/) override { return nullptr; }
+};
+
+TEST_F(ViewTest, OneWhoseUpdateFailedHalfwayDrawsNoMore) {
+  FailingTable table(*volume_);
+  for (int frame = 0; frame < 2; ++frame) {
+    EXPECT_TRUE(fails_with([&] { table.begin_frame(); }, ErrorCode::device, {"out of memory"}));
+    EXPECT_TRUE(fails_with([&] { table.end_frame(); }, ErrorCode::device, {"out of memory"}));
+  }
+  EXPECT_TRUE(fails_with([&] { table.status(); }, ErrorCode::device, {"out of memory"}));
 }
 
 TEST_F(ViewTest, ItNeedsAGhostLayer) {

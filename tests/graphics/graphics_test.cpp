@@ -277,6 +277,8 @@ TEST_P(Renderers, OneOpenGlShaderLooksIntoTwoViewsFromThePreviewOn) {
   EXPECT_TRUE(eventually([&] { return frame(true), seen == std::array{-300, 0, 5, 7}; }));
   EXPECT_EQ(gl_integer(GL_UNPACK_ROW_LENGTH), 77);
   EXPECT_THAT(context.complaints, IsEmpty());
+  const OpenGlCanvas other(client.daemon().device, false);
+  EXPECT_TRUE(fails_with([&] { scan.begin_frame(); }, ErrorCode::bad_request, {"not current"}));
 }
 
 INSTANTIATE_FOR_BACKENDS(Renderers);

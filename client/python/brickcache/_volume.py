@@ -45,6 +45,7 @@ class Volume:
     _transform: tuple[tuple[float, ...], ...] | None
     _missing: tuple[float, ...]
     _looks: tuple[tuple[str, int | None], ...]
+    _labels: bool
     dtype: np.dtype[Any]
     array: str
     """The array's name in its file."""
@@ -312,6 +313,7 @@ def open_volume(daemon: Daemon, spec: Spec, as_of_ns: int | None = None) -> Volu
             known["transform"] and tuple(map(tuple, known["transform"])),
             tuple(marker for marker in known["missing_values"] if not math.isnan(marker)),
             tuple((name.decode(errors="replace"), color) for name, color in known["channel_looks"]),
+            known["labels"],
             np.dtype(known["dtype"]),
             os.fsdecode(known["array"]),
             os.fsdecode(known["spacing_unit"]),
