@@ -16,7 +16,8 @@ struct OpenGlOptions {
   std::uint64_t atlas_bytes = std::uint64_t{1} << 30;
 
   // Views that one shader looks into must differ in all of these.
-  unsigned storage_binding = 6;  ///< It takes this binding of shader storage buffers, and the next.
+  unsigned binding =
+      6;  ///< It takes this binding of uniform buffers, and this and the next of shader storage buffers.
   unsigned texture_unit = 15;
   std::string prefix = "bc_";  ///< Of the names in `glsl`.
 };

@@ -13,14 +13,17 @@ float maximum_at(vec2 place, vec2 angles, float pixels, vec2 window) {
   int level = bc_level_for(length(size) / pixels);
   float stride = bc_level_at(level).voxel_size / 2;
   float best = window.x;
-  for (float t = max(max(near.x, near.y), near.z); t < leave;) {
-    bc_Brick brick = bc_find(origin + direction * t, level);
-    float end = min(max(bc_exit(brick, origin, direction), t + stride / 2), leave);
-    if (brick.empty || brick.range.y <= best) {
-      t += ceil((end - t) / stride) * stride;
-    } else {
-      for (; t < end; t += stride) best = max(best, bc_trilinear(brick, origin + direction * t));
+  bc_Brick brick;
+  bool matters = false;
+  // One loop, not one for bricks around one for samples: NVIDIA's OpenGL would run that many times slower.
+  for (float t = max(max(near.x, near.y), near.z), end = t; t < leave;) {
+    if (t >= end) {
+      brick = bc_find(origin + direction * t, level);
+      end = min(max(bc_exit(brick, origin, direction), t + stride / 2), leave);
+      matters = !brick.empty && brick.range.y > best;
     }
+    if (matters) best = max(best, bc_trilinear(brick, origin + direction * t));
+    t += matters ? stride : ceil((end - t) / stride) * stride;
   }
   return min((best - window.x) / (window.y - window.x), 1);
 }

@@ -29,9 +29,12 @@ class OpenGlTable final : public PageTable {
     begin_frame();
     write(0, 0, std::as_bytes(std::span(&settings_, 1)));
     // An indexed binding sets the general one too.
+    const GLint uniform = gl_integer(GL_UNIFORM_BUFFER_BINDING);
+    glBindBufferRange(GL_UNIFORM_BUFFER, options_.binding, table_.get(), 0, kPreviewOffset);
+    glBindBuffer(GL_UNIFORM_BUFFER, static_cast<GLuint>(uniform));
     const GLint general = gl_integer(GL_SHADER_STORAGE_BUFFER_BINDING);
-    glBindBufferBase(GL_SHADER_STORAGE_BUFFER, options_.storage_binding, table_.get());
-    glBindBufferBase(GL_SHADER_STORAGE_BUFFER, options_.storage_binding + 1, record_.get());
+    glBindBufferBase(GL_SHADER_STORAGE_BUFFER, options_.binding, table_.get());
+    glBindBufferBase(GL_SHADER_STORAGE_BUFFER, options_.binding + 1, record_.get());
     glBindBuffer(GL_SHADER_STORAGE_BUFFER, static_cast<GLuint>(general));
     glBindTextureUnit(options_.texture_unit, atlas_.texture());
     glBindSampler(options_.texture_unit, 0);
@@ -52,7 +55,10 @@ class OpenGlTable final : public PageTable {
 
   /// With another context, or none, OpenGL would pass over the commands in silence.
   void require_context() const {
-    if (glIsSync(mark_.get()) == GL_FALSE)
+    void* mapped = nullptr;
+    if (glIsBuffer(saved_.get()) == GL_TRUE)
+      glGetNamedBufferPointerv(saved_.get(), GL_BUFFER_MAP_POINTER, &mapped);
+    if (mapped != records_)
       throw Error(ErrorCode::bad_request, "the view's OpenGL context is not current on this thread");
   }
 
@@ -81,7 +87,6 @@ class OpenGlTable final : public PageTable {
                                                                            : nullptr;
   }
 
-  Handle<GLsync> mark_{glFenceSync(GL_SYNC_GPU_COMMANDS_COMPLETE, 0), glDeleteSync};
   OpenGlOptions options_;
   std::string glsl_;
   OpenGlAtlas atlas_;
@@ -95,9 +100,10 @@ class OpenGlTable final : public PageTable {
 std::unique_ptr<Pager> make_table(const Volume& volume, const OpenGlOptions& options) {
   if (10 * gl_integer(GL_MAJOR_VERSION) + gl_integer(GL_MINOR_VERSION) < 45)
     throw Error(ErrorCode::device, "a view needs a current context of OpenGL 4.5 or later");
-  if (std::int64_t{options.storage_binding} + 2 > gl_integer(GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS) ||
+  if (std::int64_t{options.binding} + 2 > std::min(gl_integer(GL_MAX_SHADER_STORAGE_BUFFER_BINDINGS),
+                                                   gl_integer(GL_MAX_UNIFORM_BUFFER_BINDINGS)) ||
       std::int64_t{options.texture_unit} >= gl_integer(GL_MAX_COMBINED_TEXTURE_IMAGE_UNITS))
-    throw Error(ErrorCode::bad_request, "this context has no such storage_binding or texture_unit");
+    throw Error(ErrorCode::bad_request, "this context has no such binding or texture_unit");
   const AtlasShape shape(options.atlas_bytes, volume, Pager::link_of(volume).daemon().brick,
                          gl_integer(GL_MAX_3D_TEXTURE_SIZE));
   return std::make_unique<OpenGlTable>(volume, options, shape);

@@ -18,7 +18,7 @@ std::string shader_text_for(VoxelType type, const OpenGlOptions& options) {
       "#define BC_VOXEL_TYPE {}\n#define BC_FILTERED {:d}\n#define BC_BINDING {}\n#define BC_TEXTURE_UNIT "
       "{}\n{}"
       "#undef BC_VOXEL_TYPE\n#undef BC_FILTERED\n#undef BC_BINDING\n#undef BC_TEXTURE_UNIT\n",
-      static_cast<int>(type), is_filterable(type), options.storage_binding, options.texture_unit,
+      static_cast<int>(type), is_filterable(type), options.binding, options.texture_unit,
       brickcache_view_glsl);
   boost::replace_first(text, "#include \"layout.h\"", std::string_view(brickcache_layout_glsl));
   boost::replace_first(text, "#include \"lookup.h\"", std::string_view(brickcache_lookup_glsl));

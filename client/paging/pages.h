@@ -31,10 +31,8 @@ inline std::uint16_t level_in(PageKey key) {
 }
 
 inline BrickCoord brick_in(PageKey key) {
-  const auto bits = [&](int first, int count) {
-    return static_cast<std::int64_t>(key >> first & ((1U << count) - 1));
-  };
-  return {bits(37, 18), bits(32, 5) << 13 | bits(18, 13), bits(0, 18)};
+  const Float3 at = shading::Lookup::bc_brick_of(std::bit_cast<shading::uvec2>(key));
+  return {static_cast<std::int64_t>(at.z), static_cast<std::int64_t>(at.y), static_cast<std::int64_t>(at.x)};
 }
 
 /// What a frame has used and missed.

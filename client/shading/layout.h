@@ -57,6 +57,14 @@ struct bc_Page {
   float base;
 };
 
+/// A box around a position, and the page that speaks for it.
+struct bc_Space {
+  int level;
+  uint entry;
+  vec3 near;
+  vec3 far;
+};
+
 /// The best that a view has for one piece of space.
 struct bc_Found {
   int level;

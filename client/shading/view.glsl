@@ -11,7 +11,8 @@
 
 #include "layout.h"
 
-#define BC_TABLE_MEMBERS bc_Settings settings; uvec2 pool; uvec2 record; bc_Level levels[bc_most_levels]; float preview[274628]; bc_Page pages[];
+#define BC_HEAD_MEMBERS bc_Settings settings; uvec2 pool; uvec2 record; bc_Level levels[bc_most_levels];
+#define BC_TABLE_MEMBERS BC_HEAD_MEMBERS float preview[274628]; bc_Page pages[];
 #define BC_RECORD_MEMBERS uint misses[2u * bc_miss_places]; uint used[];
 
 #ifdef VULKAN
@@ -24,6 +25,7 @@ layout(buffer_reference, std430, buffer_reference_align = 8) restrict readonly b
 
 uvec2 bc_address;
 #define bc_table bc_Table(bc_address)
+#define bc_head bc_table
 #define bc_record bc_Record(bc_table.record)
 
 /// Call it first, with what `VulkanView::begin_frame` returned. Call it again to look into another view.
@@ -34,6 +36,7 @@ void bc_use(uvec2 view) { bc_address = view; }
 #define BC_VOXEL_TYPE bc_view.voxel_type
 #endif
 #else
+layout(std140, binding = BC_BINDING) uniform bc_Head { BC_HEAD_MEMBERS } bc_head;
 layout(std430, binding = BC_BINDING) restrict readonly buffer bc_Table { BC_TABLE_MEMBERS } bc_table;
 layout(std430, binding = BC_BINDING + 1) restrict buffer bc_Record { BC_RECORD_MEMBERS } bc_record;
 #if BC_FILTERED
@@ -44,7 +47,7 @@ layout(binding = BC_TEXTURE_UNIT) uniform usampler3D bc_atlas;
 #endif
 
 /// It has `shape`, `spacing`, `level_count` and the rest of `bc_Settings`.
-#define bc_view bc_table.settings
+#define bc_view bc_head.settings
 
 float bc_infinity() { return uintBitsToFloat(0x7f800000u); }
 uvec2 bc_pair(uint x, uint y) { return uvec2(x, y); }
@@ -53,7 +56,7 @@ vec3 bc_all(float value) { return vec3(value); }
 #define bc_min min
 #define bc_max max
 
-bc_Level bc_level_at(int level) { return bc_table.levels[level]; }
+bc_Level bc_level_at(int level) { return bc_head.levels[level]; }
 bc_Page bc_page_at(uint place) { return bc_table.pages[place]; }
 
 void bc_note_use(uint id) {
@@ -120,8 +123,7 @@ float bc_exit(bc_Brick brick, vec3 origin, vec3 direction) {
 int bc_width() { return BC_VOXEL_TYPE < 8 ? 1 << BC_VOXEL_TYPE / 2 : BC_VOXEL_TYPE == 8 ? 4 : 8; }
 bool bc_is_signed() { return BC_VOXEL_TYPE < 8 && BC_VOXEL_TYPE % 2 == 1; }
 
-// No function below returns early. NVIDIA's OpenGL compiler makes a loop of each that does, and a frame then takes
-// many times as long.
+// No function below returns early: NVIDIA's OpenGL compiler makes a loop of each that does.
 
 uvec2 bc_bits_in(bc_Brick brick, ivec3 cell, ivec3 further) {
   uvec2 bits = uvec2(0u);
@@ -174,9 +176,16 @@ vec3 bc_locate(bc_Brick brick, vec3 position) { return position * brick.found.to
 vec3 bc_clamp(bc_Brick brick, vec3 at) { return clamp(at, brick.found.first, brick.found.last); }
 float bc_preview_at(ivec3 at) { return bc_table.preview[(at.z * bc_preview_side + at.y) * bc_preview_side + at.x]; }
 
+// NVIDIA's OpenGL compiler would unroll loops of a fixed length, and all samples would then be slower.
+#ifdef VULKAN
+int bc_rolled(int turns) { return turns; }
+#else
+int bc_rolled(int turns) { return turns * bc_view.has_preview; }
+#endif
+
 float bc_blend_preview(vec3 at) {
   float sum = 0.0;
-  for (int corner = 0; corner < 8; ++corner) {
+  for (int corner = 0; corner < bc_rolled(8); ++corner) {
     ivec3 cell = ivec3(at) + (ivec3(corner) >> ivec3(0, 1, 2) & 1);
     vec3 weight = 1.0 - abs(at - vec3(cell));
     sum += weight.x * weight.y * weight.z * bc_preview_at(cell);
@@ -237,7 +246,7 @@ vec3 bc_gradient(bc_Brick brick, vec3 position) {
   vec3 before = bc_clamp(brick, at - 0.5);
   vec3 slope = vec3(0.0);
   if (brick.level == bc_preview) {
-    for (int tap = 0; tap < 6; ++tap) {
+    for (int tap = 0; tap < bc_rolled(6); ++tap) {
       vec3 axis = vec3(equal(ivec3(tap / 2), ivec3(0, 1, 2)));
       slope += axis * (tap % 2 == 0 ? 1.0 : -1.0) * bc_blend_preview(mix(middle, tap % 2 == 0 ? after : before, axis));
     }
@@ -258,5 +267,6 @@ float bc_sample(vec3 position, int level, float otherwise) {
 
 #undef BC_FUNCTION
 #undef BC_PURE
+#undef BC_HEAD_MEMBERS
 #undef BC_TABLE_MEMBERS
 #undef BC_RECORD_MEMBERS

@@ -245,7 +245,7 @@ TEST_P(Renderers, OneOpenGlShaderLooksIntoTwoViewsFromThePreviewOn) {
   };
   OpenGlView scan(open("scan.h5", VoxelType::int16, -300));
   OpenGlView labels(open("labels.h5", VoxelType::uint64, 0x7'0000'0005),
-                    {.storage_binding = 2, .texture_unit = 1, .prefix = "labels_"});
+                    {.binding = 2, .texture_unit = 1, .prefix = "labels_"});
   const Handle<GLuint> program = compile_gl_shader(scan.glsl() + labels.glsl() + R"(
       layout(local_size_x = 1) in;
       layout(std430, binding = 0) buffer Seen { ivec4 seen; };

@@ -55,28 +55,34 @@ vec3 trace(vec3 heading) {
       bc_Brick brick = bc_find(origin + direction * ((float(k) + 0.5) * stride), level);
       int brick_end = max(first_from(min(bc_exit(brick, origin, direction), to), stride), k + 1);
       if (brick.empty) k = brick_end;
+      int turns = brick_end - k;
 #ifdef GL_KHR_shader_subgroup_arithmetic
-      // As `steps_in_time` of march.h.
-      brick_end = min(brick_end, k + subgroupMin(k < brick_end && brick_end < end ? brick_end - k : 1 << 29) + 4);
+      // As `steps_in_time` of march.h. All rays take as many turns: in NVIDIA's OpenGL, those that leave an inner
+      // loop apart never run together again.
+      turns = min(subgroupMin(brick_end < end ? turns : 1 << 29) + 4, subgroupMax(turns));
 #endif
-      for (; k < brick_end && clear > kOpaque; ++k) {
-        vec3 position = origin + direction * ((float(k) + 0.5) * stride);
-        float value;
-        if (scene.nearest != 0) value = bc_nearest(brick, position); else value = bc_trilinear(brick, position);
-        if (scene.maximum != 0) best = max(best, value);
-        if (scene.maximum != 0 || !(value >= scene.clear_below)) continue;
-        float place = in_window(value) * float(kMaterials - 1);
-        int index = int(min(place, float(kMaterials - 2)));
-        vec4 material = mix(materials[index], materials[index + 1], place - float(index));
-        if (material.a <= 0.0) continue;
-        float absorbed = clear * (1.0 - exp(-material.a * stride));
-        float light = 1.0;
-        if (scene.lit != 0) {
-          vec3 slope = bc_gradient(brick, position) * to_voxels * scene.window_scale;
-          light = min(0.25 + 0.75 * (abs(dot(slope, lamp)) + steep) / (length(slope) + steep), 1.0);
+      for (; turns > 0; --turns) {
+        if (k < brick_end && clear > kOpaque) {
+          vec3 position = origin + direction * ((float(k++) + 0.5) * stride);
+          float value;
+          if (scene.nearest != 0) value = bc_nearest(brick, position); else value = bc_trilinear(brick, position);
+          if (scene.maximum != 0) best = max(best, value);
+          if (scene.maximum == 0 && value >= scene.clear_below) {
+            float place = in_window(value) * float(kMaterials - 1);
+            int index = int(min(place, float(kMaterials - 2)));
+            vec4 material = mix(materials[index], materials[index + 1], place - float(index));
+            if (material.a > 0.0) {
+              float absorbed = clear * (1.0 - exp(-material.a * stride));
+              float light = 1.0;
+              if (scene.lit != 0) {
+                vec3 slope = bc_gradient(brick, position) * to_voxels * scene.window_scale;
+                light = min(0.25 + 0.75 * (abs(dot(slope, lamp)) + steep) / (length(slope) + steep), 1.0);
+              }
+              colour += material.rgb * (absorbed * light);
+              clear -= absorbed;
+            }
+          }
         }
-        colour += material.rgb * (absorbed * light);
-        clear -= absorbed;
       }
     }
     from = max(from, to);
