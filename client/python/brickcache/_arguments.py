@@ -13,10 +13,13 @@ Pad = Literal["edge", "reflect"] | float
 """What lies beyond a volume: a stored value, or one of two modes of `numpy.pad`."""
 
 ZEROS = (0, 0)
+_INT64 = np.dtype(np.int64)
 
 
 def triples(values: ArrayLike, name: str) -> NDArray[np.int64]:
     array = np.asarray(values)
+    if array.dtype is _INT64 and array.shape[1:] == (3,):
+        return np.ascontiguousarray(array)
     if array.shape in ((0,), (0, 3)):
         return np.empty((0, 3), np.int64)
     if array.ndim != 2 or array.shape[1] != 3 or array.dtype.kind not in "iu":
@@ -29,9 +32,9 @@ def triples(values: ArrayLike, name: str) -> NDArray[np.int64]:
 
 
 def patch_shape(shape: int | ArrayLike) -> Triple:
-    # NumPy takes long to look at the usual two.
-    is_one = isinstance(shape, int) or (not isinstance(shape, tuple) and np.ndim(shape) == 0)
-    sides: Any = [shape] * 3 if is_one else shape
+    if type(shape) is int and shape >= 0:
+        return shape, shape, shape
+    sides: Any = [shape] * 3 if not isinstance(shape, tuple) and np.ndim(shape) == 0 else shape
     if len(sides) != 3 or min(sides) < 0:
         raise RequestError(f"a patch's shape must be one length or three, none negative, not {shape!r}")
     z, y, x = map(operator.index, sides)

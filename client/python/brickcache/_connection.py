@@ -1,6 +1,5 @@
 """This process's connections, and the handles that are open on them. A forked child starts with none."""
 
-import contextlib
 import os
 import threading
 import weakref
@@ -96,8 +95,10 @@ class Connection:
             raise RequestError("the volumes of a batch must be of one daemon")
         # With few open, their order of use does not matter yet.
         if len(self._handles) < _KEPT_HANDLES // 2:
-            with contextlib.suppress(KeyError):
+            try:
                 return [self._handles[source.token][0] for source in sources]
+            except KeyError:
+                pass
         return [*map(self.handle_of, sources)]
 
 
