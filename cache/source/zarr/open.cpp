@@ -175,6 +175,7 @@ Source open_zarr(const Opening& opening, const StoreOpener& open_store) {
     throw Error(ErrorCode::not_found, fmt::format("it has no array or image named {}", prefix));
   const std::optional<OmeImage> image =
       node.array.is_null() ? std::optional(OmeImage(node.ome())) : std::nullopt;
+  source.holds_labels = !node.ome("image-label").is_null();
   std::vector<ZarrFormat> formats;
   std::vector<std::string> prefixes;
   for (const std::string& path : image ? image->level_paths() : std::vector<std::string>(1)) {
