@@ -197,8 +197,8 @@ TEST_F(Gpu, FramesInFlightOnTwoStreamsNeverSeeAWrongPage) {
 }
 
 TEST_F(Gpu, TheBenchmarkReportsLatencyAndRendering) {
-  const Finished bench = run_program("brickcache", {"bench", "--json", "--only", "latency,render", "--size",
-                                                    "1G", "--rounds", "1", "--dir", folder_ / ""});
+  const Finished bench = run_program("brickcache", {"bench", "--json", "--only", "latency,render,flight",
+                                                    "--size", "1G", "--rounds", "1", "--dir", folder_ / ""});
   EXPECT_EQ(bench.status, 0) << bench.errors;
   EXPECT_THAT(bench.output, testing::AllOf(testing::HasSubstr("busy_miss_vs_idle"),
                                            testing::HasSubstr("frame_time_vs_in_core"),
